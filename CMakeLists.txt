@@ -1,0 +1,33 @@
+cmake_minimum_required(VERSION 3.25)
+project(rdmx VERSION 0.1.0 DESCRIPTION "RDMA for C++20 on Linux" LANGUAGES CXX)
+
+option(RDMX_BUILD_PROGRAMS "Build the example programs" ${PROJECT_IS_TOP_LEVEL})
+option(RDMX_BUILD_TESTS "Build the tests" OFF)
+option(RDMX_WERROR "Treat warnings as errors" OFF)
+
+if(PROJECT_IS_TOP_LEVEL)
+  if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+  endif()
+  set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+  set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+  set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+  set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+endif()
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+add_compile_options(-Wall -Wextra -Wconversion -Wshadow $<$<BOOL:${RDMX_WERROR}>:-Werror>)
+
+include(GNUInstallDirs)
+file(RELATIVE_PATH rdmx_bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+set(CMAKE_INSTALL_RPATH "$ORIGIN/${rdmx_bin_to_lib}")
+
+add_subdirectory(src)
+if(RDMX_BUILD_PROGRAMS)
+  add_subdirectory(examples)
+endif()
+if(RDMX_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include <rdmx/base/gid.hpp>
+#include <rdmx/base/result.hpp>
+
+struct sockaddr;
+
+namespace rdmx {
+
+enum class AddressFamily : std::uint8_t { none, ipv4, ipv6 };
+
+/// A numeric address with a port. For host names see cm::NameLookup and cm::Id::resolve_address().
+class RDMX_API Address {
+public:
+    /// No address: family() is AddressFamily::none.
+    Address() noexcept = default;
+
+    /// Reads `192.0.2.1:7471`, `[2001:db8::1]:7471` or `[fe80::1%eth0]:7471`. Without a port, and then with or without
+    /// brackets, the port is 0.
+    static Result<Address> parse(std::string_view text);
+    /// The wildcard address of a family.
+    static Address any(AddressFamily family, std::uint16_t port = 0) noexcept;
+    /// The IP address that a RoCE GID stands for; `scope` is the interface index, used if it is link-local.
+    static Address from_gid(const Gid& gid, std::uint32_t scope = 0) noexcept;
+    static Result<Address> from_sockaddr(const sockaddr* address, std::size_t size);
+
+    [[nodiscard]] AddressFamily family() const noexcept;
+    [[nodiscard]] std::uint16_t port() const noexcept;
+    [[nodiscard]] Address with_port(std::uint16_t port) const noexcept;
+    /// The interface index of an IPv6 address, or 0.
+    [[nodiscard]] std::uint32_t scope() const noexcept;
+    [[nodiscard]] Gid gid() const noexcept;
+
+    [[nodiscard]] bool is_wildcard() const noexcept;
+    [[nodiscard]] bool is_loopback() const noexcept;
+    /// True for fe80::/10, which means nothing without a scope.
+    [[nodiscard]] bool is_link_local() const noexcept;
+
+    /// The form that parse() reads; a port of 0 is left out.
+    [[nodiscard]] std::string to_string() const;
+
+    [[nodiscard]] const sockaddr* as_sockaddr() const noexcept;
+    [[nodiscard]] std::size_t sockaddr_size() const noexcept;
+
+    friend bool operator==(const Address&, const Address&) = default;
+
+private:
+    alignas(8) std::array<std::byte, 48> storage_{};
+};
+
+}  // namespace rdmx

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <chrono>
+#include <stop_token>
+#include <utility>
+
+namespace rdmx {
+
+using Clock = std::chrono::steady_clock;
+
+/// When a blocking call gives up: at a deadline, with Errc::timed_out, or on a stop request, with Errc::cancelled.
+/// Write `1s`, `token`, `{1s, token}` or nothing. What is ready already is returned even if the deadline has passed.
+class Wait {
+public:
+    /// For ever.
+    Wait() noexcept = default;
+    Wait(std::stop_token stop) noexcept : stop_(std::move(stop)) {}
+    Wait(Clock::time_point deadline, std::stop_token stop = {}) noexcept
+        : deadline_(deadline), stop_(std::move(stop)) {}
+    /// Counted from now. A century or more means for ever.
+    template <class Rep, class Period>
+    Wait(std::chrono::duration<Rep, Period> timeout, std::stop_token stop = {}) noexcept : stop_(std::move(stop)) {
+        using Seconds = std::chrono::duration<double>;
+        if (Seconds(timeout) <= Seconds::zero()) {
+            deadline_ = Clock::now();
+        } else if (Seconds(timeout) < Seconds(std::chrono::years(100))) {
+            deadline_ = Clock::now() + std::chrono::ceil<Clock::duration>(timeout);
+        }
+    }
+
+    /// Clock::time_point::max() if there is none.
+    [[nodiscard]] Clock::time_point deadline() const noexcept { return deadline_; }
+    [[nodiscard]] const std::stop_token& stop_token() const noexcept { return stop_; }
+
+private:
+    Clock::time_point deadline_ = Clock::time_point::max();
+    std::stop_token stop_;
+};
+
+}  // namespace rdmx

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include <rdmx/cm/id.hpp>
+
+namespace rdmx::cm {
+
+/// A peer wants to connect, or to look up a datagram service. The request can be kept, moved to another thread and
+/// answered later; destroying it unanswered rejects it. A call that is refused for its arguments leaves it usable.
+class RDMX_API ConnectRequest {
+public:
+    static constexpr EventKind kind = EventKind::connect_request;
+
+    [[nodiscard]] std::span<const std::byte> private_data() const noexcept { return private_data_; }
+    [[nodiscard]] const PeerParameters& peer() const noexcept { return peer_; }
+
+    /// These are as on Id.
+    [[nodiscard]] Result<Address> local_address() const { return id_.local_address(); }
+    [[nodiscard]] Result<Address> peer_address() const { return id_.peer_address(); }
+    [[nodiscard]] Result<Device> device() const { return id_.device(); }
+    [[nodiscard]] Result<std::uint8_t> device_port() const { return id_.device_port(); }
+    [[nodiscard]] Result<PrivateDataLimits> private_data_limits() const { return id_.private_data_limits(); }
+    [[nodiscard]] Result<QueuePairAttributes> queue_pair_attributes(QueuePairState state) const {
+        return id_.queue_pair_attributes(state);
+    }
+    Result<> migrate(EventChannel& channel) { return id_.migrate(channel); }
+
+    /// Accepts with a new queue pair of device(); post its receives first. The returned id gets Established or a
+    /// failure, and in the end exactly one Closed; for a datagram look-up, only Closed. Set its handlers before its
+    /// channel next dispatches: so call this on that channel's thread.
+    Result<Id> accept(QueuePair& queue_pair, const ConnectionOptions& options = {});
+    /// The same for a queue pair that the application has moved to ready_to_send.
+    Result<Id> accept(ExternalQueuePair queue_pair, const ConnectionOptions& options = {});
+    Result<> reject(std::span<const std::byte> private_data = {});
+
+private:
+    friend struct detail::Internal;
+
+    ConnectRequest(Id id, std::vector<std::byte> private_data, const PeerParameters& peer) noexcept
+        : id_(std::move(id)), private_data_(std::move(private_data)), peer_(peer) {}
+
+    Id id_;
+    std::vector<std::byte> private_data_;
+    PeerParameters peer_;
+};
+
+}  // namespace rdmx::cm

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+
+#include <rdmx/base/handle.hpp>
+#include <rdmx/base/result.hpp>
+#include <rdmx/base/wait.hpp>
+#include <rdmx/cm/events.hpp>
+#include <rdmx/cm/id.hpp>
+#include <rdmx/verbs/context.hpp>
+
+namespace rdmx::cm {
+
+/// Delivers the events of its ids, and keeps their deadlines. Handshakes advance only while someone calls it.
+///
+/// Handlers run inside these calls and nowhere else, with no lock held. An exception from one leaves the call, with the
+/// remaining events still queued. One thread at a time takes events; create_id() is thread-safe. Ids may outlive the
+/// channel, and get no more events unless they migrate.
+class RDMX_API EventChannel : public Handle {
+public:
+    EventChannel() noexcept = default;
+
+    static Result<EventChannel> create(const Context& context);
+
+    [[nodiscard]] Result<Id> create_id(PortSpace space = PortSpace::tcp, const IdOptions& options = {}) const;
+
+    /// An epoll descriptor that is readable while dispatch() or try_next() has something to do.
+    [[nodiscard]] int fd() const noexcept;
+
+    /// Runs the handlers of the events that are ready, without waiting, and returns how many events that was. An event
+    /// with no handler gets the safe default: a request is rejected, and anything else is dropped.
+    Result<std::size_t> dispatch();
+    /// Dispatches until the wait ends. A stop request is success; a deadline is Errc::timed_out.
+    Result<> run(const Wait& wait = {});
+
+    /// Waits for the next event that has no handler, running the handlers of those that come before it.
+    Result<Event> next(const Wait& wait = {});
+    Result<std::optional<Event>> try_next();
+
+private:
+    static Result<std::optional<Event>> deliver(detail::Object& channel, bool pull, std::size_t& count);
+};
+
+}  // namespace rdmx::cm

@@ -1,0 +1,128 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include <rdmx/base/result.hpp>
+#include <rdmx/cm/connect_request.hpp>
+#include <rdmx/cm/event.hpp>
+#include <rdmx/cm/id.hpp>
+#include <rdmx/verbs/route.hpp>
+
+namespace rdmx::cm {
+
+/// The id has a device. Resolve the route next.
+struct AddressResolved {
+    static constexpr EventKind kind = EventKind::address_resolved;
+};
+
+/// The name or the address did not resolve.
+struct AddressError {
+    static constexpr EventKind kind = EventKind::address_error;
+    Error error;
+};
+
+/// The id can connect.
+struct RouteResolved {
+    static constexpr EventKind kind = EventKind::route_resolved;
+};
+
+/// There is no path to the peer.
+struct RouteError {
+    static constexpr EventKind kind = EventKind::route_error;
+    Error error;
+};
+
+/// The peer accepted an external queue pair. Move it to ready_to_send, then call Id::establish(). With no handler, the
+/// connection is turned down.
+struct ConnectResponse {
+    static constexpr EventKind kind = EventKind::connect_response;
+    std::vector<std::byte> private_data{};
+    PeerParameters peer{};
+};
+
+/// The connection carries data. On the accepting side, receives can complete before this is delivered.
+struct Established {
+    static constexpr EventKind kind = EventKind::established;
+    std::vector<std::byte> private_data{};  ///< From the peer's accept; empty on the accepting side.
+    ReadDepths depths{};                    ///< As agreed.
+};
+
+/// A datagram service answered. There is no connection, so Closed follows at once; the queue pair stays usable.
+struct ServiceResolved {
+    static constexpr EventKind kind = EventKind::service_resolved;
+    Destination destination{};
+    std::vector<std::byte> private_data{};
+};
+
+/// The handshake failed on this side. Closed follows.
+struct ConnectError {
+    static constexpr EventKind kind = EventKind::connect_error;
+    Error error;
+};
+
+/// The peer did not answer in time. Closed follows, unless the id was connected already: RoCE also says this when the
+/// neighbour's hardware address changes, and the connection may survive it.
+struct Unreachable {
+    static constexpr EventKind kind = EventKind::unreachable;
+    Error error;
+};
+
+/// Nobody is listening, or the peer said no; the error tells which, and holds the peer's private data. Closed follows.
+struct Rejected {
+    static constexpr EventKind kind = EventKind::rejected;
+    Error error;
+};
+
+/// Either side disconnected. The library has answered, and flushed the queue pair. Closed follows.
+struct Disconnected {
+    static constexpr EventKind kind = EventKind::disconnected;
+};
+
+/// The end of every id that connected or accepted, exactly once. Only TimewaitExit can follow it.
+struct Closed {
+    static constexpr EventKind kind = EventKind::closed;
+    Result<> reason{};  ///< Success after an orderly disconnect or a finished look-up.
+};
+
+/// The id's device has gone, and the id is of no further use. Closed follows if it had begun to connect.
+struct DeviceRemoved {
+    static constexpr EventKind kind = EventKind::device_removed;
+};
+
+/// The id has joined a multicast group.
+struct MulticastJoined {
+    static constexpr EventKind kind = EventKind::multicast_joined;
+    Destination destination{};
+};
+
+/// A multicast group could not be joined, or was lost.
+struct MulticastError {
+    static constexpr EventKind kind = EventKind::multicast_error;
+    Error error;
+};
+
+/// A bonded interface failed over to another port. The connection is left as it is.
+struct AddressChanged {
+    static constexpr EventKind kind = EventKind::address_changed;
+};
+
+/// Stray packets of the closed connection have expired, so its queue pair may be reused. Not on iWARP.
+struct TimewaitExit {
+    static constexpr EventKind kind = EventKind::timewait_exit;
+};
+
+/// An event as the kernel gave it: every event of a manual id, and for other ids those that this version does not know.
+struct RawEvent {
+    static constexpr EventKind kind = EventKind::raw;
+    std::uint32_t number = 0;  ///< RDMA_CM_EVENT_*
+    std::int32_t status = 0;
+    std::vector<std::byte> private_data{};
+    PeerParameters peer{};                     ///< For a connected id.
+    std::optional<Destination> destination{};  ///< For a datagram id.
+    Id request{};                              ///< For a connect request: the new id, which is manual too.
+};
+
+}  // namespace rdmx::cm

@@ -1,0 +1,91 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+
+#include <rdmx/base/address.hpp>
+#include <rdmx/verbs/queue_pair_attributes.hpp>
+
+namespace rdmx {
+
+/// Which set of port numbers an id uses: `tcp` for reliable connections, `udp` for datagram service look-up.
+enum class PortSpace : std::uint16_t { tcp = 0x0106, udp = 0x0111 };
+
+}  // namespace rdmx
+
+namespace rdmx::cm {
+
+struct IdOptions {
+    /// The library only carries commands and events: it opens no device, checks no state, answers nothing, sets no
+    /// deadline and starts no thread. Every event arrives as a RawEvent, and there is no Closed.
+    bool manual = false;
+};
+
+struct ListenOptions {
+    /// How many requests may wait unread; 0 is the system's maximum.
+    std::uint32_t backlog = 0;
+};
+
+struct ResolveOptions {
+    /// The local address to connect from, which also chooses the device.
+    Address source{};
+    std::chrono::milliseconds timeout{2000};
+};
+
+/// For both Id::connect() and ConnectRequest::accept().
+struct ConnectionOptions {
+    /// At most Id::private_data_limits(). On InfiniBand and RoCE the peer sees it padded with zeros to that limit.
+    std::span<const std::byte> private_data{};
+    /// For the handshake; when it passes, the id closes with Errc::timed_out.
+    std::chrono::milliseconds timeout{10'000};
+    /// How many reads and atomics this side serves, and has in flight, at once. Unset, connect() offers 16 or the
+    /// device's limit if that is less, and accept() takes as much of the offer as the device can. A connection never
+    /// gets more than the peer offered.
+    std::optional<std::uint8_t> responder_resources{};
+    std::optional<std::uint8_t> initiator_depth{};
+    /// 0 to 7. The connecting side's value governs both.
+    std::uint8_t retry_count = 7;
+    /// How often the peer sends again when no receive is posted here: 0 to 6, or 7 for ever.
+    std::uint8_t receiver_not_ready_retry_count = 7;
+    /// How long the peer waits before it does.
+    std::chrono::microseconds receiver_not_ready_delay = default_receiver_not_ready_delay;
+    bool flow_control = true;
+};
+
+/// A queue pair that the application moves through its states itself, with Id::queue_pair_attributes().
+struct ExternalQueuePair {
+    std::uint32_t number = 0;
+    bool shared_receive_queue = false;
+};
+
+/// The most private data that each message carries, in bytes.
+struct PrivateDataLimits {
+    std::size_t connect = 0;
+    std::size_t accept = 0;
+    std::size_t reject = 0;
+
+    friend bool operator==(const PrivateDataLimits&, const PrivateDataLimits&) = default;
+};
+
+/// How many reads and atomics can be outstanding, seen from this side.
+struct ReadDepths {
+    std::uint8_t responder_resources = 0;  ///< The peer's, served here.
+    std::uint8_t initiator_depth = 0;      ///< This side's own.
+
+    friend bool operator==(const ReadDepths&, const ReadDepths&) = default;
+};
+
+/// What the peer said of itself in the handshake.
+struct PeerParameters {
+    std::uint32_t queue_pair = 0;
+    ReadDepths depths{};
+    std::uint8_t retry_count = 0;
+    std::uint8_t receiver_not_ready_retry_count = 0;
+    bool shared_receive_queue = false;
+    bool flow_control = false;
+};
+
+}  // namespace rdmx::cm

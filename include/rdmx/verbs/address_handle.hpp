@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+
+#include <rdmx/base/handle.hpp>
+#include <rdmx/base/result.hpp>
+#include <rdmx/verbs/detail/data_path.hpp>
+#include <rdmx/verbs/route.hpp>
+
+struct ibv_ah;
+
+namespace rdmx {
+
+/// A Destination made ready for SendTo. Keep it until the sends that use it have completed.
+class RDMX_API AddressHandle : public Handle {
+public:
+    AddressHandle() noexcept = default;
+
+    [[nodiscard]] Destination destination() const noexcept;
+
+    /// Destroys the handle now, or says why the device would not.
+    Result<> destroy();
+    /// See Device::native().
+    [[nodiscard]] Result<ibv_ah*> native() const;
+
+private:
+    friend struct detail::Internal;
+    friend class WorkRequest;
+
+    explicit AddressHandle(const detail::RawSend::Datagram& target) noexcept : target_(target) {}
+
+    detail::Cached<detail::RawSend::Datagram> target_;
+};
+
+}  // namespace rdmx

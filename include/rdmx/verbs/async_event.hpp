@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include <rdmx/base/handle.hpp>
+#include <rdmx/base/result.hpp>
+#include <rdmx/base/wait.hpp>
+
+namespace rdmx {
+
+/// The values are the kernel's; a newer kernel may send others.
+enum class AsyncEventKind : std::uint32_t {
+    completion_queue_error,
+    queue_pair_fatal,
+    queue_pair_request_error,
+    queue_pair_access_error,
+    communication_established,
+    send_queue_drained,
+    path_migrated,
+    path_migration_error,
+    device_fatal,
+    port_active,
+    port_error,
+    lid_changed,
+    pkey_changed,
+    subnet_manager_changed,
+    shared_receive_queue_error,
+    shared_receive_limit_reached,
+    last_receive_reached,
+    client_reregister,
+    gid_changed,
+};
+
+RDMX_API std::string_view to_string(AsyncEventKind kind) noexcept;
+
+/// Something that happened to a device, a port or a queue outside any work request.
+struct AsyncEvent {
+    AsyncEventKind kind = AsyncEventKind::device_fatal;
+    std::uint8_t port = 0;         ///< For an event of a port.
+    std::uint32_t queue_pair = 0;  ///< Its number, for an event of a queue pair.
+    std::uint64_t user_data = 0;   ///< Of the queue that it is about.
+};
+
+/// A copy of every asynchronous event that is read from a device while the channel exists. Each queue also keeps its
+/// own events, so this is for port events and for monitoring. It keeps the latest 4,096.
+class RDMX_API AsyncEventChannel : public Handle {
+public:
+    AsyncEventChannel() noexcept = default;
+
+    /// Readable while try_next() has something to say.
+    [[nodiscard]] int fd() const noexcept;
+    Result<AsyncEvent> next(const Wait& wait = {});
+    Result<std::optional<AsyncEvent>> try_next();
+};
+
+}  // namespace rdmx

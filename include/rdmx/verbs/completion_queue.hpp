@@ -1,0 +1,81 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+
+#include <rdmx/base/handle.hpp>
+#include <rdmx/base/result.hpp>
+#include <rdmx/base/wait.hpp>
+#include <rdmx/verbs/async_event.hpp>
+#include <rdmx/verbs/completion.hpp>
+
+struct ibv_cq;
+
+namespace rdmx {
+
+class CompletionChannel;
+
+struct CompletionQueueOptions {
+    /// At least as many completions as can be outstanding: a queue that overruns loses them and fails.
+    std::uint32_t capacity = 256;
+    /// A channel to share with other queues. With none, the queue takes one descriptor of its own for wait().
+    const CompletionChannel* channel = nullptr;
+    /// Which interrupt notifies; less than DeviceLimits::completion_vectors.
+    std::uint32_t vector = 0;
+    /// Takes no descriptor, and cannot be armed or waited for.
+    bool polled_only = false;
+};
+
+enum class NotifyOn : std::uint8_t { any, solicited };
+
+/// Where work requests report. It belongs to one thread at a time, and is kept alive by its queue pairs.
+class RDMX_API CompletionQueue : public Handle {
+public:
+    CompletionQueue() noexcept = default;
+
+    /// Fills the front of `space` with what has completed, which may be nothing. Takes no lock and makes no system
+    /// call.
+    Result<std::span<Completion>> poll(std::span<Completion> space) {
+        constexpr std::size_t most = 1U << 20U;
+        int count = -1;
+        if (detail::Lane<detail::Poll>* lane = lane_.value; lane != nullptr) [[likely]] {
+            const detail::Passage passage(*lane);
+            if (passage.open()) [[likely]] {
+                count = lane->call(lane->queue, static_cast<int>(space.size() < most ? space.size() : most),
+                                   reinterpret_cast<detail::RawCompletion*>(space.data()));
+            }
+        }
+        if (count < 0) [[unlikely]]
+            return poll_failure();
+        return std::span<Completion>(space.data(), static_cast<unsigned>(count));
+    }
+
+    /// Like poll(), but sleeps until there is at least one completion. A queue on a shared channel is waited for
+    /// through that channel instead.
+    Result<std::span<Completion>> wait(std::span<Completion> space, const Wait& wait = {});
+
+    /// Asks for one Notification when the next completion arrives. Poll afterwards, for those that came before.
+    Result<> arm(NotifyOn what = NotifyOn::any);
+
+    /// What the device granted, which is at least what was asked.
+    [[nodiscard]] std::uint32_t capacity() const noexcept;
+    /// The oldest asynchronous event of this queue that has not been taken.
+    Result<std::optional<AsyncEvent>> try_next_event();
+
+    /// Destroys the queue now, or fails with Errc::busy while a queue pair uses it.
+    Result<> destroy();
+    /// See Device::native().
+    [[nodiscard]] Result<ibv_cq*> native() const;
+
+private:
+    friend struct detail::Internal;
+
+    explicit CompletionQueue(detail::Lane<detail::Poll>* lane) noexcept : lane_(lane) {}
+    [[nodiscard, gnu::cold]] Error poll_failure() const;
+
+    detail::Cached<detail::Lane<detail::Poll>*> lane_;
+};
+
+}  // namespace rdmx

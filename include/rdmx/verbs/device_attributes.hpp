@@ -1,0 +1,74 @@
+#pragma once
+
+#include <cstdint>
+
+#include <rdmx/discovery/device_info.hpp>
+
+namespace rdmx {
+
+/// The value of each enumerator is its size in bytes.
+enum class Mtu : std::uint16_t {
+    bytes_256 = 256,
+    bytes_512 = 512,
+    bytes_1024 = 1024,
+    bytes_2048 = 2048,
+    bytes_4096 = 4096
+};
+
+enum class PortState : std::uint8_t { unknown, down, initializing, armed, active, active_deferred };
+
+/// A port as it is at the time of the query.
+struct PortInfo {
+    std::uint8_t number = 0;
+    PortState state = PortState::unknown;
+    Transport transport = Transport::unknown;  ///< Ports of one adapter can differ.
+    Mtu max_mtu = Mtu::bytes_256;
+    Mtu active_mtu = Mtu::bytes_256;
+    std::uint32_t max_message_size = 0;
+    std::uint32_t gid_table_size = 0;
+    std::uint16_t pkey_table_size = 0;
+    std::uint16_t lid = 0;
+    std::uint8_t lid_mask_bits = 0;
+    std::uint16_t subnet_manager_lid = 0;
+    std::uint8_t subnet_manager_service_level = 0;
+    bool global_route_required = false;  ///< Always so on RoCE.
+    std::uint8_t width_code = 0;         ///< This and the rest are as the InfiniBand PortInfo attribute encodes them.
+    std::uint8_t speed_code = 0;
+    std::uint8_t physical_state_code = 0;
+    std::uint32_t capability_mask = 0;
+};
+
+/// How much a device can hold.
+struct DeviceLimits {
+    std::uint64_t max_region_size = 0;
+    std::uint32_t max_regions = 0;
+    std::uint32_t max_protection_domains = 0;
+    std::uint32_t max_completion_queues = 0;
+    std::uint32_t max_completion_queue_capacity = 0;
+    std::uint32_t completion_vectors = 0;
+    std::uint32_t max_queue_pairs = 0;
+    std::uint32_t max_queue_depth = 0;
+    std::uint32_t max_slices = 0;       ///< In one work request.
+    std::uint32_t max_read_slices = 0;  ///< In one Read.
+    std::uint32_t max_initiator_depth = 0;
+    std::uint32_t max_responder_resources = 0;
+    std::uint32_t max_address_handles = 0;
+    std::uint32_t max_shared_receive_queues = 0;
+    std::uint32_t max_shared_receive_depth = 0;
+    std::uint32_t max_shared_receive_slices = 0;
+    std::uint32_t max_memory_windows = 0;
+    std::uint32_t max_multicast_groups = 0;
+};
+
+/// What a device can do. Whatever it cannot fails with Errc::not_supported.
+struct DeviceCapabilities {
+    bool unreliable_connected = false;
+    bool datagrams = false;
+    bool immediates = false;
+    bool atomics = false;
+    bool send_with_invalidate = false;
+    /// A send that finds no posted receive is retried. Where it is not (iWARP), it ends the connection.
+    bool receiver_not_ready_retry = false;
+};
+
+}  // namespace rdmx

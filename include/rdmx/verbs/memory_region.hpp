@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include <rdmx/base/handle.hpp>
+#include <rdmx/base/result.hpp>
+#include <rdmx/verbs/access.hpp>
+#include <rdmx/verbs/slice.hpp>
+
+struct ibv_mr;
+
+namespace rdmx {
+
+/// Memory that the device may use. Destroying the region is a fence: on return the device no longer touches it. Memory
+/// from ProtectionDomain::allocate() is freed then, and stays readable until then even if the device has gone.
+class RDMX_API MemoryRegion : public Handle {
+public:
+    MemoryRegion() noexcept = default;
+
+    [[nodiscard]] std::span<std::byte> bytes() const noexcept { return view_.value.bytes; }
+    [[nodiscard]] std::size_t size() const noexcept { return bytes().size(); }
+    [[nodiscard]] std::uint32_t local_key() const noexcept { return view_.value.local_key; }
+    [[nodiscard]] std::uint32_t remote_key() const noexcept { return view_.value.remote_key; }
+
+    /// A part for a work request. Throws Exception if it is out of bounds, or 4 GiB or more.
+    [[nodiscard]] Slice slice(std::size_t offset, std::size_t length) const {
+        return {bytes().subspan(offset, detail::checked_size(offset, length, size())), local_key()};
+    }
+    [[nodiscard]] Slice slice() const { return slice(0, size()); }
+
+    /// What a peer needs to reach a part. Throws like slice(). The key opens the whole region to that peer.
+    [[nodiscard]] RemoteBuffer remote(std::size_t offset, std::size_t length) const {
+        return {.address = reinterpret_cast<std::uintptr_t>(bytes().data()) + offset,
+                .key = remote_key(),
+                .size = detail::checked_size(offset, length, size())};
+    }
+    [[nodiscard]] RemoteBuffer remote() const { return remote(0, size()); }
+
+    /// Destroys the region now, or says why the device would not.
+    Result<> destroy();
+    /// See Device::native().
+    [[nodiscard]] Result<ibv_mr*> native() const;
+
+private:
+    friend struct detail::Internal;
+
+    struct View {
+        std::span<std::byte> bytes;
+        std::uint32_t local_key;
+        std::uint32_t remote_key;
+    };
+
+    MemoryRegion(std::span<std::byte> bytes, std::uint32_t local_key, std::uint32_t remote_key) noexcept
+        : view_(View{bytes, local_key, remote_key}) {}
+
+    detail::Cached<View> view_;
+};
+
+}  // namespace rdmx

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+#include <rdmx/base/handle.hpp>
+#include <rdmx/base/result.hpp>
+#include <rdmx/verbs/address_handle.hpp>
+#include <rdmx/verbs/completion_queue.hpp>
+#include <rdmx/verbs/memory_region.hpp>
+#include <rdmx/verbs/queue_pair.hpp>
+
+struct ibv_pd;
+
+namespace rdmx {
+
+/// The regions, queue pairs and address handles that may be used together. Thread-safe, and kept alive by them.
+class RDMX_API ProtectionDomain : public Handle {
+public:
+    ProtectionDomain() noexcept = default;
+
+    /// Allocates zeroed, page-aligned memory and registers it.
+    [[nodiscard]] Result<MemoryRegion> allocate(std::size_t size, Access access = Access::local) const;
+    /// Registers the application's memory, which must outlive the region.
+    [[nodiscard]] Result<MemoryRegion> register_memory(std::span<std::byte> memory,
+                                                       Access access = Access::local) const;
+    /// The same, with Access::read_only implied.
+    [[nodiscard]] Result<MemoryRegion> register_read_only(std::span<const std::byte> memory,
+                                                          Access access = Access::local) const;
+
+    /// A queue pair whose sends and receives both report to `completions`.
+    [[nodiscard]] Result<QueuePair> create_queue_pair(const CompletionQueue& completions,
+                                                      const QueuePairOptions& options = {}) const;
+    [[nodiscard]] Result<QueuePair> create_queue_pair(const CompletionQueue& send_completions,
+                                                      const CompletionQueue& receive_completions,
+                                                      const QueuePairOptions& options = {}) const;
+
+    /// On RoCE the kernel finds the neighbour first, which can take a second if it is silent.
+    [[nodiscard]] Result<AddressHandle> create_address_handle(const Destination& destination) const;
+
+    /// Destroys the domain now, or fails with Errc::busy while anything made from it exists.
+    Result<> destroy();
+    /// See Device::native().
+    [[nodiscard]] Result<ibv_pd*> native() const;
+    /// Takes over an object made on native(). After a failure it is still the caller's.
+    [[nodiscard]] Result<MemoryRegion> adopt(ibv_mr* native) const;
+    /// The completion queues must be the ones that the queue pair was created with.
+    [[nodiscard]] Result<QueuePair> adopt(ibv_qp* native, const CompletionQueue& send_completions,
+                                          const CompletionQueue& receive_completions) const;
+};
+
+}  // namespace rdmx

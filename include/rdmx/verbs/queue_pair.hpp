@@ -1,0 +1,131 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+
+#include <rdmx/base/handle.hpp>
+#include <rdmx/base/result.hpp>
+#include <rdmx/verbs/async_event.hpp>
+#include <rdmx/verbs/completion.hpp>
+#include <rdmx/verbs/endpoint.hpp>
+#include <rdmx/verbs/queue_pair_attributes.hpp>
+#include <rdmx/verbs/work_request.hpp>
+
+struct ibv_qp;
+
+namespace rdmx {
+
+/// The outcome of a batch: success if all of it was posted. Otherwise the error is that of request number posted(), and
+/// neither it nor any after it was posted.
+class [[nodiscard]] BatchResult : public Result<> {
+public:
+    BatchResult(std::size_t posted, const Result<>& outcome) noexcept : Result<>(outcome), posted_(posted) {}
+    [[nodiscard]] std::size_t posted() const noexcept { return posted_; }
+
+private:
+    std::size_t posted_;
+};
+
+/// A send queue and a receive queue. Each of the two belongs to one thread at a time; the other calls are thread-safe.
+/// Posting takes no lock and allocates nothing. Destroying it is a fence: on return the device has stopped using the
+/// buffers of its requests, and they give no further completions.
+class RDMX_API QueuePair : public Handle {
+public:
+    QueuePair() noexcept = default;
+
+    /// Posts one operation. A full queue is Errc::queue_full.
+    Result<> post(WorkRequest request) {
+        request.link(nullptr);
+        const int failure = enter(lanes_.value.send, request.needs_, &request.raw_);
+        if (failure != 0) [[unlikely]]
+            return recover(request, failure);
+        return {};
+    }
+
+    Result<> post(const Receive& receive) {
+        const Slices local = receive.local;
+        detail::RawReceive raw{receive.id, nullptr, local.list_ != nullptr ? local.list_ : &local.single_,
+                               local.count_};
+        const int failure = enter(lanes_.value.receive, detail::need_receive, &raw);
+        if (failure != 0) [[unlikely]]
+            return recover(raw, failure);
+        return {};
+    }
+
+    /// Posts in order, with one doorbell. The requests keep their meaning, but are linked in place.
+    BatchResult post(std::span<WorkRequest> requests);
+    BatchResult post(std::span<const Receive> receives);
+
+    [[nodiscard]] std::uint32_t number() const noexcept;
+    [[nodiscard]] QueuePairType type() const noexcept;
+    /// What the device granted, which is at least what was asked.
+    [[nodiscard]] QueuePairCapacity capacity() const noexcept;
+
+    /// Asks the device.
+    [[nodiscard]] Result<QueuePairState> state() const;
+    /// Asks the device; the fields that do not apply to the type are unset.
+    [[nodiscard]] Result<QueuePairAttributes> attributes() const;
+    /// Changes state or attributes. A refusal names the attribute that is missing or out of place.
+    Result<> modify(const QueuePairAttributes& attributes);
+
+    /// What the peer needs for connect(). Without `gid` the best one is chosen: RoCE v2 before v1, IPv4 before IPv6,
+    /// and link-local last.
+    Result<Endpoint> endpoint(const std::optional<Gid>& gid = {});
+    /// Connects without the connection manager, from the GID of the last endpoint(), with the smaller MTU and read
+    /// depths of the two sides. Both sides call it. iWARP cannot do this.
+    Result<> connect(const Endpoint& peer, const LinkOptions& options = {});
+
+    /// Makes a datagram queue pair ready to send, without the connection manager.
+    Result<> activate();
+    /// Where to send datagrams for a peer's endpoint().
+    [[nodiscard]] Result<Destination> destination(const Endpoint& peer, std::uint32_t qkey = default_qkey) const;
+    /// Where to answer a datagram that this queue pair received into `buffer`, which begins with the header.
+    [[nodiscard]] Result<Destination> sender(const Completion& completion, std::span<const std::byte> buffer) const;
+
+    /// The oldest asynchronous event of this queue pair that has not been taken; the first 16 are kept.
+    Result<std::optional<AsyncEvent>> try_next_event();
+
+    /// Destroys the queue pair now, or says why the device would not.
+    Result<> destroy();
+    /// See Device::native().
+    [[nodiscard]] Result<ibv_qp*> native() const;
+
+private:
+    friend struct detail::Internal;
+
+    struct Lanes {
+        detail::Lane<detail::PostSend>* send;
+        detail::Lane<detail::PostReceive>* receive;
+    };
+    static constexpr int not_entered = -0x10000;
+
+    QueuePair(detail::Lane<detail::PostSend>* send, detail::Lane<detail::PostReceive>* receive) noexcept
+        : lanes_(Lanes{send, receive}) {}
+
+    template <class Function, class Raw>
+    static int enter(detail::Lane<Function>* lane, std::uint32_t needs, Raw* first) {
+        Raw* refused;  // NOLINT(cppcoreguidelines-init-variables): written by the provider, never read.
+        return enter(lane, needs, first, &refused);
+    }
+
+    template <class Function, class Raw>
+    static int enter(detail::Lane<Function>* lane, std::uint32_t needs, Raw* first, Raw** refused) {
+        if (lane == nullptr) [[unlikely]]
+            return not_entered;
+        const detail::Passage passage(*lane);
+        if (!passage.open() || (needs & ~lane->accepted.load(std::memory_order_relaxed)) != 0) [[unlikely]] {
+            return not_entered;
+        }
+        return lane->call(lane->queue, first, refused);
+    }
+
+    /// Posts after all if the state had changed behind the library's back; otherwise explains the failure.
+    [[gnu::cold]] Result<> recover(WorkRequest& request, int failure);
+    [[gnu::cold]] Result<> recover(detail::RawReceive& request, int failure);
+
+    detail::Cached<Lanes> lanes_;
+};
+
+}  // namespace rdmx

@@ -1,0 +1,108 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <type_traits>
+
+#include <rdmx/base/result.hpp>
+#include <rdmx/verbs/detail/data_path.hpp>
+
+namespace rdmx {
+
+namespace detail {
+
+[[noreturn]] RDMX_API void throw_out_of_bounds(std::size_t offset, std::size_t size, std::size_t available);
+
+/// Returns `size`, or throws unless that part lies within `available` bytes and is under 4 GiB.
+inline std::uint32_t checked_size(std::size_t offset, std::size_t size, std::size_t available) {
+    if (offset > available || size > available - offset || size > UINT32_MAX) [[unlikely]] {
+        throw_out_of_bounds(offset, size, available);
+    }
+    return static_cast<std::uint32_t>(size);
+}
+
+}  // namespace detail
+
+/// A view of under 4 GiB of registered memory, from MemoryRegion::slice(). It does not keep the region alive.
+class Slice {
+public:
+    /// No bytes.
+    constexpr Slice() noexcept = default;
+    /// Memory that was registered elsewhere, under `local_key`.
+    Slice(std::span<const std::byte> bytes, std::uint32_t local_key)
+        : raw_{reinterpret_cast<std::uintptr_t>(bytes.data()), detail::checked_size(0, bytes.size(), bytes.size()),
+               local_key} {}
+    /// Any memory, for a request with `inline_data`, which is copied as it is posted.
+    static Slice unregistered(std::span<const std::byte> bytes) { return {bytes, 0}; }
+
+    [[nodiscard]] std::span<std::byte> bytes() const noexcept {
+        return {reinterpret_cast<std::byte*>(raw_.address), raw_.size};
+    }
+    [[nodiscard]] std::uint32_t size() const noexcept { return raw_.size; }
+    [[nodiscard]] std::uint32_t local_key() const noexcept { return raw_.key; }
+
+    /// A part of this one. Throws Exception if it is out of bounds.
+    [[nodiscard]] Slice slice(std::size_t offset, std::size_t size) const {
+        Slice part;
+        part.raw_ = {raw_.address + offset, detail::checked_size(offset, size, raw_.size), raw_.key};
+        return part;
+    }
+
+private:
+    friend class Slices;
+
+    detail::RawSlice raw_{};
+};
+
+/// The local memory of a work request: nothing, one Slice, or a view of several, which must last until it is posted.
+class Slices {
+public:
+    constexpr Slices() noexcept = default;
+    Slices(Slice one) noexcept : single_(one.raw_), count_(one.size() == 0 ? 0 : 1) {}
+    template <class Range>
+        requires std::is_convertible_v<const Range&, std::span<const Slice>>
+    Slices(const Range& range) noexcept {
+        const std::span<const Slice> list = range;
+        if (list.size() == 1) {
+            *this = Slices(list.front());
+        } else {
+            list_ = reinterpret_cast<const detail::RawSlice*>(list.data());
+            count_ = static_cast<std::int32_t>(list.size() < INT32_MAX ? list.size() : INT32_MAX);
+        }
+    }
+
+private:
+    friend class WorkRequest;
+    friend class QueuePair;
+    friend struct detail::Internal;
+
+    // An empty slice is sent as no slice at all, since some adapters read a length of 0 as 2 GiB.
+    detail::RawSlice single_{};
+    const detail::RawSlice* list_ = nullptr;
+    std::int32_t count_ = 0;
+};
+
+/// A peer's memory, from its MemoryRegion::remote().
+struct RDMX_API RemoteBuffer {
+    static constexpr std::size_t encoded_size = 16;
+
+    std::uint64_t address = 0;
+    std::uint32_t key = 0;
+    std::uint32_t size = 0;
+
+    /// The three fields in order, big-endian.
+    [[nodiscard]] std::array<std::byte, encoded_size> encode() const noexcept;
+    /// Fails unless there are exactly encoded_size bytes.
+    static Result<RemoteBuffer> decode(std::span<const std::byte> bytes);
+
+    /// A part of this one. Throws Exception if it is out of bounds.
+    [[nodiscard]] RemoteBuffer slice(std::size_t offset, std::size_t length) const {
+        return {.address = address + offset, .key = key, .size = detail::checked_size(offset, length, size)};
+    }
+
+    friend bool operator==(const RemoteBuffer&, const RemoteBuffer&) = default;
+};
+
+}  // namespace rdmx

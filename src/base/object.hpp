@@ -1,0 +1,67 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <string_view>
+#include <utility>
+
+#include <rdmx/base/handle.hpp>
+#include <rdmx/base/result.hpp>
+
+#include "base/errors.hpp"
+
+namespace rdmx::detail {
+
+/// What stands behind a Handle. It can outlive the handle, for the sake of objects that depend on it.
+class Object {
+public:
+    Object() = default;
+    Object(const Object&) = delete;
+    Object& operator=(const Object&) = delete;
+    virtual ~Object() = default;
+
+    /// True in a forked child, where not even a mutex may be touched: a thread that no longer exists may hold it.
+    [[nodiscard]] virtual bool inherited() const noexcept = 0;
+    /// Called when a handle lets go, except in a forked child.
+    virtual void on_handle_released() noexcept {}
+
+    std::atomic<std::uint64_t> user_data{0};
+};
+
+/// The library's key to the private parts of public types.
+struct Internal {
+    template <class T, class... Arguments>
+    static T make(Arguments&&... arguments) {
+        return T(std::forward<Arguments>(arguments)...);
+    }
+
+    /// A handle of `object`; the other arguments go to its constructor.
+    template <class H, class... Arguments>
+    static H wrap(std::shared_ptr<Object> object, Arguments&&... arguments) {
+        H handle{std::forward<Arguments>(arguments)...};
+        static_cast<Handle&>(handle).object_ = std::move(object);
+        return handle;
+    }
+
+    /// Null for an empty handle. For reading what never changes; anything else goes through use().
+    template <class State>
+    static State* peek(const Handle& handle) noexcept {
+        return static_cast<State*>(handle.object_.get());
+    }
+
+    /// Fails for a handle that is empty or inherited.
+    template <class State>
+    static Result<std::shared_ptr<State>> use(const Handle& handle, std::string_view operation) {
+        if (!handle.object_) return empty_handle_error(operation);
+        if (handle.object_->inherited()) return inherited_error(operation);
+        return std::static_pointer_cast<State>(handle.object_);
+    }
+
+    template <class T>
+    static auto& raw(T& value) noexcept {
+        return value.raw_;
+    }
+};
+
+}  // namespace rdmx::detail
