@@ -1,0 +1,4 @@
+# One program from every source in this folder. It needs no device, and may include the library's private headers.
+rdmx_add_test_program(rdmx-unit-tests ${CMAKE_CURRENT_SOURCE_DIR} rdmx::static)
+add_test(NAME unit COMMAND rdmx-unit-tests)
+set_tests_properties(unit PROPERTIES LABELS unit TIMEOUT 600)
