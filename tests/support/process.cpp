@@ -1,0 +1,101 @@
+#include "support/process.hpp"
+
+#include <dirent.h>
+#include <pthread.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <csignal>
+#include <cstdio>
+#include <fstream>
+#include <memory>
+#include <string>
+#include <thread>
+
+#include "support/waiting.hpp"
+
+namespace rdmx::test {
+namespace {
+
+bool thread_sleeps(pid_t thread) {
+    std::string status;
+    std::getline(std::ifstream("/proc/self/task/" + std::to_string(thread) + "/stat"), status);
+    return status.find(") S ") != std::string::npos;
+}
+
+void report_exceptions(const std::function<void()>& body) {
+    try {
+        body();
+    } catch (const std::exception& exception) {
+        ADD_FAILURE() << exception.what();
+    }
+}
+
+}  // namespace
+
+std::size_t open_descriptors() {
+    const std::unique_ptr<DIR, int (*)(DIR*)> folder(opendir("/proc/self/fd"), closedir);
+    if (!folder) throw std::runtime_error("cannot list /proc/self/fd");
+    std::size_t count = 0;
+    while (readdir(folder.get()) != nullptr) ++count;  // NOLINT(concurrency-mt-unsafe): the stream is not shared.
+    return count;
+}
+
+std::size_t mapped_bytes() {
+    std::ifstream maps("/proc/self/maps");
+    std::size_t total = 0;
+    for (std::string line; std::getline(maps, line);) {
+        if (line.ends_with("[heap]") || line.ends_with("[stack]")) continue;
+        total += std::stoull(line.substr(line.find('-') + 1), nullptr, 16) - std::stoull(line, nullptr, 16);
+    }
+    return total;
+}
+
+::testing::AssertionResult passes_in_child(const std::function<void()>& body) {
+    static_cast<void>(std::fflush(nullptr));
+    const pid_t child = fork();
+    if (child < 0) return ::testing::AssertionFailure() << "cannot fork";
+    if (child == 0) {
+        report_exceptions(body);
+        static_cast<void>(std::fflush(nullptr));
+        _exit(::testing::Test::HasFailure() ? 1 : 0);
+    }
+    int status = 0;
+    if (!eventually([&] { return waitpid(child, &status, WNOHANG) == child; })) {
+        kill(child, SIGKILL);
+        waitpid(child, &status, 0);
+        return ::testing::AssertionFailure() << "the child hung";
+    }
+    if (status == 0) return ::testing::AssertionSuccess();
+    return ::testing::AssertionFailure() << "the child ended with wait status " << status;
+}
+
+::testing::AssertionResult unwinds_when_cancelled(const std::function<void()>& wait) {
+    std::atomic<pid_t> sleeper{0};
+    std::atomic<bool> unwound{false};
+    bool returned = false;
+    std::thread thread([&] {
+        const std::unique_ptr<std::atomic<bool>, void (*)(std::atomic<bool>*)> guard(
+            &unwound, [](std::atomic<bool>* flag) { *flag = true; });
+        sleeper = gettid();
+        wait();
+        returned = true;
+    });
+    const bool slept = eventually([&] { return unwound || thread_sleeps(sleeper); });
+    pthread_cancel(thread.native_handle());
+    thread.join();
+    if (slept && unwound && !returned) return ::testing::AssertionSuccess();
+    return ::testing::AssertionFailure() << (returned ? "the wait returned"
+                                                      : "the thread was not unwound in its sleep");
+}
+
+void while_asleep(const std::function<void()>& wait, const std::function<void()>& wake) {
+    const std::jthread waker([&wake, sleeper = gettid()] {
+        EXPECT_TRUE(eventually([sleeper] { return thread_sleeps(sleeper); }));
+        report_exceptions(wake);
+    });
+    wait();
+}
+
+}  // namespace rdmx::test
