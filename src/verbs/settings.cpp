@@ -1,0 +1,63 @@
+#include "verbs/settings.hpp"
+
+#include <array>
+#include <cstdlib>
+
+#include "base/text.hpp"
+#include "base/try.hpp"
+
+namespace rdmx {
+namespace {
+
+/// A setting with named values, which are in the order of the enumerators.
+template <class Enum, std::size_t Count>
+struct Setting {
+    const char* name;
+    Enum fallback;
+    std::array<std::string_view, Count> values;
+    std::string_view help;
+};
+
+// clang-format off
+constexpr Setting<Backend, 3>       backend_setting{"RDMX_BACKEND", Backend::automatic,       {"auto", "kernel", "embedded"},   "where devices come from"};
+constexpr Setting<VerbsProvider, 3> verbs_setting  {"RDMX_VERBS",   VerbsProvider::automatic, {"auto", "native", "libibverbs"}, "who drives a device's queues"};
+constexpr Setting<LogLevel, 4>      log_setting    {"RDMX_LOG",     LogLevel::warn,           {"off", "warn", "info", "trace"}, "how much is logged"};
+// clang-format on
+
+template <class Enum, std::size_t Count>
+Error invalid_setting(const Setting<Enum, Count>& setting, std::string_view operation, std::string_view value) {
+    std::string cause = concat(value, " is not valid; it says ", setting.help, ", and takes ");
+    for (std::size_t i = 0; i < Count; ++i) {
+        if (i != 0) cause += i + 1 == Count ? " or " : ", ";
+        cause += concat(setting.values[i], static_cast<Enum>(i) == setting.fallback ? " (the default)" : "");
+    }
+    return {Errc::invalid_argument, operation, cause};
+}
+
+template <class Enum, std::size_t Count>
+Result<Enum> resolve_setting(const Setting<Enum, Count>& setting, std::optional<Enum> option) {
+    if (option) {
+        const auto number = static_cast<std::size_t>(*option);
+        if (number < Count) return *option;
+        return invalid_setting(setting, concat("read the option for ", setting.name), concat("enumerator ", number));
+    }
+    const char* text = secure_getenv(setting.name);
+    if (text == nullptr || *text == '\0') return setting.fallback;
+    for (std::size_t i = 0; i < Count; ++i) {
+        if (setting.values[i] == text) return static_cast<Enum>(i);
+    }
+    return invalid_setting(setting, concat("read ", setting.name), quote(text));
+}
+
+}  // namespace
+
+Result<ContextSettings> resolve_settings(const ContextOptions& options) {
+    ContextSettings settings{.worker_threads = options.worker_threads};
+    RDMX_ASSIGN(settings.backend, resolve_setting(backend_setting, options.backend));
+    RDMX_ASSIGN(settings.verbs, resolve_setting(verbs_setting, options.verbs));
+    RDMX_ASSIGN(const LogLevel level, resolve_setting(log_setting, options.log_level));
+    settings.logger = Logger(level, options.log_sink);
+    return settings;
+}
+
+}  // namespace rdmx
