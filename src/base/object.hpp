@@ -62,6 +62,11 @@ struct Internal {
     static auto& raw(T& value) noexcept {
         return value.raw_;
     }
+
+    template <class T>
+    static void set_user_data(T& event, std::uint64_t value) noexcept {
+        event.user_data_ = value;
+    }
 };
 
 }  // namespace rdmx::detail

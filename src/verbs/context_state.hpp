@@ -57,6 +57,8 @@ public:
 
     /// Call when a watch descriptor is readable: revokes the open devices that are going.
     void check_devices();
+    /// Call when an open device's event descriptor is readable.
+    void route_async_events();
     /// Revokes a device that the kernel has said is going.
     void revoke_device(const discovery::DeviceRecord& record);
 

@@ -71,7 +71,6 @@ public:
 
 private:
     friend struct detail::Internal;
-    friend class EventChannel;
 
     template <EventType T>
     Event(IdKey key, T value)

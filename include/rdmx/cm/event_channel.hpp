@@ -37,9 +37,6 @@ public:
     /// Waits for the next event that has no handler, running the handlers of those that come before it.
     Result<Event> next(const Wait& wait = {});
     Result<std::optional<Event>> try_next();
-
-private:
-    static Result<std::optional<Event>> deliver(detail::Object& channel, bool pull, std::size_t& count);
 };
 
 }  // namespace rdmx::cm

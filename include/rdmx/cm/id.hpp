@@ -39,7 +39,7 @@ public:
     Result<> set_reuse_address(bool enable);
     /// Keeps an IPv6 wildcard listener from also taking IPv4. Before bind().
     Result<> set_address_family_only(bool enable);
-    /// See QueuePairAttributes::ack_timeout. Reliable connections only, before connect() or listen().
+    /// See QueuePairAttributes::ack_timeout. It governs both ends of a reliable connection. Before resolve_route().
     Result<> set_ack_timeout(std::chrono::nanoseconds timeout);
 
     /// With port 0 the system picks one; read it from local_address().

@@ -27,9 +27,15 @@ private:
     friend struct detail::Internal;
     friend class WorkRequest;
 
-    explicit AddressHandle(const detail::RawSend::Datagram& target) noexcept : target_(target) {}
+    struct Target {
+        detail::RawSend::Datagram datagram;
+        std::uint32_t mtu;
+    };
 
-    detail::Cached<detail::RawSend::Datagram> target_;
+    AddressHandle(const detail::RawSend::Datagram& datagram, std::uint32_t mtu) noexcept
+        : target_(Target{datagram, mtu}) {}
+
+    detail::Cached<Target> target_;
 };
 
 }  // namespace rdmx

@@ -9,7 +9,7 @@
 
 namespace rdmx {
 
-/// An armed completion queue has a completion, or has failed. Arm it again, then poll it until it is empty.
+/// An armed completion queue has a completion. Arm it again, then poll it until it is empty.
 struct Notification {
     std::uint64_t user_data = 0;  ///< The queue's.
 };

@@ -30,7 +30,7 @@ private:
 
 /// A send queue and a receive queue. Each of the two belongs to one thread at a time; the other calls are thread-safe.
 /// Posting takes no lock and allocates nothing. Destroying it is a fence: on return the device has stopped using the
-/// buffers of its requests, and they give no further completions.
+/// buffers of its requests. Completions that were queued already can still be polled.
 class RDMX_API QueuePair : public Handle {
 public:
     QueuePair() noexcept = default;

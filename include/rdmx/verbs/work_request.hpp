@@ -21,6 +21,7 @@ inline constexpr std::uint32_t flaw_remote_too_small = 1U << 25U;
 inline constexpr std::uint32_t flaw_atomic_operand = 1U << 26U;
 inline constexpr std::uint32_t flaw_no_destination = 1U << 27U;
 inline constexpr std::uint32_t flaw_immediate_and_invalidate = 1U << 28U;
+inline constexpr std::uint32_t flaw_over_mtu = 1U << 29U;
 
 }  // namespace detail
 
@@ -44,7 +45,9 @@ public:
         start(send.immediate ? detail::Opcode::send_with_immediate : detail::Opcode::send, send.local, send.id,
               flags(send.signalled, false, send.solicited, send.inline_data), detail::need_datagram);
         raw_.immediate_or_key = detail::big_endian(send.immediate.value_or(0));
-        raw_.remote.datagram = send.to != nullptr ? send.to->target_.value : detail::RawSend::Datagram{};
+        const AddressHandle::Target target = send.to != nullptr ? send.to->target_.value : AddressHandle::Target{};
+        raw_.remote.datagram = target.datagram;
+        if (total_size(send.local) > target.mtu) needs_ |= detail::flaw_over_mtu;
         if (send.queue_pair) raw_.remote.datagram.queue_pair = *send.queue_pair;
         if (raw_.remote.datagram.address_handle == nullptr) needs_ |= detail::flaw_no_destination;
     }
@@ -92,13 +95,17 @@ private:
         needs_ = detail::need(opcode) | service;
     }
 
-    void aim(const Slices& local, const RemoteBuffer& remote) noexcept {
-        raw_.remote.memory = {remote.address, remote.key};
+    static std::uint64_t total_size(const Slices& local) noexcept {
         std::uint64_t total = local.single_.size;
         if (local.list_ != nullptr) {
             for (std::int32_t i = 0; i < local.count_; ++i) total += local.list_[i].size;
         }
-        if (total > remote.size) needs_ |= detail::flaw_remote_too_small;
+        return total;
+    }
+
+    void aim(const Slices& local, const RemoteBuffer& remote) noexcept {
+        raw_.remote.memory = {remote.address, remote.key};
+        if (total_size(local) > remote.size) needs_ |= detail::flaw_remote_too_small;
     }
 
     void aim_atomic(const RemoteBuffer& remote, std::uint64_t compare_or_add, std::uint64_t swap) noexcept {

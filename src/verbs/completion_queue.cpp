@@ -1,0 +1,156 @@
+#include <rdmx/verbs/completion_queue.hpp>
+
+#include <algorithm>
+#include <array>
+
+#include "verbs/completion_states.hpp"
+#include "verbs/refusals.hpp"
+
+namespace rdmx {
+namespace {
+
+Result<> check_queue_options(std::string_view operation, const DeviceState& device,
+                             const CompletionQueueOptions& options) {
+    if (options.capacity == 0) return Error(Errc::invalid_argument, operation, "capacity is 0, and must be at least 1");
+    if (options.polled_only && options.channel != nullptr) {
+        return Error(Errc::invalid_argument, operation, "polled_only and a channel contradict each other; set one");
+    }
+    RDMX_TRY(
+        check_limit(operation, device, "capacity", options.capacity, device.limits().max_completion_queue_capacity));
+    return check_limit(operation, device, "vector", options.vector,
+                       std::max(device.limits().completion_vectors, 1U) - 1);
+}
+
+Error polled_only_error(std::string_view operation) {
+    return {Errc::invalid_state, operation, "it was created polled_only, or adopted; use poll()"};
+}
+
+}  // namespace
+
+using detail::Internal;
+
+CompletionQueue CompletionQueueState::handle(std::shared_ptr<CompletionQueueState> state) {
+    auto* const own_lane = &state->lane;
+    return Internal::wrap<CompletionQueue>(std::move(state), own_lane);
+}
+
+Result<> CompletionQueueState::arm(NotifyOn what) {
+    constexpr std::string_view operation = "arm a completion queue";
+    if (!channel) return polled_only_error(operation);
+    const Use use(*this);
+    RDMX_TRY(use.check(operation));
+    if (const auto done = backing<provider::CompletionQueue>().arm(what); !done) return during(operation, done.error());
+    return {};
+}
+
+Result<> CompletionQueueState::sleep(const Wait& wait, std::string_view operation) {
+    constexpr std::size_t first_watch = 3;
+    std::array<int, first_watch + 4> fds{};
+    fds.fill(-1);
+    {
+        const DeviceState::Control control(device());
+        RDMX_TRY(control.check(operation));
+        // A revocation may close the first two at any time, but it raises the third before.
+        fds[0] = channel->fd;
+        fds[1] = control->async_fd();
+        fds[2] = device().gone_fd();
+    }
+    std::ranges::copy(device().context().platform().watch_fds(), fds.begin() + first_watch);
+
+    RDMX_ASSIGN(const std::uint32_t ready, wait_readable(fds, wait, operation));
+    if ((ready >> first_watch) != 0) device().context().check_devices();
+    if ((ready & 2U) != 0) device().route_async_events();
+    if ((ready & 1U) != 0) {
+        RDMX_TRY(channel->read());
+        armed = false;
+    }
+    return {};
+}
+
+std::uint64_t CompletionQueueState::on_event(AsyncEvent& event) noexcept {
+    if (event.kind == AsyncEventKind::completion_queue_error) failed = true;
+    return 0;
+}
+
+Result<CompletionQueue> Device::create_completion_queue(const CompletionQueueOptions& options) const {
+    constexpr std::string_view operation = "create a completion queue";
+    RDMX_ASSIGN(const auto device, Internal::use<DeviceState>(*this, operation));
+    RDMX_TRY(check_queue_options(operation, *device, options));
+    std::shared_ptr<CompletionChannelState> channel;
+    if (options.channel != nullptr) {
+        RDMX_ASSIGN(channel, use_on<CompletionChannelState>(*device, *options.channel, operation, "channel"));
+    } else if (!options.polled_only) {
+        RDMX_ASSIGN(channel, CompletionChannelState::open(*device, nullptr));
+    }
+
+    const DeviceState::Control control(*device);
+    RDMX_TRY(control.check(operation));
+    auto backing = control->create_completion_queue(
+        options.capacity, channel ? &channel->backing<provider::CompletionChannel>() : nullptr, options.vector);
+    if (!backing) return creation_error(operation, *device, backing.error());
+    return CompletionQueueState::handle(
+        Resource::create<CompletionQueueState>(control, *device, {channel}, std::move(*backing), channel));
+}
+
+Result<CompletionQueue> Device::adopt(ibv_cq* native) const {
+    constexpr std::string_view operation = "adopt a completion queue";
+    RDMX_ASSIGN(const auto device, Internal::use<DeviceState>(*this, operation));
+    const DeviceState::Control control(*device);
+    RDMX_ASSIGN(auto* const library, device->expose_for(control, native, operation));
+    RDMX_ASSIGN(auto backing, library->adopt_completion_queue(native));
+    return CompletionQueueState::handle(
+        Resource::create<CompletionQueueState>(control, *device, {}, std::move(backing), nullptr));
+}
+
+Result<std::span<Completion>> CompletionQueue::wait(std::span<Completion> space, const Wait& wait) {
+    constexpr std::string_view operation = "wait for a completion";
+    RDMX_ASSIGN(const auto state, Internal::use<CompletionQueueState>(*this, operation));
+    if (space.empty()) return Error(Errc::invalid_argument, operation, "there is no space for one");
+    if (!state->channel) return polled_only_error(operation);
+    if (state->channel->inbox) {
+        return Error(Errc::invalid_state, operation,
+                     "the queue shares a CompletionChannel; arm() it, and wait with that channel's next()");
+    }
+    // Under steady traffic the wait never sleeps, and must still notice a removal.
+    if (++state->waits == 0) state->device().context().check_devices();
+
+    for (;;) {
+        RDMX_ASSIGN(const std::span<Completion> done, poll(space));
+        if (!done.empty()) return done;
+        if (state->failed) return poll_failure();
+        if (state->armed) {
+            RDMX_TRY(state->sleep(wait, operation));
+        } else {
+            RDMX_TRY(state->arm(NotifyOn::any));
+            state->armed = true;
+        }
+    }
+}
+
+Result<> CompletionQueue::arm(NotifyOn what) {
+    RDMX_ASSIGN(const auto state, Internal::use<CompletionQueueState>(*this, "arm a completion queue"));
+    state->armed = false;
+    return state->arm(what);
+}
+
+std::uint32_t CompletionQueue::capacity() const noexcept {
+    const auto* state = Internal::peek<CompletionQueueState>(*this);
+    return state != nullptr ? state->capacity : 0;
+}
+
+Result<std::optional<AsyncEvent>> CompletionQueue::try_next_event() { return next_event_of(*this); }
+
+Result<> CompletionQueue::destroy() { return destroy_handle(*this, "destroy a completion queue"); }
+
+Result<ibv_cq*> CompletionQueue::native() const { return native_of<ibv_cq>(*this); }
+
+Error CompletionQueue::poll_failure() const {
+    constexpr std::string_view operation = "poll a completion queue";
+    RDMX_ASSIGN(const auto state, Internal::use<CompletionQueueState>(*this, operation));
+    RDMX_TRY(state->device().check(operation));
+    return {Errc::invalid_state, operation,
+            concat("it has failed, most likely by overrunning its capacity of ", state->capacity,
+                   "; give it room for every request that can be outstanding")};
+}
+
+}  // namespace rdmx

@@ -1,0 +1,54 @@
+#pragma once
+
+#include "verbs/resource.hpp"
+
+namespace rdmx {
+
+class CompletionChannelState final : public Resource {
+public:
+    static constexpr std::uint32_t notification_bit = Inbox::first_own_bit;
+
+    /// With no inbox, the channel is one queue's own, and only that queue's wait() reads it.
+    static Result<std::shared_ptr<CompletionChannelState>> open(DeviceState& device, std::shared_ptr<Inbox> inbox);
+    CompletionChannelState(DeviceState& device, provider::CompletionChannel& backing, std::shared_ptr<Inbox> own_inbox)
+        : Resource(device), fd(backing.fd()), inbox(std::move(own_inbox)) {}
+
+    Result<std::optional<Notification>> read();
+
+    const int fd;
+    const std::shared_ptr<Inbox> inbox;
+
+private:
+    void on_backing_lost() noexcept override;
+};
+
+class CompletionQueueState final : public Resource {
+public:
+    CompletionQueueState(DeviceState& device, provider::CompletionQueue& backing,
+                         std::shared_ptr<CompletionChannelState> own_channel)
+        : Resource(device),
+          lane{.call = backing.poll.call, .queue = backing.poll.queue, .gate = &device.gate()},
+          capacity(backing.capacity),
+          channel(std::move(own_channel)) {}
+
+    static CompletionQueue handle(std::shared_ptr<CompletionQueueState> state);
+
+    Result<> arm(NotifyOn what);
+    /// Until a notification, a removal or an asynchronous event.
+    Result<> sleep(const Wait& wait, std::string_view operation);
+
+    detail::Lane<detail::Poll> lane;
+    const std::uint32_t capacity;
+    const std::shared_ptr<CompletionChannelState> channel;
+    std::atomic<bool> failed{false};
+
+    // For wait(), which one thread at a time calls.
+    bool armed = false;
+    std::uint8_t waits = 0;
+
+private:
+    [[nodiscard]] bool occupied() const noexcept override { return lane.occupied.load(std::memory_order_acquire); }
+    std::uint64_t on_event(AsyncEvent& event) noexcept override;
+};
+
+}  // namespace rdmx

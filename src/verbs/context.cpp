@@ -1,0 +1,70 @@
+#include <rdmx/verbs/context.hpp>
+
+#include "verbs/device_state.hpp"
+
+namespace rdmx {
+namespace {
+
+bool has_active_port(DeviceState& device) {
+    for (unsigned number = 1; number <= device.record().info.port_count; ++number) {
+        const auto port = device.port(static_cast<std::uint8_t>(number));
+        if (port && port->state == PortState::active) return true;
+    }
+    return false;
+}
+
+/// The first device with an active port; failing that, the first that opens; failing that, why the first does not.
+Result<std::shared_ptr<DeviceState>> open_best(ContextState& context, std::span<const ContextState::Record> records) {
+    auto best = context.open_device(records.front());
+    for (const auto& record : records.subspan(1)) {
+        if (best && has_active_port(**best)) break;
+        auto next = context.open_device(record);
+        if (next && (!best || has_active_port(**next))) best = std::move(next);
+    }
+    return best;
+}
+
+}  // namespace
+
+using detail::Internal;
+
+Backend Context::backend() const noexcept {
+    const auto* state = Internal::peek<ContextState>(*this);
+    return state != nullptr ? state->backend() : Backend::automatic;
+}
+
+Result<std::vector<DeviceInfo>> Context::devices() const {
+    RDMX_ASSIGN(const auto state, Internal::use<ContextState>(*this, "list devices"));
+    RDMX_ASSIGN(const auto records, state->list_devices());
+    std::vector<DeviceInfo> devices;
+    devices.reserve(records.size());
+    for (const auto& record : records) devices.push_back(record->info);
+    return devices;
+}
+
+Result<Device> Context::open_device(std::string_view name) const {
+    const std::string operation = name.empty() ? "open a device" : concat("open ", quote(name));
+    RDMX_ASSIGN(const auto state, Internal::use<ContextState>(*this, operation));
+    RDMX_ASSIGN(const auto all, state->list_devices());
+    if (all.empty()) {
+        return Error(Errc::no_device, operation,
+                     "there is no RDMA device; `rdma link add rxe0 type rxe netdev INTERFACE` adds a software one");
+    }
+    std::vector<ContextState::Record> wanted;
+    std::string names;
+    for (const auto& record : all) {
+        if (name.empty() || record->info.name == name) wanted.push_back(record);
+        names += concat(names.empty() ? "" : ", ", quote(record->info.name));
+    }
+    if (wanted.empty()) return Error(Errc::no_device, operation, concat("there is no such device; there is ", names));
+    RDMX_ASSIGN(auto device, open_best(*state, wanted));
+    return Internal::wrap<Device>(std::move(device));
+}
+
+Result<Device> Context::adopt(ibv_context* native) const {
+    RDMX_ASSIGN(const auto state, Internal::use<ContextState>(*this, "adopt a libibverbs context"));
+    RDMX_ASSIGN(auto device, state->borrow_device(native));
+    return Internal::wrap<Device>(std::move(device));
+}
+
+}  // namespace rdmx

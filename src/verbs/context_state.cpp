@@ -1,0 +1,155 @@
+#include "verbs/context_state.hpp"
+
+#include <algorithm>
+
+#include "verbs/device_state.hpp"
+
+namespace rdmx {
+
+Result<Context> ContextState::create(std::shared_ptr<discovery::Platform> platform, const provider::Chooser& chooser,
+                                     const ContextSettings& settings) {
+    RDMX_ASSIGN(GatePage page, GatePage::create());
+    return detail::Internal::wrap<Context>(
+        std::make_shared<ContextState>(std::move(page), std::move(platform), chooser, settings));
+}
+
+ContextState::ContextState(GatePage page, std::shared_ptr<discovery::Platform> platform,
+                           const provider::Chooser& chooser, const ContextSettings& settings)
+    : page_(std::move(page)),
+      platform_(std::move(platform)),
+      chooser_(chooser),
+      settings_(settings),
+      workers_(settings.worker_threads) {}
+
+Result<std::vector<ContextState::Record>> ContextState::list_devices() {
+    const NoCancel no_cancel;
+    check_devices();
+    RDMX_ASSIGN(auto listed, platform_->devices());
+    std::vector<Record> records;
+    for (discovery::DeviceRecord& record : listed) {
+        if (platform_->present(record)) records.push_back(std::make_shared<discovery::DeviceRecord>(std::move(record)));
+    }
+    const std::lock_guard lock(mutex_);
+    known_ = records;
+    return records;
+}
+
+Result<ContextState::Record> ContextState::find_device(std::optional<std::uint32_t> index, std::uint64_t guid,
+                                                       const Gid& local) {
+    if (auto record = match_device(index, guid, local)) return record;
+    RDMX_TRY(list_devices());
+    if (auto record = match_device(index, guid, local)) return record;
+    return Error(Errc::device_removed, concat("find the device with GUID ", hex(guid)), "it is no longer listed");
+}
+
+ContextState::Record ContextState::match_device(std::optional<std::uint32_t> index, std::uint64_t guid,
+                                                const Gid& local) {
+    std::vector<Record> candidates;
+    {
+        const std::lock_guard lock(mutex_);
+        for (const Record& record : known_) {
+            const bool by_index = index && record->info.index;
+            if (by_index ? record->info.index == index : record->info.guid == guid) candidates.push_back(record);
+        }
+    }
+    if (candidates.size() <= 1) return candidates.empty() ? nullptr : candidates.front();
+
+    // GUIDs can be equal or zero, so the device that owns the local address decides. iWARP lists no addresses.
+    for (const Record& record : candidates) {
+        for (unsigned port = 1; port <= record->info.port_count; ++port) {
+            const auto gids = platform_->gids(*record, static_cast<std::uint8_t>(port));
+            if (gids && std::ranges::find(*gids, local, &GidEntry::gid) != gids->end()) return record;
+        }
+    }
+    const auto iwarp = std::ranges::find_if(
+        candidates, [](const Record& record) { return record->info.transport == Transport::iwarp; });
+    return iwarp != candidates.end() ? *iwarp : candidates.front();
+}
+
+std::vector<std::shared_ptr<DeviceState>> ContextState::open_devices() {
+    std::vector<std::shared_ptr<DeviceState>> devices;
+    const std::lock_guard lock(mutex_);
+    std::erase_if(open_, [](const auto& device) { return device.expired(); });
+    for (const auto& known : open_) {
+        if (auto device = known.lock()) devices.push_back(std::move(device));
+    }
+    return devices;
+}
+
+std::shared_ptr<DeviceState> ContextState::find_open(const discovery::DeviceRecord& record) {
+    for (const auto& device : open_devices()) {
+        if (device->record().incarnation == record.incarnation && !device->removed()) return device;
+    }
+    return nullptr;
+}
+
+Result<std::shared_ptr<DeviceState>> ContextState::add_open(const Record& record, provider::Opened opened) {
+    RDMX_ASSIGN(GatePage page, GatePage::create());
+    RDMX_ASSIGN(Signal gone, Signal::create());
+    auto device =
+        std::make_shared<DeviceState>(shared_from_this(), record, std::move(opened), std::move(page), std::move(gone));
+    // The sign of a removal that began before now may have been read already.
+    if (!platform_->present(*record)) {
+        return Error(Errc::device_removed, concat("open ", quote(device->name())), "it is being removed");
+    }
+    logger().log(LogLevel::info, "opened ", device->name(),
+                 device->provider() == VerbsProvider::libibverbs ? " through libibverbs" : " natively");
+    const std::lock_guard lock(mutex_);
+    open_.push_back(device);
+    return device;
+}
+
+Result<std::shared_ptr<DeviceState>> ContextState::open_device(const Record& record) {
+    const NoCancel no_cancel;
+    const std::lock_guard lock(opening_);
+    if (auto device = find_open(*record)) return device;
+    if (!platform_->present(*record)) {
+        return Error(Errc::device_removed, concat("open ", quote(record->info.name)), "it has been removed");
+    }
+    RDMX_ASSIGN(provider::Opened opened, chooser_.open(*platform_, *record, settings_.verbs));
+    return add_open(record, std::move(opened));
+}
+
+Result<std::shared_ptr<DeviceState>> ContextState::borrow_device(ibv_context* native) {
+    constexpr std::string_view operation = "adopt a libibverbs context";
+    if (native == nullptr) return Error(Errc::invalid_argument, operation, "the pointer is null");
+    const NoCancel no_cancel;
+    RDMX_ASSIGN(const auto records, list_devices());
+    const std::lock_guard lock(opening_);
+    RDMX_ASSIGN(provider::Opened opened, chooser_.borrow(native));
+    const auto record = std::ranges::find_if(records, [&](const Record& one) { return one->info.name == opened.name; });
+    if (record == records.end()) {
+        return Error(Errc::no_device, operation, concat("this Context has no device ", quote(opened.name)));
+    }
+    if (find_open(**record)) {
+        return Error(
+            Errc::busy, operation,
+            concat(quote(opened.name), " is open already in this Context; adopt it first, or use its native()"));
+    }
+    RDMX_ASSIGN(auto device, add_open(*record, std::move(opened)));
+    RDMX_TRY(device->expose(DeviceState::Control(*device), operation));
+    return device;
+}
+
+void ContextState::check_devices() {
+    const NoCancel no_cancel;
+    if (!platform_->drain_watch()) return;
+    {
+        const std::lock_guard lock(mutex_);
+        known_.clear();
+    }
+    const std::lock_guard lock(opening_);
+    for (const auto& device : open_devices()) {
+        if (!platform_->present(device->record())) device->revoke();
+    }
+}
+
+void ContextState::route_async_events() {
+    for (const auto& device : open_devices()) device->route_async_events();
+}
+
+void ContextState::revoke_device(const discovery::DeviceRecord& record) {
+    if (const auto device = find_open(record)) device->revoke();
+}
+
+}  // namespace rdmx

@@ -1,0 +1,71 @@
+#include "verbs/inbox.hpp"
+
+#include "verbs/context_state.hpp"
+
+namespace rdmx {
+namespace {
+
+constexpr std::uint32_t signal_bit = 1U << 0U;
+constexpr std::uint32_t watch_bit = 1U << 1U;
+constexpr std::uint32_t async_bit = 1U << 2U;
+constexpr std::size_t most_monitored_events = 4096;
+
+}  // namespace
+
+Result<std::shared_ptr<Inbox>> Inbox::create(ContextState& context, Interest interest) {
+    RDMX_ASSIGN(Epoll epoll, Epoll::create());
+    RDMX_ASSIGN(Signal signal, Signal::create());
+    RDMX_TRY(epoll.add(signal.fd(), signal_bit));
+    for (const int fd : context.platform().watch_fds()) RDMX_TRY(epoll.add(fd, watch_bit));
+    return std::make_shared<Inbox>(std::move(epoll), std::move(signal), interest);
+}
+
+Inbox::Inbox(Epoll epoll, Signal signal, Interest interest) noexcept
+    : epoll_(std::move(epoll)), signal_(std::move(signal)), interest_(interest) {}
+
+Result<> Inbox::add_async_source(int fd) const { return epoll_.add(fd, async_bit); }
+
+std::uint32_t Inbox::service(ContextState& context) const {
+    const std::uint32_t ready = epoll_.ready();
+    if ((ready & watch_bit) != 0) context.check_devices();
+    if ((ready & async_bit) != 0) context.route_async_events();
+    return ready;
+}
+
+void Inbox::post(const Notice& notice) {
+    const bool wanted =
+        interest_ == Interest::everything || (interest_ == Interest::owned_queue_pairs && notice.owner != 0);
+    if (notice.event && !wanted) return;
+    const std::lock_guard lock(mutex_);
+    if (interest_ == Interest::everything && notices_.size() == most_monitored_events) notices_.pop_front();
+    notices_.push_back(notice);
+    update_signal();
+}
+
+std::optional<Notice> Inbox::take() {
+    const std::lock_guard lock(mutex_);
+    if (notices_.empty()) return std::nullopt;
+    const Notice notice = notices_.front();
+    notices_.pop_front();
+    update_signal();
+    return notice;
+}
+
+void Inbox::set_pending(bool pending) {
+    const std::lock_guard lock(mutex_);
+    pending_ = pending;
+    update_signal();
+}
+
+void Inbox::update_signal() {
+    const bool wanted = pending_ || !notices_.empty();
+    if (wanted == raised_) return;
+    raised_ = wanted;
+    if (wanted) {
+        signal_.raise();
+    } else {
+        signal_.clear();
+    }
+}
+
+}  // namespace rdmx

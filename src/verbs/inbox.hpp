@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <optional>
+
+#include <rdmx/verbs/async_event.hpp>
+
+#include "base/polling.hpp"
+
+namespace rdmx {
+
+class ContextState;
+
+/// News from a device, passed on by whichever thread found it out.
+struct Notice {
+    std::uint64_t incarnation = 0;      ///< The device's.
+    std::optional<AsyncEvent> event{};  ///< Unset: the device has been revoked.
+    std::uint64_t owner = 0;            ///< The key of the id that the event's queue pair is connected through.
+};
+
+/// The one descriptor of a channel. Beside the channel's own sources it watches for devices going and for their
+/// asynchronous events, so that every channel does its share of that work. No other lock is taken under its own.
+class Inbox {
+public:
+    /// Which asynchronous events it keeps. All kinds are told of a removal.
+    enum class Interest : std::uint8_t { none, owned_queue_pairs, everything };
+    /// The lowest bit that a channel may give its own members of epoll().
+    static constexpr std::uint32_t first_own_bit = 1U << 3U;
+
+    static Result<std::shared_ptr<Inbox>> create(ContextState& context, Interest interest);
+    Inbox(Epoll epoll, Signal signal, Interest interest) noexcept;
+
+    [[nodiscard]] const Epoll& epoll() const noexcept { return epoll_; }
+    Result<> add_async_source(int fd) const;
+
+    /// Does the shared work that is due, and returns the bits of the members that were readable. Call it unlocked.
+    std::uint32_t service(ContextState& context) const;
+
+    void post(const Notice& notice);
+    std::optional<Notice> take();
+    /// Keeps the descriptor readable for what the channel has queued itself.
+    void set_pending(bool pending);
+
+private:
+    void update_signal();
+
+    Epoll epoll_;
+    Signal signal_;
+    Interest interest_;
+
+    std::mutex mutex_;
+    std::deque<Notice> notices_;
+    bool pending_ = false;
+    bool raised_ = false;
+};
+
+}  // namespace rdmx

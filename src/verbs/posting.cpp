@@ -1,0 +1,209 @@
+// The part of posting that is not inline: batches, and working out why a request was refused.
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <cstdlib>
+
+#include "verbs/queue_pair_core.hpp"
+#include "verbs/refusals.hpp"
+
+namespace rdmx {
+namespace {
+
+using detail::Internal;
+using detail::need;
+using detail::Opcode;
+
+constexpr std::string_view posting = "post a work request";
+
+std::string post_operation(const QueuePairCore& core) { return concat("post to queue pair ", core.number); }
+
+std::uint64_t bytes_in(const detail::RawSend& request) {
+    std::uint64_t total = 0;
+    for (std::int32_t i = 0; i < request.slice_count; ++i) total += request.slices[i].size;
+    return total;
+}
+
+/// What is wrong with the request itself, whatever it is posted to.
+Result<> check_flaws(const detail::RawSend& request, std::uint32_t needs) {
+    const auto has = [needs](std::uint32_t flaw) { return (needs & flaw) != 0; };
+    const auto invalid = [](std::string_view cause) { return Error(Errc::invalid_argument, posting, cause); };
+    if (has(detail::flaw_empty)) return invalid("the WorkRequest holds no operation");
+    if (has(detail::flaw_no_destination)) return invalid("SendTo::to is null, or an empty AddressHandle");
+    if (has(detail::flaw_immediate_and_invalidate)) return invalid("a Send cannot have both immediate and invalidate");
+    if (has(detail::flaw_remote_too_small)) {
+        return invalid(concat("the remote buffer is smaller than the ", bytes_in(request), " local bytes"));
+    }
+    if (has(detail::flaw_atomic_operand)) {
+        return invalid(
+            "an atomic needs exactly 8 local bytes, and 8 remote bytes at an address that is a multiple of 8");
+    }
+    return {};
+}
+
+Error datagram_too_long(QueuePairCore& core, const detail::RawSend& request) {
+    RDMX_ASSIGN(const PortInfo port, core.device().port(core.known().port));
+    return {Errc::limit_exceeded, post_operation(core),
+            concat("the datagram has ", bytes_in(request), " bytes, but the port's MTU is ",
+                   static_cast<std::uint16_t>(port.active_mtu), "; split it, or raise the interface's MTU")};
+}
+
+/// Why the send queue's lane does not take a request that has no flaw.
+Error unsuitable(QueuePairCore& core, std::uint32_t needs) {
+    const std::string operation = post_operation(core);
+    const DeviceCapabilities& capabilities = core.device().capabilities();
+    const auto wants = [needs](auto... opcodes) { return (needs & (need(opcodes) | ...)) != 0; };
+    const bool datagram = core.type == QueuePairType::datagram;
+    const bool atomic = wants(Opcode::compare_swap, Opcode::fetch_add);
+
+    if (datagram != ((needs & detail::need_datagram) != 0)) {
+        return {Errc::invalid_argument, operation,
+                datagram ? "a datagram queue pair takes only SendTo" : "SendTo needs a datagram queue pair; use Send"};
+    }
+    if (core.type == QueuePairType::unreliable && (atomic || wants(Opcode::read, Opcode::send_with_invalidate))) {
+        return {Errc::invalid_argument, operation, "reads, atomics and invalidation need a reliable queue pair"};
+    }
+    if (atomic && !capabilities.atomics) return lacks(operation, core.device(), "atomics");
+    if (wants(Opcode::send_with_immediate, Opcode::write_with_immediate) && !capabilities.immediates) {
+        return lacks(operation, core.device(), "immediates");
+    }
+    if (wants(Opcode::send_with_invalidate) && !capabilities.send_with_invalidate) {
+        return lacks(operation, core.device(), "send with invalidate");
+    }
+    if (const QueuePairState state = core.known().state; state < QueuePairState::ready_to_send) {
+        return {Errc::invalid_state, operation,
+                concat("it is in ", to_string(state), ", and sends need ready_to_send; ",
+                       datagram ? "activate() it first" : "connect it first, and wait for Established")};
+    }
+    return {Errc::invalid_state, operation,
+            "its initiator_depth is 0, so it can have no read or atomic in flight; connect with an initiator_depth "
+            "here and responder_resources at the peer"};
+}
+
+/// Providers differ in sign, and some also say ENOMEM for a request that could never fit; so sizes are checked first.
+Error provider_refusal(const QueuePairCore& core, int failure, const Error& queue_full) {
+    const int number = std::abs(failure);
+    return number == ENOMEM ? queue_full : errno_error(post_operation(core), number, Stage::transfer);
+}
+
+Error send_refusal(const QueuePairCore& core, const detail::RawSend& request, int failure) {
+    const auto slices = static_cast<std::uint32_t>(request.slice_count);
+    const auto over = [&core](std::string_view what, std::uint64_t asked, std::string_view field, std::uint64_t limit) {
+        return Error(Errc::limit_exceeded, post_operation(core),
+                     concat("the request has ", asked, ' ', what, ", but ", field, " is ", limit));
+    };
+    if (slices > core.capacity.send_slices) return over("slices", slices, "send_slices", core.capacity.send_slices);
+    if (const std::uint32_t limit = core.device().limits().max_read_slices;
+        request.opcode == Opcode::read && slices > limit) {
+        return over("slices", slices, "the device's max_read_slices", limit);
+    }
+    if ((request.flags & detail::RawSend::inline_data) != 0 && bytes_in(request) > core.capacity.inline_bytes) {
+        return over("bytes of inline data", bytes_in(request), "inline_bytes", core.capacity.inline_bytes);
+    }
+    return provider_refusal(core, failure, core.send_queue_full);
+}
+
+Result<std::shared_ptr<QueuePairCore>> use_for_posting(const QueuePair& handle) {
+    RDMX_ASSIGN(auto core, Internal::use<QueuePairCore>(handle, posting));
+    RDMX_TRY(core->device().check(posting));
+    return core;
+}
+
+}  // namespace
+
+Result<> QueuePair::recover(WorkRequest& request, int failure) {
+    RDMX_ASSIGN(const auto core, use_for_posting(*this));
+    if (failure == not_entered) {
+        request.link(nullptr);
+        RDMX_TRY(check_flaws(request.raw_, request.needs_));
+        if ((request.needs_ & detail::flaw_over_mtu) != 0) return datagram_too_long(*core, request.raw_);
+        RDMX_TRY(core->query());
+        failure = enter(&core->send_lane, request.needs_, &request.raw_);
+        if (failure == 0) return {};
+        RDMX_TRY(core->device().check(posting));
+        if (failure == not_entered) return unsuitable(*core, request.needs_);
+    }
+    return send_refusal(*core, request.raw_, failure);
+}
+
+Result<> QueuePair::recover(detail::RawReceive& request, int failure) {
+    RDMX_ASSIGN(const auto core, use_for_posting(*this));
+    if (failure == not_entered) {
+        request.next = nullptr;
+        RDMX_TRY(core->query());
+        failure = enter(&core->receive_lane, detail::need_receive, &request);
+        if (failure == 0) return {};
+        RDMX_TRY(core->device().check(posting));
+        if (failure == not_entered) {
+            return Error(Errc::invalid_state, post_operation(*core), "it is in reset; move it to init first");
+        }
+    }
+    if (static_cast<std::uint32_t>(request.slice_count) > core->capacity.receive_slices) {
+        return Error(Errc::limit_exceeded, post_operation(*core),
+                     concat("the request has ", request.slice_count, " slices, but receive_slices is ",
+                            core->capacity.receive_slices));
+    }
+    return provider_refusal(*core, failure, core->receive_queue_full);
+}
+
+BatchResult QueuePair::post(std::span<WorkRequest> requests) {
+    detail::Lane<detail::PostSend>* const lane = lanes_.value.send;
+    std::size_t posted = 0;
+    while (posted < requests.size()) {
+        // Chain the requests that the queue takes; the first that it does not goes through recover().
+        const std::uint32_t refuses = lane != nullptr ? ~lane->accepted.load(std::memory_order_relaxed) : ~0U;
+        WorkRequest* const first = &requests[posted];
+        WorkRequest* const limit = requests.data() + requests.size();
+        WorkRequest* end = first;
+        for (; end != limit && (end->needs_ & refuses) == 0; ++end) {
+            end->link(reinterpret_cast<detail::RawSend*>(end + 1));
+        }
+
+        int failure = not_entered;
+        if (end != first) {
+            (end - 1)->raw_.next = nullptr;
+            detail::RawSend* refused = nullptr;
+            failure = enter(lane, first->needs_, &first->raw_, &refused);
+            // A provider that names no request has published them all, and only its doorbell failed.
+            if (failure == 0 || (failure != not_entered && refused == nullptr)) {
+                posted += static_cast<std::size_t>(end - first);
+                if (failure == 0) continue;
+                return {posted, errno_error(posting, std::abs(failure), Stage::transfer)};
+            }
+            if (refused != nullptr) posted += static_cast<std::size_t>(reinterpret_cast<WorkRequest*>(refused) - first);
+        }
+        if (const Result<> outcome = recover(requests[posted], failure); !outcome) return {posted, outcome};
+        ++posted;
+    }
+    return {posted, {}};
+}
+
+BatchResult QueuePair::post(std::span<const Receive> receives) {
+    std::array<detail::RawReceive, 64> chain;  // NOLINT(*-member-init): only the part that is filled is read.
+    std::size_t posted = 0;
+    while (posted < receives.size()) {
+        const std::size_t count = std::min(chain.size(), receives.size() - posted);
+        detail::RawReceive* raw = chain.data();
+        for (const Receive& receive : receives.subspan(posted, count)) {
+            const Slices& local = receive.local;
+            *raw = {receive.id, raw + 1, local.list_ != nullptr ? local.list_ : &local.single_, local.count_};
+            ++raw;
+        }
+        chain[count - 1].next = nullptr;
+
+        detail::RawReceive* refused = chain.data();
+        const int failure = enter(lanes_.value.receive, detail::need_receive, chain.data(), &refused);
+        if (failure == 0) {
+            posted += count;
+            continue;
+        }
+        if (refused == nullptr) refused = chain.data();
+        posted += static_cast<std::size_t>(refused - chain.data());
+        if (const Result<> outcome = recover(*refused, failure); !outcome) return {posted, outcome};
+        ++posted;
+    }
+    return {posted, {}};
+}
+
+}  // namespace rdmx

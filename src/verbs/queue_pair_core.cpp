@@ -1,0 +1,176 @@
+#include "verbs/queue_pair_core.hpp"
+
+#include <cerrno>
+
+#include "verbs/refusals.hpp"
+#include "verbs/routing.hpp"
+#include "verbs/transitions.hpp"
+
+namespace rdmx {
+namespace {
+
+/// The bits of Lane::accepted for a send queue.
+std::uint32_t accepted_sends(QueuePairType type, const DeviceCapabilities& capabilities,
+                             const QueuePairCore::Known& known) {
+    using detail::need;
+    using detail::Opcode;
+    if (known.state < QueuePairState::ready_to_send) return 0;
+
+    std::uint32_t bits = need(Opcode::send) | (capabilities.immediates ? need(Opcode::send_with_immediate) : 0);
+    if (type == QueuePairType::datagram) return bits | detail::need_datagram;
+    bits |= detail::need_connected | need(Opcode::write);
+    if (capabilities.immediates) bits |= need(Opcode::write_with_immediate);
+    if (type == QueuePairType::unreliable) return bits;
+    if (capabilities.send_with_invalidate) bits |= need(Opcode::send_with_invalidate);
+    // With no depth, a read would wait for ever; in the error state it is only flushed.
+    if (known.initiator_depth == 0 && known.state != QueuePairState::error) return bits;
+    bits |= need(Opcode::read);
+    return capabilities.atomics ? bits | need(Opcode::compare_swap) | need(Opcode::fetch_add) : bits;
+}
+
+Result<> check_attributes(std::string_view operation, const DeviceState& device, const QueuePairAttributes& change) {
+    constexpr std::uint32_t most_24_bits = 0xffffff;
+    const auto within = [&](std::string_view field, const auto& value, std::uint64_t limit) {
+        return check_limit(operation, device, field, value.value_or(0), limit);
+    };
+    if (change.port) RDMX_TRY(device.check_port(operation, *change.port));
+    if (change.route) RDMX_TRY(device.check_port(operation, change.route->port));
+    RDMX_TRY(
+        check_retries(operation, change.retry_count.value_or(0), change.receiver_not_ready_retry_count.value_or(0)));
+    RDMX_TRY(within("remote_queue_pair", change.remote_queue_pair, most_24_bits));
+    RDMX_TRY(within("initiator_depth", change.initiator_depth, device.limits().max_initiator_depth));
+    return within("responder_resources", change.responder_resources, device.limits().max_responder_resources);
+}
+
+}  // namespace
+
+QueuePairCore::QueuePairCore(DeviceState& device, provider::QueuePair& backing, const QueuePairOptions& options)
+    : Resource(device),
+      send_lane{.call = backing.post_send.call, .queue = backing.post_send.queue, .gate = &device.gate()},
+      receive_lane{.call = backing.post_receive.call, .queue = backing.post_receive.queue, .gate = &device.gate()},
+      number(backing.number),
+      type(backing.type),
+      capacity(backing.capacity),
+      send_queue_full(Errc::queue_full, concat("post to queue pair ", number),
+                      concat("all ", capacity.send_depth,
+                             " slots of its send queue are taken; poll completions, signal at least one request in "
+                             "every queue depth, or raise send_depth"),
+                      {.system_errno = ENOMEM, .stage = Stage::transfer}),
+      receive_queue_full(Errc::queue_full, send_queue_full.operation(),
+                         concat("all ", capacity.receive_depth,
+                                " slots of its receive queue are taken; poll completions, or raise receive_depth"),
+                         {.system_errno = ENOMEM, .stage = Stage::transfer}),
+      known_{.port = options.port, .qkey = options.qkey} {}
+
+QueuePair QueuePairCore::handle(std::shared_ptr<QueuePairCore> core) {
+    QueuePairCore& own = *core;
+    return detail::Internal::wrap<QueuePair>(std::move(core), &own.send_lane, &own.receive_lane);
+}
+
+Result<> QueuePairCore::modify(const QueuePairAttributes& attributes) {
+    constexpr std::string_view operation = "modify a queue pair";
+    const Use use(*this);
+    RDMX_TRY(use.check(operation));
+    RDMX_TRY(check_attributes(operation, device(), attributes));
+    if (const auto done = backing<provider::QueuePair>().modify(attributes); !done) {
+        return modify_error(concat("modify queue pair ", number), attributes, done.error());
+    }
+    assume(attributes);
+    return {};
+}
+
+Error QueuePairCore::modify_error(std::string_view operation, const QueuePairAttributes& attributes,
+                                  const Error& error) {
+    constexpr std::uint32_t privileged_qkey = 0x80000000;
+    if (error.system_errno() == EPERM && attributes.qkey.value_or(0) >= privileged_qkey) {
+        return explained(error, Errc::permission_denied, operation, "a Q_Key with its top bit set needs CAP_NET_RAW");
+    }
+    if (error.system_errno() == EINVAL) {
+        const auto actual = backing<provider::QueuePair>().query();
+        const QueuePairState from = actual && actual->state ? *actual->state : known().state;
+        if (const auto fault = transition_fault(type, from, attributes)) {
+            return explained(error, Errc::invalid_argument, operation, *fault);
+        }
+    }
+    return attributes.route ? route_error(operation, *attributes.route, error) : during(operation, error);
+}
+
+Result<QueuePairAttributes> QueuePairCore::query() {
+    constexpr std::string_view operation = "query a queue pair";
+    const Use use(*this);
+    RDMX_TRY(use.check(operation));
+    auto attributes = backing<provider::QueuePair>().query();
+    if (!attributes) return during(operation, attributes.error());
+    // Some iWARP drivers leave the state and the depths out, which reads as `reset` and 0.
+    if (!attributes->state || (device().is_iwarp() && attributes->state == QueuePairState::reset)) {
+        attributes->state = known().state;
+    }
+    assume({.state = attributes->state,
+            .initiator_depth = device().is_iwarp() ? std::nullopt : attributes->initiator_depth});
+    return attributes;
+}
+
+Result<> QueuePairCore::initialize() {
+    const Known before = known();
+    QueuePairAttributes attributes{.state = QueuePairState::init, .port = before.port, .pkey_index = 0};
+    if (type == QueuePairType::datagram) {
+        attributes.qkey = before.qkey;
+    } else {
+        attributes.access = Access::local;
+    }
+    return modify(attributes);
+}
+
+Result<> QueuePairCore::activate() {
+    RDMX_TRY(modify({.state = QueuePairState::ready_to_receive}));
+    return modify({.state = QueuePairState::ready_to_send, .send_psn = 0});
+}
+
+void QueuePairCore::flush() {
+    // It fails only if there is nothing to flush: the queue pair or its device has gone, or it is in `reset`.
+    static_cast<void>(modify({.state = QueuePairState::error}));
+}
+
+void QueuePairCore::assume(const QueuePairAttributes& attributes) {
+    const std::lock_guard lock(known_mutex_);
+    if (attributes.state == QueuePairState::reset && known_.state != QueuePairState::reset) {
+        known_ = {.port = known_.port, .qkey = known_.qkey};
+        owner = 0;
+    }
+    known_.state = attributes.state.value_or(known_.state);
+    known_.port = attributes.port.value_or(known_.port);
+    known_.initiator_depth = attributes.initiator_depth.value_or(known_.initiator_depth);
+    known_.qkey = attributes.qkey.value_or(known_.qkey);
+    send_lane.accepted.store(accepted_sends(type, device().capabilities(), known_), std::memory_order_relaxed);
+    receive_lane.accepted.store(known_.state == QueuePairState::reset ? 0 : detail::need_receive,
+                                std::memory_order_relaxed);
+}
+
+QueuePairCore::Known QueuePairCore::known() {
+    const std::lock_guard lock(known_mutex_);
+    return known_;
+}
+
+void QueuePairCore::remember(const Endpoint& endpoint) {
+    const std::lock_guard lock(known_mutex_);
+    known_.endpoint = endpoint;
+}
+
+void QueuePairCore::on_handle_released() noexcept {
+    if (handshakes != 0) {
+        flush();
+    } else {
+        release();
+    }
+}
+
+bool QueuePairCore::occupied() const noexcept {
+    return send_lane.occupied.load(std::memory_order_acquire) || receive_lane.occupied.load(std::memory_order_acquire);
+}
+
+std::uint64_t QueuePairCore::on_event(AsyncEvent& event) noexcept {
+    event.queue_pair = number;
+    return owner;
+}
+
+}  // namespace rdmx

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <rdmx/verbs/queue_pair.hpp>
+
+#include "verbs/resource.hpp"
+
+namespace rdmx {
+
+/// What stands behind a QueuePair. (QueuePairState is the public name of its place in the state machine.)
+class QueuePairCore final : public Resource {
+public:
+    /// What the library last set or saw; the device can move to `error` by itself.
+    struct Known {
+        QueuePairState state = QueuePairState::reset;
+        std::uint8_t port = 1;
+        std::uint8_t initiator_depth = 0;
+        std::uint32_t qkey = default_qkey;
+        std::optional<Endpoint> endpoint{};  ///< As last told to the application.
+    };
+
+    QueuePairCore(DeviceState& device, provider::QueuePair& backing, const QueuePairOptions& options);
+    static QueuePair handle(std::shared_ptr<QueuePairCore> core);
+
+    Result<> modify(const QueuePairAttributes& attributes);
+    /// Also brings known() up to date.
+    Result<QueuePairAttributes> query();
+    /// Moves to `init`, ready to take receives.
+    Result<> initialize();
+    /// Moves a datagram queue pair from `init` to `ready_to_send`.
+    Result<> activate();
+    /// Moves to `error`, so that every outstanding request completes.
+    void flush();
+    /// Records a change that the kernel made, as it does on iWARP.
+    void assume(const QueuePairAttributes& attributes);
+
+    [[nodiscard]] Known known();
+    void remember(const Endpoint& endpoint);
+
+    void on_handle_released() noexcept override;
+
+    detail::Lane<detail::PostSend> send_lane;
+    detail::Lane<detail::PostReceive> receive_lane;
+    const std::uint32_t number;
+    const QueuePairType type;
+    const QueuePairCapacity capacity;
+    /// Made in advance, since a full queue is routine and posting must not allocate.
+    const Error send_queue_full;
+    const Error receive_queue_full;
+
+    /// The key of the id that it is connected through, or 0.
+    std::atomic<std::uint64_t> owner{0};
+    /// Not 0 during an iWARP handshake, when destroying it would block until the peer answers. Its handle then only
+    /// flushes it, and the id's reference is the one that destroys it.
+    std::atomic<unsigned> handshakes{0};
+
+private:
+    [[nodiscard]] bool occupied() const noexcept override;
+    std::uint64_t on_event(AsyncEvent& event) noexcept override;
+    Error modify_error(std::string_view operation, const QueuePairAttributes& attributes, const Error& error);
+
+    std::mutex known_mutex_;
+    Known known_;
+};
+
+}  // namespace rdmx

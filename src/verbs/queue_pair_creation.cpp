@@ -1,0 +1,142 @@
+#include <cerrno>
+
+#include "verbs/completion_states.hpp"
+#include "verbs/protection_domain_state.hpp"
+#include "verbs/queue_pair_core.hpp"
+#include "verbs/refusals.hpp"
+
+namespace rdmx {
+namespace {
+
+using detail::Internal;
+
+struct QueuePairParents {
+    std::shared_ptr<ProtectionDomainState> domain;
+    std::shared_ptr<CompletionQueueState> send;
+    std::shared_ptr<CompletionQueueState> receive;
+
+    static Result<QueuePairParents> of(std::string_view operation, const ProtectionDomain& domain,
+                                       const CompletionQueue& send, const CompletionQueue& receive) {
+        QueuePairParents parents;
+        RDMX_ASSIGN(parents.domain, Internal::use<ProtectionDomainState>(domain, operation));
+        const DeviceState& device = parents.domain->device();
+        RDMX_TRY(device.check(operation));
+        RDMX_ASSIGN(parents.send, use_on<CompletionQueueState>(device, send, operation, "completion queue"));
+        RDMX_ASSIGN(parents.receive, use_on<CompletionQueueState>(device, receive, operation, "completion queue"));
+        return parents;
+    }
+
+    [[nodiscard]] provider::QueuePairRequest request(const QueuePairOptions& options = {}) const {
+        return {.domain = &domain->domain(),
+                .send_completions = &send->backing<provider::CompletionQueue>(),
+                .receive_completions = &receive->backing<provider::CompletionQueue>(),
+                .type = options.type,
+                .capacity = options.capacity};
+    }
+
+    [[nodiscard]] std::shared_ptr<QueuePairCore> own(const DeviceState::Control& control,
+                                                     std::unique_ptr<provider::QueuePair> backing,
+                                                     const QueuePairOptions& options = {}) const {
+        return Resource::create<QueuePairCore>(control, domain->device(), {domain, send, receive}, std::move(backing),
+                                               options);
+    }
+};
+
+Result<> check_queue_pair_options(std::string_view operation, const DeviceState& device,
+                                  const QueuePairOptions& options) {
+    if (options.type == QueuePairType::datagram && !device.capabilities().datagrams) {
+        return lacks(operation, device, "datagrams");
+    }
+    if (options.type == QueuePairType::unreliable && !device.capabilities().unreliable_connected) {
+        return lacks(operation, device, "unreliable connections");
+    }
+    const QueuePairCapacity& asked = options.capacity;
+    const DeviceLimits& limits = device.limits();
+    RDMX_TRY(device.check_port(operation, options.port));
+    RDMX_TRY(check_limit(operation, device, "send_depth", asked.send_depth, limits.max_queue_depth));
+    RDMX_TRY(check_limit(operation, device, "receive_depth", asked.receive_depth, limits.max_queue_depth));
+    RDMX_TRY(check_limit(operation, device, "send_slices", asked.send_slices, limits.max_slices));
+    return check_limit(operation, device, "receive_slices", asked.receive_slices, limits.max_slices);
+}
+
+/// Creates a queue pair that has all the inline room it asks for. If the device grants less, that is the limit.
+provider::Created<provider::QueuePair> create_in_full(std::string_view operation, const DeviceState::Control& control,
+                                                      const DeviceState& device,
+                                                      const provider::QueuePairRequest& request) {
+    auto backing = control->create_queue_pair(request);
+    if (!backing) return backing;
+    const auto enough = check_limit(operation, device, "inline_bytes", request.capacity.inline_bytes,
+                                    (*backing)->capacity.inline_bytes);
+    if (enough) return backing;
+    static_cast<void>((*backing)->destroy());
+    return enough.error();
+}
+
+/// No query tells the inline limit, which also depends on the other capacities; so after a refusal it is found by
+/// bisection. Unset if the queue pair is refused even with none.
+std::optional<std::uint32_t> probe_inline_limit(const DeviceState::Control& control, const DeviceState& device,
+                                                provider::QueuePairRequest request) {
+    std::uint32_t refused = request.capacity.inline_bytes;
+    const auto works = [&](std::uint32_t bytes) {
+        request.capacity.inline_bytes = bytes;
+        const auto trial = create_in_full("probe", control, device, request);
+        return trial && (*trial)->destroy();
+    };
+    if (refused == 0 || !works(0)) return std::nullopt;
+    std::uint32_t granted = 0;
+    while (refused - granted > 1) {
+        const std::uint32_t middle = granted + ((refused - granted) / 2);
+        (works(middle) ? granted : refused) = middle;
+    }
+    return granted;
+}
+
+Result<std::shared_ptr<QueuePairCore>> create_core(std::string_view operation, const QueuePairParents& parents,
+                                                   const QueuePairOptions& options) {
+    DeviceState& device = parents.domain->device();
+    const DeviceState::Control control(device);
+    RDMX_TRY(control.check(operation));
+    auto backing = create_in_full(operation, control, device, parents.request(options));
+    if (backing) return parents.own(control, std::move(*backing), options);
+    if (backing.error().code() == Errc::limit_exceeded) return backing.error();
+    if (backing.error().system_errno() == EINVAL) {
+        if (const auto limit = probe_inline_limit(control, device, parents.request(options))) {
+            RDMX_TRY(check_limit(operation, device, "inline_bytes", options.capacity.inline_bytes, *limit));
+        }
+    }
+    return creation_error(operation, device, backing.error());
+}
+
+}  // namespace
+
+Result<QueuePair> ProtectionDomain::create_queue_pair(const CompletionQueue& completions,
+                                                      const QueuePairOptions& options) const {
+    return create_queue_pair(completions, completions, options);
+}
+
+Result<QueuePair> ProtectionDomain::create_queue_pair(const CompletionQueue& send_completions,
+                                                      const CompletionQueue& receive_completions,
+                                                      const QueuePairOptions& options) const {
+    constexpr std::string_view operation = "create a queue pair";
+    RDMX_ASSIGN(const auto parents, QueuePairParents::of(operation, *this, send_completions, receive_completions));
+    RDMX_TRY(check_queue_pair_options(operation, parents.domain->device(), options));
+    RDMX_ASSIGN(auto core, create_core(operation, parents, options));
+    if (options.initialize) RDMX_TRY(core->initialize());
+    return QueuePairCore::handle(std::move(core));
+}
+
+Result<QueuePair> ProtectionDomain::adopt(ibv_qp* native, const CompletionQueue& send_completions,
+                                          const CompletionQueue& receive_completions) const {
+    constexpr std::string_view operation = "adopt a queue pair";
+    RDMX_ASSIGN(const auto parents, QueuePairParents::of(operation, *this, send_completions, receive_completions));
+    DeviceState& device = parents.domain->device();
+    const DeviceState::Control control(device);
+    RDMX_ASSIGN(auto* const library, device.expose_for(control, native, operation));
+    RDMX_ASSIGN(auto backing, library->adopt_queue_pair(native, parents.request()));
+    const QueuePairAttributes present = backing->query().value_or(QueuePairAttributes{});
+    auto core = parents.own(control, std::move(backing));
+    if (present.state != QueuePairState::reset) core->assume(present);
+    return QueuePairCore::handle(std::move(core));
+}
+
+}  // namespace rdmx

@@ -1,0 +1,49 @@
+#include "verbs/refusals.hpp"
+
+#include <sys/resource.h>
+
+#include <cerrno>
+
+namespace rdmx {
+
+Result<> check_limit(std::string_view operation, const DeviceState& device, std::string_view field, std::uint64_t asked,
+                     std::uint64_t limit) {
+    if (asked <= limit) return {};
+    return Error(Errc::limit_exceeded, operation,
+                 concat(field, " is ", asked, ", but ", quote(device.name()), " allows at most ", limit));
+}
+
+Result<> check_retries(std::string_view operation, std::uint8_t retry_count,
+                       std::uint8_t receiver_not_ready_retry_count) {
+    constexpr std::uint8_t most = 7;
+    if (retry_count <= most && receiver_not_ready_retry_count <= most) return {};
+    const std::string field = retry_count > most
+                                  ? concat("retry_count is ", retry_count)
+                                  : concat("receiver_not_ready_retry_count is ", receiver_not_ready_retry_count);
+    return Error(Errc::limit_exceeded, operation, concat(field, ", but can be at most ", most));
+}
+
+Error lacks(std::string_view operation, const DeviceState& device, std::string_view feature) {
+    return {Errc::not_supported, operation,
+            concat(quote(device.name()), " has no ", feature, "; Device::capabilities() tells beforehand")};
+}
+
+Error creation_error(std::string_view operation, const DeviceState& device, const Error& error, std::uint64_t pinned) {
+    rlimit limit{};
+    const bool limited = device.context().backend() != Backend::embedded && getrlimit(RLIMIT_MEMLOCK, &limit) == 0 &&
+                         limit.rlim_cur != RLIM_INFINITY;
+    const int number = error.system_errno();
+    if (!limited || (number != ENOMEM && (number != EPERM || limit.rlim_cur != 0))) return during(operation, error);
+
+    const std::string finding =
+        pinned > limit.rlim_cur
+            ? concat("that is over the locked-memory limit of ", describe_size(limit.rlim_cur))
+            : concat(error.message(), "; with what is registered already, it may be over the locked-memory limit of ",
+                     describe_size(limit.rlim_cur));
+    return explained(error, Errc::out_of_resources, operation,
+                     concat(finding,
+                            "; raise it with `ulimit -l unlimited` in the shell, LimitMEMLOCK=infinity in a "
+                            "systemd unit, or `--ulimit memlock=-1` for Docker"));
+}
+
+}  // namespace rdmx

@@ -1,0 +1,111 @@
+#include "verbs/resource.hpp"
+
+#include <cerrno>
+
+namespace rdmx {
+namespace {
+
+constexpr std::size_t most_kept_events = 16;
+
+}  // namespace
+
+Result<> Resource::Use::check(std::string_view operation) const {
+    RDMX_TRY(control_.check(operation));
+    if (!resource_.backing_) return Error(Errc::invalid_state, operation, "it has been destroyed");
+    return {};
+}
+
+void Resource::enrol(std::unique_ptr<provider::Object> backing, Parents parents) {
+    backing_ = std::move(backing);
+    for (const auto& parent : parents) {
+        if (!parent) continue;
+        parents_.push_back(parent);
+        ++parent->children_;
+    }
+    const std::lock_guard lock(device_->registry_);
+    position_ = device_->resources_.insert(device_->resources_.end(), this);
+    if (backing_->token() != 0) device_->by_token_[backing_->token()] = this;
+}
+
+Result<> Resource::destroy(std::string_view operation) {
+    if (const std::size_t children = children_; children != 0) {
+        return Error(Errc::busy, operation,
+                     concat("other objects still use it (", children,
+                            "); destroy those first, or drop the handle and it goes when they do"),
+                     {.system_errno = EBUSY});
+    }
+    if (const auto retired = retire(false); !retired) return during(operation, retired.error());
+    return {};
+}
+
+void Resource::release() noexcept {
+    if (const auto retired = retire(true); !retired) {
+        device_->context().logger().log(LogLevel::warn, device_->name(),
+                                        " did not release an object: ", retired.error().message());
+    }
+}
+
+Result<> Resource::retire(bool regardless) {
+    // Declared first, so that the parents are let go after the locks.
+    std::vector<std::shared_ptr<Resource>> parents;
+    const Use use(*this);
+    const std::uint64_t token = backing_ ? backing_->token() : 0;
+    Result<> outcome = backing_ ? backing_->destroy() : Result<>();
+    if (!outcome && outcome.error().code() == Errc::device_removed) outcome = {};
+    if (!outcome && !regardless) return outcome;
+
+    {
+        const std::lock_guard lock(device_->registry_);
+        if (position_) device_->resources_.erase(*position_);
+        position_.reset();
+        // A token can be an address, which a newer object may have been given already.
+        const auto found = device_->by_token_.find(token);
+        if (found != device_->by_token_.end() && found->second == this) device_->by_token_.erase(found);
+    }
+    if (backing_) on_backing_lost();
+    backing_.reset();
+    parents.swap(parents_);
+    for (const auto& parent : parents) --parent->children_;
+    return outcome;
+}
+
+void Resource::revoke() noexcept {
+    on_backing_lost();
+    // Closing the device frees whatever this could not.
+    static_cast<void>(backing_->destroy());
+    backing_.reset();
+}
+
+std::uint64_t Resource::deliver(AsyncEvent& event) {
+    event.user_data = user_data.load(std::memory_order_relaxed);
+    const std::uint64_t owner = on_event(event);
+    if (events_.size() < most_kept_events) events_.push_back(event);
+    return owner;
+}
+
+Result<void*> Resource::native() {
+    constexpr std::string_view operation = "reach a libibverbs object";
+    const Use use(*this);
+    RDMX_TRY(use.check(operation));
+    RDMX_TRY(device_->expose(use.control(), operation));
+    return backing_->native();
+}
+
+Result<std::optional<AsyncEvent>> Resource::try_next_event() {
+    device_->route_async_events();
+    const std::lock_guard lock(device_->registry_);
+    if (events_.empty()) {
+        RDMX_TRY(device_->check("take an asynchronous event"));
+        return std::nullopt;
+    }
+    const AsyncEvent event = events_.front();
+    events_.erase(events_.begin());
+    return event;
+}
+
+Result<std::optional<AsyncEvent>> next_event_of(const Handle& handle) {
+    RDMX_ASSIGN(const auto state, detail::Internal::use<Resource>(handle, "take an asynchronous event"));
+    return state->try_next_event();
+}
+
+}  // namespace rdmx

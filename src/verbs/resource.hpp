@@ -1,0 +1,125 @@
+#pragma once
+
+#include <initializer_list>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "verbs/device_state.hpp"
+
+namespace rdmx {
+
+/// Something made on a device. It keeps its parents alive, and loses its provider object when the device is revoked.
+class Resource : public detail::Object {
+public:
+    using Parents = std::initializer_list<std::shared_ptr<Resource>>;
+
+    /// Makes and registers a resource. Keep the pointer until `control` has ended: releasing it takes another.
+    template <class State, class Backing, class... Arguments>
+    static std::shared_ptr<State> create(const DeviceState::Control& /*control*/, DeviceState& device, Parents parents,
+                                         std::unique_ptr<Backing> backing, Arguments&&... arguments) {
+        // Released before any destructor runs, so that a revocation never meets half an object.
+        std::shared_ptr<State> state(new State(device, *backing, std::forward<Arguments>(arguments)...),
+                                     [](State* own) {
+                                         own->release();
+                                         delete own;
+                                     });
+        state->enrol(std::move(backing), parents);
+        return state;
+    }
+
+    /// A Control, and the resource's own lock, for one call on its provider object.
+    class Use {
+    public:
+        explicit Use(Resource& resource) : resource_(resource), control_(*resource.device_), lock_(resource.mutex_) {}
+        Result<> check(std::string_view operation) const;
+        [[nodiscard]] const DeviceState::Control& control() const noexcept { return control_; }
+
+    private:
+        Resource& resource_;
+        DeviceState::Control control_;
+        std::lock_guard<std::mutex> lock_;
+    };
+
+    [[nodiscard]] bool inherited() const noexcept override { return device_->inherited(); }
+    [[nodiscard]] DeviceState& device() const noexcept { return *device_; }
+    /// Valid under a checked Use, or under a checked Control while a handle or a child exists.
+    template <class Backing>
+    [[nodiscard]] Backing& backing() const noexcept {
+        return static_cast<Backing&>(*backing_);
+    }
+
+    /// Destroys the provider object unless something depends on it or the device refuses.
+    Result<> destroy(std::string_view operation);
+    /// Destroys it regardless. May be repeated.
+    void release() noexcept;
+
+    Result<void*> native();
+    Result<std::optional<AsyncEvent>> try_next_event();
+
+protected:
+    explicit Resource(DeviceState& device) : device_(device.shared_from_this()) {}
+
+    /// Whether a thread is inside the data path.
+    [[nodiscard]] virtual bool occupied() const noexcept { return false; }
+    /// Fills in what the event says of this object, and returns the key of the id that it concerns, or 0. It is called
+    /// under the device's registry lock.
+    virtual std::uint64_t on_event(AsyncEvent& /*event*/) noexcept { return 0; }
+    /// Called just before the provider object goes.
+    virtual void on_backing_lost() noexcept {}
+
+private:
+    friend class DeviceState;
+
+    void enrol(std::unique_ptr<provider::Object> backing, Parents parents);
+    Result<> retire(bool regardless);
+    void revoke() noexcept;
+    std::uint64_t deliver(AsyncEvent& event);
+
+    std::shared_ptr<DeviceState> device_;
+    std::atomic<std::size_t> children_{0};
+
+    std::mutex mutex_;
+    std::unique_ptr<provider::Object> backing_;
+    std::vector<std::shared_ptr<Resource>> parents_;
+
+    // Guarded by the device's registry lock.
+    std::optional<std::list<Resource*>::iterator> position_;
+    std::vector<AsyncEvent> events_;
+};
+
+/// What a handle's destroy() does.
+template <class H>
+Result<> destroy_handle(H& handle, std::string_view operation) {
+    RDMX_ASSIGN(const auto state, detail::Internal::use<Resource>(handle, operation));
+    RDMX_TRY(state->destroy(operation));
+    handle = {};
+    return {};
+}
+
+/// What a handle's native() does.
+template <class Native>
+Result<Native*> native_of(const Handle& handle) {
+    RDMX_ASSIGN(const auto state, detail::Internal::use<Resource>(handle, "reach a libibverbs object"));
+    RDMX_ASSIGN(void* const native, state->native());
+    return static_cast<Native*>(native);
+}
+
+/// What a handle's try_next_event() does.
+Result<std::optional<AsyncEvent>> next_event_of(const Handle& handle);
+
+/// The state of an argument that must have been made on `device`.
+template <class State>
+Result<std::shared_ptr<State>> use_on(const DeviceState& device, const Handle& handle, std::string_view operation,
+                                      std::string_view what) {
+    RDMX_ASSIGN(auto state, detail::Internal::use<State>(handle, operation));
+    RDMX_TRY(state->device().check(operation));
+    if (&state->device() == &device) return state;
+    return Error(Errc::invalid_argument, operation,
+                 concat("the ", what, " was made on ", quote(state->device().name()),
+                        &state->device().context() == &device.context() ? "" : " in another Context",
+                        ", but it must be made on this ", quote(device.name())));
+}
+
+}  // namespace rdmx
