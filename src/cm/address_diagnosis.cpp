@@ -1,0 +1,173 @@
+#include "cm/address_diagnosis.hpp"
+
+#include <ifaddrs.h>
+#include <linux/if_packet.h>
+#include <net/if.h>
+#include <net/if_arp.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <set>
+
+#include "base/try.hpp"
+
+namespace rdmx::cm {
+namespace {
+
+struct UsableAddress {
+    Address address;
+    std::string device;
+};
+
+/// The IP addresses of the interfaces with these indices, and of all IPoIB interfaces if `ipoib`.
+std::vector<Address> interface_addresses(std::set<std::uint32_t> indices, bool ipoib) {
+    ifaddrs* first = nullptr;
+    if (getifaddrs(&first) != 0) return {};
+    const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> list(first, freeifaddrs);
+    std::vector<Address> addresses;
+    // The link-layer entries come first.
+    for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
+        if (entry->ifa_addr == nullptr) continue;
+        const std::uint32_t index = if_nametoindex(entry->ifa_name);
+        if (entry->ifa_addr->sa_family == AF_PACKET) {
+            const auto* link = reinterpret_cast<const sockaddr_ll*>(entry->ifa_addr);
+            if (ipoib && link->sll_hatype == ARPHRD_INFINIBAND) indices.insert(index);
+        } else if (const auto address = Address::from_sockaddr(entry->ifa_addr, sizeof(sockaddr_storage));
+                   address && indices.contains(index)) {
+            addresses.push_back(*address);
+        }
+    }
+    return addresses;
+}
+
+/// RoCE lists its addresses as GIDs; the other transports have those of their network interfaces.
+std::vector<Address> addresses_of(ContextState& context, const discovery::DeviceRecord& device) {
+    std::vector<Address> addresses;
+    std::set<std::uint32_t> interfaces;
+    for (unsigned port = 1; port <= device.info.port_count; ++port) {
+        const auto table = context.platform().gids(device, static_cast<std::uint8_t>(port));
+        if (!table) continue;
+        for (const GidEntry& entry : *table) {
+            addresses.push_back(Address::from_gid(entry.gid, entry.interface_index));
+            interfaces.insert(entry.interface_index);
+        }
+    }
+    if (device.info.transport == Transport::roce) return addresses;
+    return interface_addresses(std::move(interfaces), device.info.transport == Transport::infiniband);
+}
+
+class UsableAddresses {
+public:
+    explicit UsableAddresses(ContextState& context) : embedded_(context.backend() == Backend::embedded) {
+        for (const auto& device : context.list_devices().value_or(std::vector<ContextState::Record>())) {
+            only_roce_ = only_roce_ && device->info.transport == Transport::roce;
+            for (const Address& address : addresses_of(context, *device)) {
+                if (!contains(address)) entries_.push_back({address, device->info.name});
+            }
+        }
+        std::ranges::stable_partition(entries_,
+                                      [](const UsableAddress& entry) { return !entry.address.is_link_local(); });
+    }
+
+    [[nodiscard]] bool contains(const Address& address) const {
+        return std::ranges::any_of(entries_, [&](const auto& entry) { return entry.address.gid() == address.gid(); });
+    }
+
+    /// InfiniBand and iWARP loop back by themselves; RoCE needs a device on the loopback interface.
+    [[nodiscard]] bool serve_loopback() const {
+        return !only_roce_ ||
+               std::ranges::any_of(entries_, [](const auto& entry) { return entry.address.is_loopback(); });
+    }
+
+    [[nodiscard]] std::string advice() const {
+        constexpr std::size_t most_listed = 12;
+        constexpr std::string_view add_rxe = "`modprobe rdma_rxe` and `rdma link add rxe0 type rxe netdev INTERFACE`";
+        if (embedded_) {
+            return concat(
+                "the embedded device reaches only this host's own addresses; between hosts, set up Soft-RoCE "
+                "on both with ",
+                add_rxe);
+        }
+        if (entries_.empty()) {
+            return concat("no RDMA device has an IP address; give its interface one, or add a device with ", add_rxe);
+        }
+        std::string text = "this host's RDMA addresses are ";
+        for (std::size_t i = 0; i < std::min(entries_.size(), most_listed); ++i) {
+            text +=
+                concat(i == 0 ? "" : ", ", entries_[i].address.to_string(), " (", printable(entries_[i].device), ')');
+        }
+        return entries_.size() > most_listed ? text + " and more" : text;
+    }
+
+private:
+    std::vector<UsableAddress> entries_;
+    bool only_roce_ = true;
+    bool embedded_;
+};
+
+}  // namespace
+
+Result<> check_address(ContextState& context, std::string_view operation, const Address& address, Stage stage) {
+    if (address.family() == AddressFamily::none) {
+        return Error(Errc::invalid_argument, operation, "the Address is empty", {.stage = stage});
+    }
+    if (address.is_link_local() && address.scope() == 0) {
+        return Error(
+            Errc::invalid_argument, operation,
+            concat("a link-local address needs a scope, as in [fe80::1%eth0]; ", UsableAddresses(context).advice()),
+            {.system_errno = EINVAL, .stage = stage});
+    }
+    // The embedded device owns the loopback addresses, so connecting to it need not pay for this look.
+    if (!address.is_loopback() || context.backend() == Backend::embedded) return {};
+    const UsableAddresses usable(context);
+    if (usable.serve_loopback()) return {};
+    return Error(Errc::address_unavailable, operation,
+                 concat("a loopback address is on no RoCE device, so use a device's own even within one host; ",
+                        usable.advice()),
+                 {.system_errno = ENODEV, .stage = stage});
+}
+
+Error bind_error(ContextState& context, std::string_view operation, const Address& address, const Error& error) {
+    const int number = error.system_errno();
+    if (number == EACCES && address.port() != 0 && address.port() < 1024) {
+        return explained(error, Errc::permission_denied, operation,
+                         "ports below 1024 need CAP_NET_BIND_SERVICE; use a higher one");
+    }
+    if (number != EADDRINUSE && number != EADDRNOTAVAIL && number != ENODEV) return during(operation, error);
+
+    // The kernel says EADDRNOTAVAIL both for a foreign address and for a clash that involves a wildcard.
+    const UsableAddresses usable(context);
+    const bool local = address.is_wildcard() || address.is_loopback() || usable.contains(address);
+    if (number == EADDRINUSE || (number == EADDRNOTAVAIL && local)) {
+        return explained(error, Errc::address_in_use, operation,
+                         "the port is in use; choose another, or find its owner with `rdma resource show cm_id`");
+    }
+    return explained(error, Errc::address_unavailable, operation,
+                     concat("the address is on no RDMA device; ", usable.advice()));
+}
+
+Error resolve_error(ContextState& context, std::string_view operation, const Address& source, int number, Stage stage) {
+    const ErrorDetails details{.system_errno = number, .stage = stage};
+    if (number == ETIMEDOUT || (number == EHOSTUNREACH && context.backend() != Backend::embedded)) {
+        return {Errc::unreachable, operation,
+                stage == Stage::resolve_route ? "no path was found in time; check that a subnet manager is running"
+                                              : "the host does not answer; check that it can be pinged",
+                details};
+    }
+    if (number != ENODEV && number != EADDRNOTAVAIL && number != ENETUNREACH && number != EHOSTUNREACH) {
+        return errno_error(operation, number, stage);
+    }
+    const UsableAddresses usable(context);
+    if (source.family() != AddressFamily::none && !source.is_wildcard() && !usable.contains(source)) {
+        return {Errc::address_unavailable, operation,
+                concat("the source address ", source.to_string(), " is on no RDMA device; ", usable.advice()), details};
+    }
+    if (number == ENETUNREACH || number == EHOSTUNREACH) {
+        return {Errc::unreachable, operation, concat("there is no route to it; ", usable.advice()), details};
+    }
+    return {Errc::address_unavailable, operation,
+            concat("it is reached through an interface that is on no RDMA device; ", usable.advice()), details};
+}
+
+}  // namespace rdmx::cm

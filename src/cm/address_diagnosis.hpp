@@ -1,0 +1,18 @@
+#pragma once
+
+#include <rdmx/base/address.hpp>
+
+#include "verbs/context_state.hpp"
+
+/// Why an address does not work for RDMA, and which would.
+namespace rdmx::cm {
+
+/// Refuses what the kernel would take and fail on later, or fail on with no explanation.
+Result<> check_address(ContextState& context, std::string_view operation, const Address& address, Stage stage);
+
+Error bind_error(ContextState& context, std::string_view operation, const Address& address, const Error& error);
+
+/// For a failure to resolve an address or a route, from the command or as an event.
+Error resolve_error(ContextState& context, std::string_view operation, const Address& source, int number, Stage stage);
+
+}  // namespace rdmx::cm

@@ -1,0 +1,217 @@
+#include "cm/channel_state.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+
+#include "cm/id_state.hpp"
+
+namespace rdmx::cm {
+namespace {
+
+constexpr std::uint32_t event_bit = Inbox::first_own_bit;
+constexpr std::uint32_t timer_bit = Inbox::first_own_bit << 1U;
+constexpr std::size_t events_per_read = 16;
+// Keeps a flood of events from starving the deadlines and the caller's other work.
+constexpr std::size_t reads_per_gather = 8;
+
+}  // namespace
+
+ChannelState::Lock::Lock(std::shared_ptr<ChannelState> channel)
+    : channel_(std::move(channel)), lock_(channel_->mutex_) {}
+
+ChannelState::Lock::Lock(IdState& id) : channel_(id.current_channel()), lock_(channel_->mutex_) {
+    for (auto now = id.current_channel(); now != channel_; now = id.current_channel()) {
+        lock_.unlock();
+        channel_ = std::move(now);
+        lock_ = std::unique_lock(channel_->mutex_);
+    }
+}
+
+ChannelState::Lock::~Lock() {
+    // A closed channel stays readable, which ends a wait on it.
+    if (channel_->delivering_ == 0) channel_->inbox->set_pending(channel_->closed_ || !channel_->queue_.empty());
+    const auto deferred = std::exchange(channel_->deferred_, {});
+    lock_.unlock();
+    for (const auto& action : deferred) action();
+}
+
+Result<std::shared_ptr<ChannelState>> ChannelState::create(std::shared_ptr<ContextState> context) {
+    const NoCancel no_cancel;
+    RDMX_ASSIGN(std::shared_ptr<abi::DeviceFile> file, context->platform().open_cm());
+    RDMX_ASSIGN(auto inbox, Inbox::create(*context, Inbox::Interest::owned_queue_pairs));
+    RDMX_ASSIGN(Timer timer, Timer::create());
+    RDMX_TRY(inbox->epoll().add(file->fd(), event_bit));
+    RDMX_TRY(inbox->epoll().add(timer.fd(), timer_bit));
+    return std::make_shared<ChannelState>(std::move(context), std::move(file), std::move(inbox), std::move(timer));
+}
+
+ChannelState::ChannelState(std::shared_ptr<ContextState> own_context, std::shared_ptr<abi::DeviceFile> own_file,
+                           std::shared_ptr<Inbox> own_inbox, Timer timer)
+    : context(std::move(own_context)),
+      file(std::move(own_file)),
+      inbox(std::move(own_inbox)),
+      timer_(std::move(timer)) {}
+
+void ChannelState::on_handle_released() noexcept {
+    const Lock lock(shared_from_this());
+    closed_ = true;
+    for (const auto& [key, id] : ids_) id->queued_events = 0;
+    discard(std::exchange(queue_, {}));
+}
+
+void ChannelState::add(std::shared_ptr<IdState> id) {
+    const IdKey key = id->key;
+    ids_.emplace(key, std::move(id));
+}
+
+void ChannelState::remove(IdState& id) {
+    set_deadline(id, Clock::time_point::max());
+    if (id.queued_events != 0) discard(extract_events(id));
+    ids_.erase(id.key);
+}
+
+std::shared_ptr<IdState> ChannelState::find(IdKey key) const {
+    const auto found = ids_.find(key);
+    return found != ids_.end() ? found->second : nullptr;
+}
+
+void ChannelState::enqueue(IdState& id, Queued queued) {
+    if (closed_) {
+        discard(std::move(queued));
+        return;
+    }
+    queue_.push_back(std::move(queued));
+    ++id.queued_events;
+}
+
+std::vector<ChannelState::Queued> ChannelState::extract_events(IdState& id) {
+    std::vector<Queued> own;
+    for (Queued& queued : std::exchange(queue_, {})) {
+        if (queued.event.key() == id.key) {
+            own.push_back(std::move(queued));
+        } else {
+            queue_.push_back(std::move(queued));
+        }
+    }
+    id.queued_events = 0;
+    return own;
+}
+
+void ChannelState::set_deadline(IdState& id, Clock::time_point deadline) {
+    deadlines_.erase({id.deadline, id.key});
+    id.deadline = deadline;
+    if (deadline == Clock::time_point::max()) return;
+    deadlines_.emplace(deadline, id.key);
+    // The timer is never put back when a deadline goes: one idle wake-up is cheaper than a system call for each.
+    if (deadline < timer_deadline_) {
+        timer_deadline_ = deadline;
+        timer_.set(deadline);
+    }
+}
+
+void ChannelState::expire_deadlines() {
+    const Clock::time_point now = Clock::now();
+    while (!deadlines_.empty() && deadlines_.begin()->first <= now) {
+        const auto id = find(deadlines_.begin()->second);
+        set_deadline(*id, Clock::time_point::max());
+        id->on_deadline();
+    }
+    timer_deadline_ = deadlines_.empty() ? Clock::time_point::max() : deadlines_.begin()->first;
+    timer_.set(timer_deadline_);
+}
+
+Result<> ChannelState::gather() {
+    const std::uint32_t ready = inbox->service(*context);
+    const Lock lock(shared_from_this());
+    // Events go first, so that an answer which has arrived beats its deadline.
+    if ((ready & event_bit) != 0) RDMX_TRY(read_events());
+    read_notices();
+    if ((ready & timer_bit) != 0) expire_deadlines();
+    return {};
+}
+
+Result<> ChannelState::read_events(const IdState* moved, const std::shared_ptr<abi::DeviceFile>& origin) {
+    for (std::size_t round = 0; moved != nullptr || round < reads_per_gather; ++round) {
+        std::array<abi::cm::Frame<abi::cm::GetEvent>, events_per_read> frames;
+        std::array<std::span<const std::byte>, events_per_read> commands;
+        std::ranges::transform(frames, commands.begin(), [](auto& frame) { return frame.bytes(); });
+        const abi::BatchOutcome outcome = abi::submit_batch(*file, commands, abi::OnLostErrno::leave);
+        for (const auto& frame : std::span(frames).first(outcome.done)) route_event(frame.reply(), moved, origin);
+        if (outcome.error != 0 && outcome.error != EAGAIN) {
+            return during("read connection events", abi::command_error("GET_EVENT", outcome.error));
+        }
+        if (outcome.done < frames.size()) break;
+    }
+    return {};
+}
+
+void ChannelState::route_event(const rdma_ucm_event_resp& raw, const IdState* moved,
+                               const std::shared_ptr<abi::DeviceFile>& origin) {
+    const auto id = find(IdKey{raw.uid});
+    if (abi::cm::EventNumber{raw.event} != abi::cm::EventNumber::connect_request) {
+        if (id) id->on_kernel_event(raw);
+        return;
+    }
+    // The kernel does not say whether a request came before or after the move; only the former can be migrated.
+    if (id && id.get() == moved) {
+        static_cast<void>(abi::cm::execute<abi::cm::MigrateId>(
+            *file, {.response = 0, .id = raw.id, .fd = static_cast<std::uint32_t>(origin->fd())}));
+    }
+    // If nobody takes the new id, destroying it rejects the peer.
+    auto child = std::make_shared<KernelId>(file, raw.id);
+    if (id) id->on_request(raw, std::move(child));
+}
+
+void ChannelState::read_notices() {
+    while (const auto notice = inbox->take()) {
+        if (notice->event) {
+            if (const auto id = find(IdKey{notice->owner})) id->on_async_event(*notice->event);
+            continue;
+        }
+        for (const auto& [key, id] : ids_) {
+            if (id->uses_device(notice->incarnation)) id->on_device_removed();
+        }
+    }
+}
+
+Result<> ChannelState::receive(IdState& id) {
+    for (;;) {
+        const auto from = id.current_channel();
+        if (from.get() == this) return {};
+        // Both locks in the order of their addresses; the deferred work of both waits until neither is held.
+        const bool mine_first = std::less<>()(this, from.get());
+        const Lock first(mine_first ? shared_from_this() : from);
+        const Lock second(mine_first ? from : shared_from_this());
+        if (id.current_channel() != from) continue;
+
+        Result<> outcome = take_over(*from, id);
+        // The kernel wakes nobody for the events that it has moved.
+        if (outcome) outcome = read_events(&id, from->file);
+        auto& inner = mine_first ? from->deferred_ : deferred_;
+        auto& outer = mine_first ? deferred_ : from->deferred_;
+        std::ranges::move(std::exchange(inner, {}), std::back_inserter(outer));
+        return outcome;
+    }
+}
+
+Result<> ChannelState::take_over(ChannelState& from, IdState& id) {
+    const auto owned = from.find(id.key);
+    const Clock::time_point deadline = id.deadline;
+    RDMX_TRY(id.move_to(shared_from_this()));
+    std::vector<Queued> events = from.extract_events(id);
+    from.remove(id);
+    add(owned);
+    set_deadline(id, deadline);
+    for (Queued& queued : events) {
+        const auto request = from.find(queued.request);
+        if (request && !take_over(from, *request)) {
+            from.discard(std::move(queued));
+        } else {
+            enqueue(id, std::move(queued));
+        }
+    }
+    return {};
+}
+
+}  // namespace rdmx::cm

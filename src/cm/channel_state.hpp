@@ -1,0 +1,110 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <set>
+#include <unordered_map>
+#include <vector>
+
+#include <rdmx/cm/events.hpp>
+
+#include "abi/cm_commands.hpp"
+#include "base/no_cancel.hpp"
+#include "verbs/context_state.hpp"
+#include "verbs/inbox.hpp"
+
+namespace rdmx::cm {
+
+class IdState;
+
+/// One open `rdma_cm` file with its ids, their deadlines and their undelivered events. Its lock guards all of that, and
+/// the ids' state too. Kernel events change that state as they are read; the application sees them later, unlocked.
+class ChannelState final : public detail::Object, public std::enable_shared_from_this<ChannelState> {
+public:
+    /// Holds the lock. When it ends, it brings the descriptor up to date and runs what was deferred.
+    class Lock {
+    public:
+        explicit Lock(std::shared_ptr<ChannelState> channel);
+        /// Locks whichever channel `id` is on, even if it is migrating.
+        explicit Lock(IdState& id);
+        Lock(const Lock&) = delete;
+        Lock& operator=(const Lock&) = delete;
+        ~Lock();
+
+    private:
+        NoCancel no_cancel_;
+        std::shared_ptr<ChannelState> channel_;
+        std::unique_lock<std::mutex> lock_;
+    };
+
+    struct Queued {
+        Event event;
+        IdKey request{};  ///< For a connect request: the new id.
+    };
+
+    static Result<std::shared_ptr<ChannelState>> create(std::shared_ptr<ContextState> context);
+    ChannelState(std::shared_ptr<ContextState> own_context, std::shared_ptr<abi::DeviceFile> own_file,
+                 std::shared_ptr<Inbox> own_inbox, Timer timer);
+
+    [[nodiscard]] bool inherited() const noexcept override { return context->inherited(); }
+    void on_handle_released() noexcept override;
+
+    // These take the lock themselves.
+
+    /// Reads the kernel's events, the devices' notices and the clock, and queues what follows from them.
+    Result<> gather();
+    /// Gathers, then delivers the events that are queued. With `pull`, it stops at the first that has
+    /// no handler and returns it. `count` grows by one for each event.
+    Result<std::optional<Event>> deliver(bool pull, std::size_t& count);
+    /// Moves `id` to this channel.
+    Result<> receive(IdState& id);
+
+    // These need the lock.
+
+    void add(std::shared_ptr<IdState> id);
+    /// Forgets the id, its deadline and its events.
+    void remove(IdState& id);
+    void enqueue(IdState& id, Queued queued);
+    /// Clock::time_point::max() for none.
+    void set_deadline(IdState& id, Clock::time_point deadline);
+    /// Runs `action` after the lock has been released.
+    void defer(std::function<void()> action) { deferred_.push_back(std::move(action)); }
+    /// Destroys `value` after the lock has been released, since that may call the application or destroy ids.
+    template <class T>
+    void discard(T value) {
+        defer([held = std::make_shared<T>(std::move(value))] {});
+    }
+
+    const std::shared_ptr<ContextState> context;
+    const std::shared_ptr<abi::DeviceFile> file;
+    const std::shared_ptr<Inbox> inbox;
+
+private:
+    struct Delivery;
+
+    /// `moved` is a listener that has just come from the file `origin`, whose unread requests are still that file's.
+    Result<> read_events(const IdState* moved = nullptr, const std::shared_ptr<abi::DeviceFile>& origin = {});
+    void route_event(const rdma_ucm_event_resp& raw, const IdState* moved,
+                     const std::shared_ptr<abi::DeviceFile>& origin);
+    void read_notices();
+    void expire_deadlines();
+    std::optional<Delivery> take_next();
+    std::vector<Queued> extract_events(IdState& id);
+    Result<> take_over(ChannelState& from, IdState& id);
+    [[nodiscard]] std::shared_ptr<IdState> find(IdKey key) const;
+
+    Timer timer_;
+
+    std::mutex mutex_;
+    std::unordered_map<IdKey, std::shared_ptr<IdState>> ids_;
+    std::deque<Queued> queue_;
+    std::set<std::pair<Clock::time_point, IdKey>> deadlines_;
+    Clock::time_point timer_deadline_ = Clock::time_point::max();
+    std::vector<std::function<void()>> deferred_;
+    unsigned delivering_ = 0;  // While it is not 0, updating the descriptor can wait, which saves two system calls.
+    bool closed_ = false;
+};
+
+}  // namespace rdmx::cm

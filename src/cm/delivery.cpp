@@ -1,0 +1,73 @@
+// Handing queued events to the application.
+
+#include "cm/channel_state.hpp"
+#include "cm/id_state.hpp"
+
+namespace rdmx::cm {
+
+struct ChannelState::Delivery {
+    Event event;
+    std::shared_ptr<IdState> id;
+    /// Its own reference, so that a handler can destroy its id or replace itself.
+    std::shared_ptr<detail::EventHandler> handler;
+};
+
+std::optional<ChannelState::Delivery> ChannelState::take_next() {
+    const Lock lock(shared_from_this());
+    if (queue_.empty()) return std::nullopt;
+    Event event = std::move(queue_.front().event);
+    queue_.pop_front();
+    auto id = find(event.key());
+    --id->queued_events;
+    detail::Internal::set_user_data(event, id->user_data.load(std::memory_order_relaxed));
+    auto handler = id->handler(event.kind());
+    return Delivery{std::move(event), std::move(id), std::move(handler)};
+}
+
+Result<std::optional<Event>> ChannelState::deliver(bool pull, std::size_t& count) {
+    constexpr std::string_view operation = "take connection events";
+    struct Delivering {
+        explicit Delivering(ChannelState& own) : channel(own) {
+            const Lock lock(channel.shared_from_this());
+            ++channel.delivering_;
+        }
+        Delivering(const Delivering&) = delete;
+        Delivering& operator=(const Delivering&) = delete;
+        ~Delivering() {
+            if (channel.inherited()) return;
+            const Lock lock(channel.shared_from_this());
+            --channel.delivering_;
+        }
+        ChannelState& channel;
+    };
+    const auto waiting = [this]() -> Result<std::size_t> {
+        const Lock lock(shared_from_this());
+        if (closed_) return Error(Errc::cancelled, operation, "the channel has been destroyed");
+        return queue_.size();
+    };
+
+    const Delivering delivering(*this);
+    RDMX_ASSIGN(std::size_t due, waiting());
+    if (!pull || due == 0) {
+        RDMX_TRY(gather());
+        RDMX_ASSIGN(due, waiting());
+    }
+    // What handlers queue meanwhile waits for the next call, so that each call ends.
+    for (; due != 0; --due) {
+        auto next = take_next();
+        if (!next) break;
+        ++count;
+        if (next->handler) {
+            next->handler->handle(next->event);
+            if (inherited()) return inherited_error(operation);
+        } else if (pull) {
+            return std::move(next->event);
+        } else if (next->event.is<ConnectResponse>()) {
+            const Lock lock(*next->id);
+            static_cast<void>(next->id->reject({}));
+        }
+    }
+    return std::nullopt;
+}
+
+}  // namespace rdmx::cm

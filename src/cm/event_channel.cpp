@@ -1,0 +1,71 @@
+#include <rdmx/cm/event_channel.hpp>
+
+#include "cm/channel_state.hpp"
+#include "cm/id_state.hpp"
+
+namespace rdmx::cm {
+namespace {
+
+constexpr std::string_view waiting_for_events = "wait for a connection event";
+
+}  // namespace
+
+using detail::Internal;
+
+Result<EventChannel> EventChannel::create(const Context& context) {
+    RDMX_ASSIGN(auto shared, Internal::use<ContextState>(context, "create an event channel"));
+    RDMX_ASSIGN(auto state, ChannelState::create(std::move(shared)));
+    return Internal::wrap<EventChannel>(std::move(state));
+}
+
+Result<Id> EventChannel::create_id(PortSpace space, const IdOptions& options) const {
+    constexpr std::string_view operation = "create an id";
+    RDMX_ASSIGN(const auto state, Internal::use<ChannelState>(*this, operation));
+    const IdKey key{state->context->next_serial()};
+    auto kernel = KernelId::create(state->file, space, static_cast<std::uint64_t>(key));
+    if (!kernel) return during(operation, kernel.error());
+    auto id = std::make_shared<IdState>(state, key, space, options.manual, std::move(*kernel));
+    const ChannelState::Lock lock(state);
+    state->add(id);
+    return Internal::wrap<Id>(std::move(id));
+}
+
+int EventChannel::fd() const noexcept {
+    const auto* state = Internal::peek<ChannelState>(*this);
+    return state != nullptr ? state->inbox->epoll().fd() : -1;
+}
+
+Result<std::size_t> EventChannel::dispatch() {
+    RDMX_ASSIGN(const auto state, Internal::use<ChannelState>(*this, "dispatch connection events"));
+    std::size_t count = 0;
+    RDMX_TRY(state->deliver(false, count));
+    return count;
+}
+
+// A handler may destroy this handle, so the loops below use only their own reference.
+
+Result<> EventChannel::run(const Wait& wait) {
+    RDMX_ASSIGN(const auto state, Internal::use<ChannelState>(*this, waiting_for_events));
+    const auto ended = wait_for(fd(), wait, waiting_for_events, [&state] {
+        std::size_t count = 0;
+        return state->deliver(false, count);
+    });
+    if (ended.error().code() == Errc::cancelled) return {};
+    return ended.error();
+}
+
+Result<Event> EventChannel::next(const Wait& wait) {
+    RDMX_ASSIGN(const auto state, Internal::use<ChannelState>(*this, waiting_for_events));
+    return wait_for(fd(), wait, waiting_for_events, [&state] {
+        std::size_t count = 0;
+        return state->deliver(true, count);
+    });
+}
+
+Result<std::optional<Event>> EventChannel::try_next() {
+    RDMX_ASSIGN(const auto state, Internal::use<ChannelState>(*this, "take a connection event"));
+    std::size_t count = 0;
+    return state->deliver(true, count);
+}
+
+}  // namespace rdmx::cm

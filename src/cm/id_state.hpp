@@ -1,0 +1,187 @@
+#pragma once
+
+#include <initializer_list>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cm/channel_state.hpp"
+#include "cm/kernel_id.hpp"
+
+namespace rdmx {
+class DeviceState;
+}
+
+namespace rdmx::cm {
+
+enum class Phase : std::uint8_t {
+    idle,
+    bound,
+    listening,
+    resolving_address,
+    address_resolved,
+    resolving_route,
+    route_resolved,
+    requested,   ///< A peer's request, not answered yet.
+    connecting,  ///< Waiting for the peer's answer.
+    responded,   ///< The peer accepted; waiting for the application's establish().
+    accepting,   ///< Waiting for the peer's confirmation.
+    established,
+    disconnecting,
+    closed,
+    removed,  ///< Its device went before it began to connect.
+};
+
+/// Where an id is, as the kernel tells.
+struct Location {
+    Address local{};
+    Address peer{};
+    ContextState::Record device{};  ///< Null if it has none.
+    std::uint8_t port = 0;
+};
+
+/// One end of a connection. Unless a member says otherwise, it needs the lock of the id's channel. The steps of its
+/// life are in id_addressing.cpp, id_handshake.cpp and id_closing.cpp; id_events.cpp leads kernel events to them.
+class IdState final : public detail::Object, public std::enable_shared_from_this<IdState> {
+public:
+    IdState(std::shared_ptr<ChannelState> channel, IdKey own_key, PortSpace space, bool manual,
+            std::shared_ptr<KernelId> kernel);
+
+    // These need no lock.
+    [[nodiscard]] bool inherited() const noexcept override { return context_->inherited(); }
+    void on_handle_released() noexcept override;
+    [[nodiscard]] std::shared_ptr<ChannelState> current_channel();
+    [[nodiscard]] const ContextState& context() const noexcept { return *context_; }
+
+    void set_handler(EventKind kind, std::shared_ptr<detail::EventHandler> handler);
+    [[nodiscard]] std::shared_ptr<detail::EventHandler> handler(EventKind kind) const;
+    /// Needs the locks of both channels.
+    Result<> move_to(std::shared_ptr<ChannelState> channel);
+
+    Result<Location> locate(std::string_view operation);
+    /// The same, and it fails if there is no device.
+    Result<Location> locate_device(std::string_view operation);
+    Result<std::shared_ptr<DeviceState>> open_device(std::string_view operation);
+    Result<PrivateDataLimits> private_data_limits(std::string_view operation);
+
+    /// An RDMA_OPTION_ID_* with its value.
+    struct Option {
+        std::uint32_t name = 0;
+        std::uint8_t value = 0;
+    };
+    Result<> set_option(std::string_view operation, Option option);
+    Result<> bind(const Address& address);
+    Result<> listen(const ListenOptions& options);
+    /// After a failure the id is unbound again.
+    Result<> listen_at(const Address& address, const ListenOptions& options);
+    Result<> resolve_address(const Address& peer, const ResolveOptions& options);
+    Result<> resolve_name(std::string_view name, const ResolveOptions& options);
+    Result<> resolve_route(std::chrono::milliseconds timeout);
+
+    /// `own` is null for an external queue pair.
+    Result<> connect(const std::shared_ptr<QueuePairCore>& own, ExternalQueuePair named,
+                     const ConnectionOptions& options);
+    Result<> accept(const std::shared_ptr<QueuePairCore>& own, ExternalQueuePair named,
+                    const ConnectionOptions& options);
+    Result<> reject(std::span<const std::byte> private_data);
+    Result<> establish();
+    Result<> notify_established();
+    Result<QueuePairAttributes> queue_pair_attributes(QueuePairState state);
+    Result<> disconnect(std::chrono::milliseconds timeout);
+
+    void on_kernel_event(const rdma_ucm_event_resp& raw);
+    void on_request(const rdma_ucm_event_resp& raw, std::shared_ptr<KernelId> kernel);
+    void on_async_event(const AsyncEvent& event);
+    void on_device_removed();
+    void on_deadline();
+    [[nodiscard]] bool uses_device(std::uint64_t incarnation) const noexcept;
+
+    const IdKey key;
+    // The channel's book-keeping.
+    Clock::time_point deadline = Clock::time_point::max();
+    std::size_t queued_events = 0;
+
+private:
+    /// A resolve_address() in progress.
+    struct Resolution {
+        std::uint64_t serial = 0;
+        ResolveOptions options{};
+        Phase before = Phase::idle;
+        std::string name{};                ///< While it is being looked up.
+        std::vector<Address> remaining{};  ///< To try if the present one fails, last first.
+        std::optional<Error> failure{};
+    };
+
+    template <EventType T>
+    void emit(T event, IdKey request = {}) {
+        channel_->enqueue(*this, {detail::Internal::make<Event>(key, std::move(event)), request});
+    }
+    [[nodiscard]] bool in(std::initializer_list<Phase> phases) const noexcept;
+    [[nodiscard]] bool in_handshake() const noexcept {
+        return in({Phase::connecting, Phase::responded, Phase::accepting});
+    }
+    [[nodiscard]] bool is_datagram() const noexcept { return space_ == PortSpace::udp; }
+    [[nodiscard]] bool is_iwarp() const noexcept;
+    /// Fails, with `advice`, outside these phases. A manual id passes.
+    Result<> require(std::string_view operation, std::initializer_list<Phase> phases, std::string_view advice) const;
+    void set_timeout(std::chrono::milliseconds timeout);
+
+    Result<> send_option(Option option) const;
+    Result<> send_resolve(const Address& peer, const ResolveOptions& options);
+    Result<> renew_kernel_id();
+    void on_name_found(std::uint64_t serial, const Result<std::vector<Address>>& found);
+    void try_next_address(std::optional<Error> failure);
+    void on_address_event(int status, bool resolved);
+    void on_route_event(int status, bool resolved);
+
+    [[nodiscard]] Stage handshake_stage() const noexcept { return passive_ ? Stage::accept : Stage::connect; }
+    /// "connect to 192.0.2.1:7471", or "accept from ...".
+    [[nodiscard]] std::string handshake_name() const;
+    Result<rdma_ucm_conn_param> prepare_handshake(const std::shared_ptr<QueuePairCore>& own, ExternalQueuePair named,
+                                                  const ConnectionOptions& options);
+    void begin_handshake(Phase phase, const std::shared_ptr<QueuePairCore>& own, const ConnectionOptions& options);
+    void connect_on_worker(const rdma_ucm_connect& request);
+    void tune(QueuePairAttributes& attributes) const;
+    Result<> prepare_queue_pair(QueuePairCore& queue_pair);
+    Result<> start_queue_pair(QueuePairCore& queue_pair);
+    void on_response(const rdma_ucm_conn_param& peer, std::vector<std::byte> private_data);
+    [[nodiscard]] Error late_failure(const Error& error) const;
+    void on_established(std::vector<std::byte> private_data);
+
+    /// The queue pair that the library moves, if it still exists and still serves this id.
+    [[nodiscard]] std::shared_ptr<QueuePairCore> queue_pair() const;
+    void fail_handshake(const Error& error);
+    void on_disconnected(int status);
+    void close(const Result<>& reason);
+    void drop_kernel_id();
+
+    const std::shared_ptr<ContextState> context_;
+    const PortSpace space_;
+    const bool manual_;
+
+    std::mutex channel_mutex_;  // Guards `channel_` for those who hold no channel's lock.
+    std::shared_ptr<ChannelState> channel_;
+
+    std::shared_ptr<KernelId> kernel_;  // Null once the handle has gone, or the connection was abandoned.
+    bool stale_kernel_id_ = false;      // A failed call left it bound, though to the application it is not.
+    Phase phase_ = Phase::idle;
+    std::vector<std::pair<EventKind, std::shared_ptr<detail::EventHandler>>> handlers_;
+    std::vector<Option> options_;
+    std::optional<Resolution> resolution_;
+    std::optional<Location> location_;
+    std::shared_ptr<DeviceState> device_;
+    Address peer_;
+
+    bool passive_ = false;
+    bool external_ = false;
+    bool blocked_in_connect_ = false;
+    std::weak_ptr<QueuePairCore> queue_pair_;
+    ReadDepths depths_;  // The peer's offer until accept(), this side's until the answer, and then what was agreed.
+    std::chrono::microseconds not_ready_delay_ = default_receiver_not_ready_delay;
+    std::chrono::milliseconds timeout_{};
+    std::optional<Error> failure_;  // What went wrong first, while the disconnect that it caused is under way.
+};
+
+}  // namespace rdmx::cm
