@@ -1,0 +1,194 @@
+#include <algorithm>
+
+#include "base/try.hpp"
+#include "providers/rxe/layout.hpp"
+#include "providers/rxe/queues.hpp"
+#include "verbs/wire.hpp"
+
+namespace rdmx::provider::rxe {
+namespace {
+
+using detail::Opcode;
+using detail::RawReceive;
+using detail::RawSend;
+
+/// Starts an entry of either queue. The driver keeps working state in it, so all of it is cleared.
+template <class Entry>
+Entry& start_entry(std::byte* slot, std::span<const detail::RawSlice> slices) noexcept {
+    std::memset(slot, 0, sizeof(Entry));
+    auto& entry = *reinterpret_cast<Entry*>(slot);
+    entry.dma.length = static_cast<std::uint32_t>(native::total_size(slices));
+    entry.dma.resid = entry.dma.length;
+    entry.dma.num_sge = static_cast<std::uint32_t>(slices.size());
+    return entry;
+}
+
+void aim_entry(rxe_send_wqe& entry, const RawSend& request) noexcept {
+    switch (request.opcode) {
+        case Opcode::write:
+        case Opcode::write_with_immediate:
+        case Opcode::read:
+            entry.iova = entry.wr.wr.rdma.remote_addr = request.remote.memory.address;
+            entry.wr.wr.rdma.rkey = request.remote.memory.key;
+            break;
+        case Opcode::compare_swap:
+        case Opcode::fetch_add:
+            entry.iova = entry.wr.wr.atomic.remote_addr = request.remote.atomic.address;
+            entry.wr.wr.atomic.compare_add = request.remote.atomic.compare_or_add;
+            entry.wr.wr.atomic.swap = request.remote.atomic.swap;
+            entry.wr.wr.atomic.rkey = request.remote.atomic.key;
+            break;
+        default: break;
+    }
+}
+
+bool has_immediate_or_key(Opcode opcode) noexcept {
+    return opcode == Opcode::send_with_immediate || opcode == Opcode::write_with_immediate ||
+           opcode == Opcode::send_with_invalidate || opcode == Opcode::invalidate;
+}
+
+void write_send(std::byte* slot, const RawSend& request, QueuePairType type) noexcept {
+    const auto slices = native::slices_of(request);
+    auto& entry = start_entry<rxe_send_wqe>(slot, slices);
+    entry.wr.wr_id = request.id;
+    entry.wr.reserved = entry.dma.num_sge;  // Older kernels keep a second count here.
+    entry.wr.opcode = static_cast<std::uint32_t>(request.opcode);
+    entry.wr.send_flags = request.flags;
+    if (has_immediate_or_key(request.opcode)) entry.wr.ex.invalidate_rkey = request.immediate_or_key;
+    if (type == QueuePairType::datagram) {
+        const RawSend::Datagram& target = request.remote.datagram;
+        entry.wr.wr.ud.remote_qpn = target.queue_pair;
+        entry.wr.wr.ud.remote_qkey = target.qkey;
+        entry.wr.wr.ud.ah_num = static_cast<std::uint32_t>(reinterpret_cast<std::uintptr_t>(target.address_handle));
+    } else {
+        aim_entry(entry, request);
+    }
+    if (native::is_inline(request)) {
+        native::gather(slot + sizeof entry, slices);
+    } else {
+        native::copy_slices(slot + sizeof entry, slices);
+    }
+}
+
+void write_receive(std::byte* slot, const RawReceive& request) noexcept {
+    const auto slices = native::slices_of(request);
+    auto& entry = start_entry<rxe_recv_wqe>(slot, slices);
+    entry.wr_id = request.id;
+    entry.reserved = entry.dma.num_sge;
+    native::copy_slices(slot + sizeof entry, slices);
+}
+
+/// Writes requests until `check` refuses one or `depth` are outstanding, then publishes them together. Leaves `request`
+/// at the first that was not written, and returns why.
+template <class Raw, class Check, class Write>
+int fill_ring(const Ring& ring, std::uint32_t depth, Raw*& request, Check check, Write write) {
+    const std::uint32_t start = ring.producer();
+    std::uint32_t index = start;
+    int error = 0;
+    for (; request != nullptr; request = request->next, index = ring.next(index)) {
+        error = check(*request);
+        if (error == 0 && ring.distance(ring.consumer(), index) >= depth) error = ENOMEM;
+        if (error != 0) break;
+        write(ring.slot(index), *request);
+    }
+    if (index != start) ring.produce(index);
+    return error;
+}
+
+}  // namespace
+
+QueuePair::QueuePair(native::Device& device, const native::FailureCounts& failures) noexcept
+    : native::QueuePair(device.file(), device.next_token()), failures_(failures) {
+    post_send = {&native::Thunk<&QueuePair::send>::call, this};
+    post_receive = {&native::Thunk<&QueuePair::receive>::call, this};
+}
+
+Created<provider::QueuePair> QueuePair::make(native::Device& device, const native::FailureCounts& failures,
+                                             const QueuePairRequest& wanted) {
+    auto pair = std::make_unique<QueuePair>(device, failures);
+    rxe_create_qp_resp reply{};
+    RDMX_TRY(pair->create(wanted, native::DriverData::into(reply)));
+    pair->failures_seen_ = failures.read(pair->number);
+    const Result<> mapped = pair->map(reply.sq_mi, reply.rq_mi);
+    return native::finish<provider::QueuePair>(std::move(pair), mapped);
+}
+
+Result<> QueuePair::map(const mminfo& sends, const mminfo& receives) {
+    const std::size_t payload = std::max<std::size_t>(capacity.send_slices * sizeof(rxe_sge), capacity.inline_bytes);
+    RDMX_ASSIGN(receives_,
+                Ring::map(file(), receives, sizeof(rxe_recv_wqe) + (capacity.receive_slices * sizeof(rxe_sge))));
+    RDMX_ASSIGN(sends_, Ring::map(file(), sends, sizeof(rxe_send_wqe) + payload));
+    capacity.send_depth = std::min(capacity.send_depth, sends_.capacity());
+    capacity.receive_depth = std::min(capacity.receive_depth, receives_.capacity());
+    return {};
+}
+
+Result<> QueuePair::modify(const QueuePairAttributes& attributes) {
+    // Set first, so that a receive which this flush misses is sure to see it.
+    const bool failed_before = failed_;
+    if (attributes.state == QueuePairState::error) failed_ = true;
+    const Result<> outcome = native::QueuePair::modify(attributes);
+    if (attributes.state) failed_ = outcome ? attributes.state == QueuePairState::error : failed_before;
+    datagram_limit_ = 0;
+    return outcome;
+}
+
+Result<QueuePairAttributes> QueuePair::query() {
+    RDMX_ASSIGN(const QueuePairAttributes attributes, native::QueuePair::query());
+    if (attributes.state == QueuePairState::error && !failed_.exchange(true)) static_cast<void>(enter_error_state());
+    return attributes;
+}
+
+int QueuePair::check(const RawSend& request) {
+    if (request.opcode == Opcode::bind_window) return EOPNOTSUPP;
+    if (const int error = native::check_size(request, capacity.send_slices, capacity.inline_bytes); error != 0) {
+        return error;
+    }
+    if (type != QueuePairType::datagram) return 0;
+
+    // The driver would report success and send nothing. The MTU may have grown, so ask again before refusing.
+    const std::uint64_t size = native::total_size(native::slices_of(request));
+    if (size <= datagram_limit_.load(std::memory_order_relaxed)) return 0;
+    ib_uverbs_query_port query{};
+    query.port_num = 1;
+    abi::uverbs::Frame<abi::uverbs::QueryPort> frame(query);
+    if (const int error = abi::submit(file(), frame.bytes()); error != 0) return error;
+    const auto mtu = static_cast<std::uint32_t>(wire::decode_mtu(frame.reply()->active_mtu));
+    datagram_limit_.store(mtu, std::memory_order_relaxed);
+    return size <= mtu ? 0 : EMSGSIZE;
+}
+
+int QueuePair::send(RawSend* first, RawSend** refused) {
+    *refused = first;
+    const int error = fill_ring(
+        sends_, capacity.send_depth, *refused, [this](const RawSend& request) { return check(request); },
+        [this](std::byte* slot, const RawSend& request) { write_send(slot, request, type); });
+    if (*refused == first) return error;
+    const int unheard = ring_doorbell();
+    return error != 0 ? error : unheard;
+}
+
+int QueuePair::receive(RawReceive* first, RawReceive** refused) {
+    *refused = first;
+    const int error = fill_ring(
+        receives_, capacity.receive_depth, *refused,
+        [this](const RawReceive& request) { return native::check_size(request, capacity.receive_slices); },
+        write_receive);
+    flush_late_receives();
+    return error;
+}
+
+void QueuePair::flush_late_receives() {
+    // The driver flushes receives only while it moves to the error state, so it is moved there again. If either command
+    // fails, the device has gone and nothing will complete anyway.
+    if (!failed_) [[likely]] {
+        if (!failures_.changed(number, failures_seen_)) [[likely]]
+            return;
+        QueuePairState state{};
+        if (read_state(state) != 0 || state != QueuePairState::error) return;
+        failed_ = true;
+    }
+    static_cast<void>(enter_error_state());
+}
+
+}  // namespace rdmx::provider::rxe

@@ -1,0 +1,35 @@
+#include "providers/rxe/ring.hpp"
+
+#include <bit>
+
+#include "base/text.hpp"
+#include "base/try.hpp"
+#include "providers/rxe/layout.hpp"
+
+namespace rdmx::provider::rxe {
+
+Result<Ring> Ring::map(abi::DeviceFile& file, const mminfo& where, std::size_t slot_size) {
+    static_assert(offsetof(rxe_queue_buf, producer_index) == producer_offset &&
+                  offsetof(rxe_queue_buf, consumer_index) == consumer_offset &&
+                  offsetof(rxe_queue_buf, data) == slots_offset);
+    constexpr std::string_view operation = "map a queue of rxe";
+    constexpr std::uint32_t widest_shift = 20;
+    if (where.size < slots_offset) {
+        return Error(Errc::protocol_error, operation, concat("the reply gives it only ", where.size, " bytes"));
+    }
+
+    Ring ring;
+    RDMX_ASSIGN(ring.memory_, file.map(where.offset, where.size));
+    ring.slot_shift_ = ring.word(offsetof(rxe_queue_buf, log2_elem_size)).load();
+    ring.mask_ = ring.word(offsetof(rxe_queue_buf, index_mask)).load();
+    const std::uint64_t slots = std::uint64_t{ring.mask_} + 1;
+    if (ring.slot_shift_ > widest_shift || (std::size_t{1} << ring.slot_shift_) < slot_size ||
+        !std::has_single_bit(slots) || slots << ring.slot_shift_ > where.size - slots_offset) {
+        return Error(Errc::protocol_error, operation,
+                     concat("its header describes ", slots, " slots of 2^", ring.slot_shift_,
+                            " bytes, but entries need ", slot_size, " bytes and the whole has ", where.size));
+    }
+    return ring;
+}
+
+}  // namespace rdmx::provider::rxe
