@@ -6,6 +6,7 @@
 #include "base/try.hpp"
 #include "providers/libibverbs/open.hpp"
 #include "providers/rxe/device.hpp"
+#include "providers/siw/device.hpp"
 
 namespace rdmx::provider {
 namespace {
@@ -21,6 +22,7 @@ struct NativeProvider {
 
 constexpr std::array native_providers{
     NativeProvider{Driver::rxe, 2, rxe::open},
+    NativeProvider{Driver::siw, 1, siw::open},
 };
 
 Result<const NativeProvider*> find_native(const DeviceRecord& device) {

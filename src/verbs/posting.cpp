@@ -5,6 +5,7 @@
 #include <cerrno>
 #include <cstdlib>
 
+#include "verbs/doorbell.hpp"
 #include "verbs/queue_pair_core.hpp"
 #include "verbs/refusals.hpp"
 
@@ -84,7 +85,12 @@ Error unsuitable(QueuePairCore& core, std::uint32_t needs) {
 /// Providers differ in sign, and some also say ENOMEM for a request that could never fit; so sizes are checked first.
 Error provider_refusal(const QueuePairCore& core, int failure, const Error& queue_full) {
     const int number = std::abs(failure);
-    return number == ENOMEM ? queue_full : errno_error(post_operation(core), number, Stage::transfer);
+    if (number == ENOMEM) return queue_full;
+    const Error error = errno_error(post_operation(core), number & ~provider::unannounced, Stage::transfer);
+    if ((number & provider::unannounced) == 0) return error;
+    return explained(error, error.code(), error.operation(),
+                     concat("it is in the send queue, but telling the device failed: ", error.cause(),
+                            "; it may still run, so keep its buffers until the queue pair is destroyed"));
 }
 
 Error send_refusal(const QueuePairCore& core, const detail::RawSend& request, int failure) {
@@ -100,6 +106,21 @@ Error send_refusal(const QueuePairCore& core, const detail::RawSend& request, in
     }
     if ((request.flags & detail::RawSend::inline_data) != 0 && bytes_in(request) > core.capacity.inline_bytes) {
         return over("bytes of inline data", bytes_in(request), "inline_bytes", core.capacity.inline_bytes);
+    }
+    if (failure == EMSGSIZE) {
+        return {Errc::limit_exceeded,
+                post_operation(core),
+                concat("the request has ", bytes_in(request), " bytes, which is over ",
+                       core.type == QueuePairType::datagram ? "the port's present MTU" : "the port's max_message_size"),
+                {.system_errno = failure}};
+    }
+    if (failure == EOPNOTSUPP) {
+        return {Errc::not_supported,
+                post_operation(core),
+                concat(quote(core.device().name()),
+                       " cannot do this operation with these flags; post it without "
+                       "`fence` and `inline_data`"),
+                {.system_errno = failure}};
     }
     return provider_refusal(core, failure, core.send_queue_full);
 }
@@ -169,7 +190,7 @@ BatchResult QueuePair::post(std::span<WorkRequest> requests) {
             if (failure == 0 || (failure != not_entered && refused == nullptr)) {
                 posted += static_cast<std::size_t>(end - first);
                 if (failure == 0) continue;
-                return {posted, errno_error(posting, std::abs(failure), Stage::transfer)};
+                return {posted, recover(*(end - 1), std::abs(failure) | provider::unannounced)};
             }
             if (refused != nullptr) posted += static_cast<std::size_t>(reinterpret_cast<WorkRequest*>(refused) - first);
         }

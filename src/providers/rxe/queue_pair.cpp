@@ -3,6 +3,7 @@
 #include "base/try.hpp"
 #include "providers/rxe/layout.hpp"
 #include "providers/rxe/queues.hpp"
+#include "verbs/doorbell.hpp"
 #include "verbs/wire.hpp"
 
 namespace rdmx::provider::rxe {
@@ -163,9 +164,7 @@ int QueuePair::send(RawSend* first, RawSend** refused) {
     const int error = fill_ring(
         sends_, capacity.send_depth, *refused, [this](const RawSend& request) { return check(request); },
         [this](std::byte* slot, const RawSend& request) { write_send(slot, request, type); });
-    if (*refused == first) return error;
-    const int unheard = ring_doorbell();
-    return error != 0 ? error : unheard;
+    return *refused == first ? error : post_outcome(error, ring_doorbell());
 }
 
 int QueuePair::receive(RawReceive* first, RawReceive** refused) {
