@@ -1,0 +1,73 @@
+#include "command_line.hpp"
+
+#include <cerrno>
+#include <charconv>
+#include <cstdio>
+#include <cstdlib>
+
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+
+namespace example {
+namespace {
+
+// CLI11's own conversion reads 010 as 8, and an empty argument as 0.
+void store(const char* name, const Number& number, const std::string& text) {
+    const bool hexadecimal = text.starts_with("0x");
+    const char* last = text.data() + text.size();
+    std::uint32_t value = 0;
+    const auto [end, failure] =
+        std::from_chars(text.data() + (hexadecimal ? 2 : 0), last, value, hexadecimal ? 16 : 10);
+    if (failure != std::errc() || end != last || value < number.least || value > number.most) {
+        throw CLI::ValidationError(std::string(name) + " takes a number from " + std::to_string(number.least) + " to " +
+                                   std::to_string(number.most) + ", not '" + text + "'");
+    }
+    std::visit([value](auto* target) { *target = value; }, number.value);
+}
+
+void add(CLI::App& parser, const Option& option) {
+    if (auto* const* flag = std::get_if<bool*>(&option.target)) {
+        parser.add_flag(option.name, **flag, option.help);
+    } else if (auto* const* text = std::get_if<std::string*>(&option.target)) {
+        parser.add_option(option.name, **text, option.help)->capture_default_str();
+    } else {
+        const auto& number = std::get<Number>(option.target);
+        auto* added = parser.add_option_function<std::string>(
+            option.name, [&](const std::string& given) { store(option.name, number, given); }, option.help);
+        added->type_name("NUMBER");
+        if (auto* const* value = std::get_if<std::uint32_t*>(&number.value))
+            added->default_str(std::to_string(**value));
+    }
+}
+
+}  // namespace
+
+void parse_command_line(int argc, char** argv, const char* description, std::initializer_list<Option> options) {
+    // Someone who follows the output through a pipe sees each line as it happens.
+    std::setvbuf(stdout, nullptr, _IOLBF, 0);
+    CLI::App parser(description, program_invocation_short_name);
+    parser.option_defaults()->take_last();
+    for (const Option& option : options) add(parser, option);
+    try {
+        parser.parse(argc, argv);
+    } catch (const CLI::CallForHelp&) {
+        std::fputs(parser.help().c_str(), stdout);
+        std::exit(0);
+    } catch (const CLI::ParseError& mistake) {
+        std::fprintf(stderr, "%s: %s; see --help\n", program_invocation_short_name, mistake.what());
+        std::exit(2);
+    }
+}
+
+int report_errors(const std::function<void()>& work) {
+    try {
+        work();
+        return 0;
+    } catch (const std::exception& failure) {
+        std::fprintf(stderr, "%s: %s\n", program_invocation_short_name, failure.what());
+        return 1;
+    }
+}
+
+}  // namespace example
