@@ -133,19 +133,22 @@ Result<std::shared_ptr<QueuePairCore>> use_for_posting(const QueuePair& handle) 
 
 }  // namespace
 
-Result<> QueuePair::recover(WorkRequest& request, int failure) {
+Result<> QueuePair::recover(Single<detail::RawSend>& one) { return recover(one.raw, one.needs, one.failure); }
+
+Result<> QueuePair::recover(Single<detail::RawReceive>& one) { return recover(one.raw, one.failure); }
+
+Result<> QueuePair::recover(detail::RawSend& request, std::uint32_t needs, int failure) {
     RDMX_ASSIGN(const auto core, use_for_posting(*this));
     if (failure == not_entered) {
-        request.link(nullptr);
-        RDMX_TRY(check_flaws(request.raw_, request.needs_));
-        if ((request.needs_ & detail::flaw_over_mtu) != 0) return datagram_too_long(*core, request.raw_);
+        RDMX_TRY(check_flaws(request, needs));
+        if ((needs & detail::flaw_over_mtu) != 0) return datagram_too_long(*core, request);
         RDMX_TRY(core->query());
-        failure = enter(&core->send_lane, request.needs_, &request.raw_);
+        failure = enter(&core->send_lane, needs, &request);
         if (failure == 0) return {};
         RDMX_TRY(core->device().check(posting));
-        if (failure == not_entered) return unsuitable(*core, request.needs_);
+        if (failure == not_entered) return unsuitable(*core, needs);
     }
-    return send_refusal(*core, request.raw_, failure);
+    return send_refusal(*core, request, failure);
 }
 
 Result<> QueuePair::recover(detail::RawReceive& request, int failure) {
@@ -173,7 +176,7 @@ BatchResult QueuePair::post(std::span<WorkRequest> requests) {
     std::size_t posted = 0;
     while (posted < requests.size()) {
         // Chain the requests that the queue takes; the first that it does not goes through recover().
-        const std::uint32_t refuses = lane != nullptr ? ~lane->accepted.load(std::memory_order_relaxed) : ~0U;
+        const std::uint32_t refuses = ~lane->accepted.load(std::memory_order_relaxed);
         WorkRequest* const first = &requests[posted];
         WorkRequest* const limit = requests.data() + requests.size();
         WorkRequest* end = first;
@@ -190,11 +193,13 @@ BatchResult QueuePair::post(std::span<WorkRequest> requests) {
             if (failure == 0 || (failure != not_entered && refused == nullptr)) {
                 posted += static_cast<std::size_t>(end - first);
                 if (failure == 0) continue;
-                return {posted, recover(*(end - 1), std::abs(failure) | provider::unannounced)};
+                return {posted, recover((end - 1)->raw_, (end - 1)->needs_, std::abs(failure) | provider::unannounced)};
             }
             if (refused != nullptr) posted += static_cast<std::size_t>(reinterpret_cast<WorkRequest*>(refused) - first);
         }
-        if (const Result<> outcome = recover(requests[posted], failure); !outcome) return {posted, outcome};
+        WorkRequest& stopped = requests[posted];
+        stopped.link(nullptr);
+        if (const Result<> outcome = recover(stopped.raw_, stopped.needs_, failure); !outcome) return {posted, outcome};
         ++posted;
     }
     return {posted, {}};

@@ -40,12 +40,10 @@ public:
     Result<std::span<Completion>> poll(std::span<Completion> space) {
         constexpr std::size_t most = 1U << 20U;
         int count = -1;
-        if (detail::Lane<detail::Poll>* lane = lane_.value; lane != nullptr) [[likely]] {
-            const detail::Passage passage(*lane);
-            if (passage.open()) [[likely]] {
-                count = lane->call(lane->queue, static_cast<int>(space.size() < most ? space.size() : most),
-                                   reinterpret_cast<detail::RawCompletion*>(space.data()));
-            }
+        detail::Lane<detail::Poll>& lane = *lane_.value.lane;
+        if (const detail::Passage passage(lane); passage.open()) [[likely]] {
+            count = lane.call(lane.queue, static_cast<int>(space.size() < most ? space.size() : most),
+                              reinterpret_cast<detail::RawCompletion*>(space.data()));
         }
         if (count < 0) [[unlikely]]
             return poll_failure();
@@ -72,10 +70,11 @@ public:
 private:
     friend struct detail::Internal;
 
-    explicit CompletionQueue(detail::Lane<detail::Poll>* lane) noexcept : lane_(lane) {}
+    explicit CompletionQueue(detail::Lane<detail::Poll>* lane) noexcept
+        : lane_(detail::LanePointer<detail::Poll>{lane}) {}
     [[nodiscard, gnu::cold]] Error poll_failure() const;
 
-    detail::Cached<detail::Lane<detail::Poll>*> lane_;
+    detail::Cached<detail::LanePointer<detail::Poll>> lane_;
 };
 
 }  // namespace rdmx

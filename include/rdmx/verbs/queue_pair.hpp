@@ -36,22 +36,27 @@ public:
     QueuePair() noexcept = default;
 
     /// Posts one operation. A full queue is Errc::queue_full.
+    [[gnu::always_inline]] Result<> post(const Send& send) { return post_one(send); }
+    [[gnu::always_inline]] Result<> post(const SendTo& send) { return post_one(send); }
+    [[gnu::always_inline]] Result<> post(const Write& write) { return post_one(write); }
+    [[gnu::always_inline]] Result<> post(const Read& read) { return post_one(read); }
+    [[gnu::always_inline]] Result<> post(const FetchAdd& atomic) { return post_one(atomic); }
+    [[gnu::always_inline]] Result<> post(const CompareSwap& atomic) { return post_one(atomic); }
+
     Result<> post(WorkRequest request) {
         request.link(nullptr);
         const int failure = enter(lanes_.value.send, request.needs_, &request.raw_);
         if (failure != 0) [[unlikely]]
-            return recover(request, failure);
+            return recover(request.raw_, request.needs_, failure);
         return {};
     }
 
-    Result<> post(const Receive& receive) {
-        const Slices local = receive.local;
-        detail::RawReceive raw{receive.id, nullptr, local.list_ != nullptr ? local.list_ : &local.single_,
-                               local.count_};
-        const int failure = enter(lanes_.value.receive, detail::need_receive, &raw);
-        if (failure != 0) [[unlikely]]
-            return recover(raw, failure);
-        return {};
+    [[gnu::always_inline]] Result<> post(const Receive& receive) {
+        Single<detail::RawReceive> one;  // NOLINT(*-member-init)
+        one.raw.id = receive.id;
+        one.raw.slices = receive.local.list_;
+        one.raw.slice_count = receive.local.count_;
+        return submit(lanes_.value.receive, one, receive.local, detail::need_receive);
     }
 
     /// Posts in order, with one doorbell. The requests keep their meaning, but are linked in place.
@@ -96,13 +101,50 @@ private:
     friend struct detail::Internal;
 
     struct Lanes {
-        detail::Lane<detail::PostSend>* send;
-        detail::Lane<detail::PostReceive>* receive;
+        detail::Lane<detail::PostSend>* send = &detail::shut_lane<detail::PostSend>;
+        detail::Lane<detail::PostReceive>* receive = &detail::shut_lane<detail::PostReceive>;
     };
     static constexpr int not_entered = -0x10000;
 
     QueuePair(detail::Lane<detail::PostSend>* send, detail::Lane<detail::PostReceive>* receive) noexcept
         : lanes_(Lanes{send, receive}) {}
+
+    /// One request on the stack, of which only what the provider reads is set. `needs` is first so that a failure is
+    /// reported with an address that the usual path has no use for, and that takes no register across its call.
+    template <class Raw>
+    struct Single {
+        std::uint32_t needs;
+        int failure;
+        Raw* refused;
+        detail::RawSlice slice;
+        Raw raw;
+    };
+
+    template <class Operation>
+    [[gnu::always_inline]] Result<> post_one(const Operation& operation) {
+        Single<detail::RawSend> one;  // NOLINT(*-member-init)
+        return submit(lanes_.value.send, one, operation.local, WorkRequest::describe(one.raw, operation));
+    }
+
+    template <class Function, class Raw>
+    [[gnu::always_inline]] Result<> submit(detail::Lane<Function>* lane, Single<Raw>& one, const Slices& local,
+                                           std::uint32_t needs) {
+        one.slice = local.single_;
+        one.raw.next = nullptr;
+        if (local.list_ == nullptr) one.raw.slices = &one.slice;
+        // Tested apart, since the rest of what a request needs is nearly always a constant.
+        if ((needs & detail::any_flaw) == 0) [[likely]] {
+            needs &= ~detail::any_flaw;
+            const int failure = enter(lane, needs, &one.raw, &one.refused);
+            if (failure == 0) [[likely]]
+                return {};
+            one.failure = failure;
+        } else {
+            one.failure = not_entered;
+        }
+        one.needs = needs;
+        return recover(one);
+    }
 
     template <class Function, class Raw>
     static int enter(detail::Lane<Function>* lane, std::uint32_t needs, Raw* first) {
@@ -112,18 +154,18 @@ private:
 
     template <class Function, class Raw>
     static int enter(detail::Lane<Function>* lane, std::uint32_t needs, Raw* first, Raw** refused) {
-        if (lane == nullptr) [[unlikely]]
-            return not_entered;
         const detail::Passage passage(*lane);
-        if (!passage.open() || (needs & ~lane->accepted.load(std::memory_order_relaxed)) != 0) [[unlikely]] {
+        if (!passage.open() || (lane->accepted.load(std::memory_order_relaxed) & needs) != needs) [[unlikely]] {
             return not_entered;
         }
         return lane->call(lane->queue, first, refused);
     }
 
     /// Posts after all if the state had changed behind the library's back; otherwise explains the failure.
-    [[gnu::cold]] Result<> recover(WorkRequest& request, int failure);
+    [[gnu::cold]] Result<> recover(detail::RawSend& request, std::uint32_t needs, int failure);
     [[gnu::cold]] Result<> recover(detail::RawReceive& request, int failure);
+    [[gnu::cold]] Result<> recover(Single<detail::RawSend>& one);
+    [[gnu::cold]] Result<> recover(Single<detail::RawReceive>& one);
 
     detail::Cached<Lanes> lanes_;
 };

@@ -15,13 +15,14 @@ inline constexpr std::uint32_t need_connected = 1U << 16U;
 inline constexpr std::uint32_t need_datagram = 1U << 17U;
 inline constexpr std::uint32_t need_receive = 1U << 18U;
 
-/// Bits that no queue accepts, so that a malformed request costs no test of its own.
+/// Bits that no queue accepts, so that a malformed request in a batch costs no test of its own.
 inline constexpr std::uint32_t flaw_empty = 1U << 24U;
 inline constexpr std::uint32_t flaw_remote_too_small = 1U << 25U;
 inline constexpr std::uint32_t flaw_atomic_operand = 1U << 26U;
 inline constexpr std::uint32_t flaw_no_destination = 1U << 27U;
 inline constexpr std::uint32_t flaw_immediate_and_invalidate = 1U << 28U;
 inline constexpr std::uint32_t flaw_over_mtu = 1U << 29U;
+inline constexpr std::uint32_t any_flaw = 0xffU << 24U;
 
 }  // namespace detail
 
@@ -31,68 +32,83 @@ public:
     /// No operation; posting it fails.
     WorkRequest() noexcept : raw_{}, single_{}, needs_(detail::flaw_empty) {}
 
-    WorkRequest(const Send& send) noexcept {
-        using detail::Opcode;
-        const Opcode opcode = send.immediate    ? Opcode::send_with_immediate
-                              : send.invalidate ? Opcode::send_with_invalidate
-                                                : Opcode::send;
-        start(opcode, send.local, send.id, flags(send.signalled, send.fence, send.solicited, send.inline_data));
-        raw_.immediate_or_key = send.immediate ? detail::big_endian(*send.immediate) : send.invalidate.value_or(0);
-        if (send.immediate && send.invalidate) needs_ |= detail::flaw_immediate_and_invalidate;
-    }
-
-    WorkRequest(const SendTo& send) noexcept {
-        start(send.immediate ? detail::Opcode::send_with_immediate : detail::Opcode::send, send.local, send.id,
-              flags(send.signalled, false, send.solicited, send.inline_data), detail::need_datagram);
-        raw_.immediate_or_key = detail::big_endian(send.immediate.value_or(0));
-        const AddressHandle::Target target = send.to != nullptr ? send.to->target_.value : AddressHandle::Target{};
-        raw_.remote.datagram = target.datagram;
-        if (total_size(send.local) > target.mtu) needs_ |= detail::flaw_over_mtu;
-        if (send.queue_pair) raw_.remote.datagram.queue_pair = *send.queue_pair;
-        if (raw_.remote.datagram.address_handle == nullptr) needs_ |= detail::flaw_no_destination;
-    }
-
-    WorkRequest(const Write& write) noexcept {
-        start(write.immediate ? detail::Opcode::write_with_immediate : detail::Opcode::write, write.local, write.id,
-              flags(write.signalled, write.fence, write.solicited, write.inline_data));
-        raw_.immediate_or_key = detail::big_endian(write.immediate.value_or(0));
-        aim(write.local, write.remote);
-    }
-
-    WorkRequest(const Read& read) noexcept {
-        start(detail::Opcode::read, read.local, read.id, flags(read.signalled, read.fence));
-        aim(read.local, read.remote);
-    }
-
-    WorkRequest(const FetchAdd& atomic) noexcept {
-        start(detail::Opcode::fetch_add, atomic.local, atomic.id, flags(atomic.signalled, atomic.fence));
-        aim_atomic(atomic.remote, atomic.add, 0);
-    }
-
-    WorkRequest(const CompareSwap& atomic) noexcept {
-        start(detail::Opcode::compare_swap, atomic.local, atomic.id, flags(atomic.signalled, atomic.fence));
-        aim_atomic(atomic.remote, atomic.expected, atomic.desired);
-    }
+    WorkRequest(const Send& send) noexcept : WorkRequest(send, send.local) {}
+    WorkRequest(const SendTo& send) noexcept : WorkRequest(send, send.local) {}
+    WorkRequest(const Write& write) noexcept : WorkRequest(write, write.local) {}
+    WorkRequest(const Read& read) noexcept : WorkRequest(read, read.local) {}
+    WorkRequest(const FetchAdd& atomic) noexcept : WorkRequest(atomic, atomic.local) {}
+    WorkRequest(const CompareSwap& atomic) noexcept : WorkRequest(atomic, atomic.local) {}
 
 private:
     friend class QueuePair;
+    using Opcode = detail::Opcode;
+    using RawSend = detail::RawSend;
+
+    template <class Operation>
+    WorkRequest(const Operation& operation, const Slices& local) noexcept  // NOLINT(*-member-init): by describe().
+        : single_(local.single_), needs_(describe(raw_, operation)) {}
+
+    /// Each sets the fields of `raw` that belong to the operation, less those of link(), and returns what it needs.
+    [[gnu::always_inline]] static std::uint32_t describe(RawSend& raw, const Send& send) noexcept {
+        const Opcode opcode = send.immediate    ? Opcode::send_with_immediate
+                              : send.invalidate ? Opcode::send_with_invalidate
+                                                : Opcode::send;
+        start(raw, opcode, send.local, send.id, flags(send.signalled, send.fence, send.solicited, send.inline_data));
+        if (send.invalidate) raw.immediate_or_key = *send.invalidate;
+        if (send.immediate) raw.immediate_or_key = detail::big_endian(*send.immediate);
+        return detail::need(opcode) | detail::need_connected |
+               (send.immediate && send.invalidate ? detail::flaw_immediate_and_invalidate : 0);
+    }
+
+    [[gnu::always_inline]] static std::uint32_t describe(RawSend& raw, const SendTo& send) noexcept {
+        const Opcode opcode = send.immediate ? Opcode::send_with_immediate : Opcode::send;
+        start(raw, opcode, send.local, send.id, flags(send.signalled, false, send.solicited, send.inline_data));
+        if (send.immediate) raw.immediate_or_key = detail::big_endian(*send.immediate);
+        const AddressHandle::Target target = send.to != nullptr ? send.to->target_.value : AddressHandle::Target{};
+        raw.remote.datagram = target.datagram;
+        if (send.queue_pair) raw.remote.datagram.queue_pair = *send.queue_pair;
+        return detail::need(opcode) | detail::need_datagram |
+               (total_size(send.local) > target.mtu ? detail::flaw_over_mtu : 0) |
+               (target.datagram.address_handle == nullptr ? detail::flaw_no_destination : 0);
+    }
+
+    [[gnu::always_inline]] static std::uint32_t describe(RawSend& raw, const Write& write) noexcept {
+        const Opcode opcode = write.immediate ? Opcode::write_with_immediate : Opcode::write;
+        start(raw, opcode, write.local, write.id,
+              flags(write.signalled, write.fence, write.solicited, write.inline_data));
+        if (write.immediate) raw.immediate_or_key = detail::big_endian(*write.immediate);
+        return detail::need(opcode) | aim(raw, write.local, write.remote);
+    }
+
+    [[gnu::always_inline]] static std::uint32_t describe(RawSend& raw, const Read& read) noexcept {
+        start(raw, Opcode::read, read.local, read.id, flags(read.signalled, read.fence));
+        return detail::need(Opcode::read) | aim(raw, read.local, read.remote);
+    }
+
+    [[gnu::always_inline]] static std::uint32_t describe(RawSend& raw, const FetchAdd& atomic) noexcept {
+        start(raw, Opcode::fetch_add, atomic.local, atomic.id, flags(atomic.signalled, atomic.fence));
+        return detail::need(Opcode::fetch_add) | aim_atomic(raw, atomic.local, atomic.remote, atomic.add, 0);
+    }
+
+    [[gnu::always_inline]] static std::uint32_t describe(RawSend& raw, const CompareSwap& atomic) noexcept {
+        start(raw, Opcode::compare_swap, atomic.local, atomic.id, flags(atomic.signalled, atomic.fence));
+        return detail::need(Opcode::compare_swap) |
+               aim_atomic(raw, atomic.local, atomic.remote, atomic.expected, atomic.desired);
+    }
 
     static constexpr std::uint32_t flags(bool signalled, bool fence, bool solicited = false,
                                          bool inline_data = false) noexcept {
-        using detail::RawSend;
         return (signalled ? RawSend::signalled : 0) | (fence ? RawSend::fence : 0) |
                (solicited ? RawSend::solicited : 0) | (inline_data ? RawSend::inline_data : 0);
     }
 
-    void start(detail::Opcode opcode, const Slices& local, std::uint64_t id, std::uint32_t send_flags,
-               std::uint32_t service = detail::need_connected) noexcept {
-        raw_.id = id;
-        raw_.slices = local.list_;
-        raw_.slice_count = local.count_;
-        raw_.opcode = opcode;
-        raw_.flags = send_flags;
-        single_ = local.single_;
-        needs_ = detail::need(opcode) | service;
+    static void start(RawSend& raw, Opcode opcode, const Slices& local, std::uint64_t id,
+                      std::uint32_t send_flags) noexcept {
+        raw.id = id;
+        raw.slices = local.list_;
+        raw.slice_count = local.count_;
+        raw.opcode = opcode;
+        raw.flags = send_flags;
     }
 
     static std::uint64_t total_size(const Slices& local) noexcept {
@@ -103,14 +119,17 @@ private:
         return total;
     }
 
-    void aim(const Slices& local, const RemoteBuffer& remote) noexcept {
-        raw_.remote.memory = {remote.address, remote.key};
-        if (total_size(local) > remote.size) needs_ |= detail::flaw_remote_too_small;
+    /// Both return the flaw that they find, or 0.
+    static std::uint32_t aim(RawSend& raw, const Slices& local, const RemoteBuffer& remote) noexcept {
+        raw.remote.memory.address = remote.address;
+        raw.remote.memory.key = remote.key;
+        return total_size(local) > remote.size ? detail::flaw_remote_too_small : 0;
     }
 
-    void aim_atomic(const RemoteBuffer& remote, std::uint64_t compare_or_add, std::uint64_t swap) noexcept {
-        raw_.remote.atomic = {remote.address, compare_or_add, swap, remote.key};
-        if (single_.size != 8 || remote.size < 8 || remote.address % 8 != 0) needs_ |= detail::flaw_atomic_operand;
+    static std::uint32_t aim_atomic(RawSend& raw, Slice local, const RemoteBuffer& remote, std::uint64_t compare_or_add,
+                                    std::uint64_t swap) noexcept {
+        raw.remote.atomic = {remote.address, compare_or_add, swap, remote.key};
+        return local.size() != 8 || remote.size < 8 || remote.address % 8 != 0 ? detail::flaw_atomic_operand : 0;
     }
 
     /// Sets the pointers, which a copy would have left aimed at the original.

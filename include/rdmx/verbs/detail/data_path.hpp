@@ -125,6 +125,16 @@ struct alignas(64) Lane {
     std::atomic<bool> occupied{false};
 };
 
+/// Where an empty handle leads, which saves every call a test for null. Nothing reads what is written to it.
+inline constexpr std::atomic<Gate> shut_gate{Gate::removed};
+template <class Function>
+inline constinit Lane<Function> shut_lane{.gate = &shut_gate};  // NOLINT(*-avoid-non-const-global-variables)
+
+template <class Function>
+struct LanePointer {
+    Lane<Function>* lane = &shut_lane<Function>;
+};
+
 /// Keeps a device from being released during a call, without a lock or a fence. Whoever closes the gate issues a
 /// process-wide barrier and then waits until no lane is occupied.
 template <class Function>

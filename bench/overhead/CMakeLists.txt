@@ -1,0 +1,3 @@
+add_executable(rdmx-overhead main.cpp cases.cpp)
+target_compile_options(rdmx-overhead PRIVATE -O2)
+target_link_libraries(rdmx-overhead PRIVATE rdmx::rdmx)
