@@ -16,7 +16,7 @@ using detail::RawSend;
 /// Starts an entry of either queue. The driver keeps working state in it, so all of it is cleared.
 template <class Entry>
 Entry& start_entry(std::byte* slot, std::span<const detail::RawSlice> slices) noexcept {
-    std::memset(slot, 0, sizeof(Entry));
+    std::memset(slot, 0, header_size<Entry>);
     auto& entry = *reinterpret_cast<Entry*>(slot);
     entry.dma.length = static_cast<std::uint32_t>(native::total_size(slices));
     entry.dma.resid = entry.dma.length;
@@ -65,9 +65,9 @@ void write_send(std::byte* slot, const RawSend& request, QueuePairType type) noe
         aim_entry(entry, request);
     }
     if (native::is_inline(request)) {
-        native::gather(slot + sizeof entry, slices);
+        native::gather(slot + header_size<rxe_send_wqe>, slices);
     } else {
-        native::copy_slices(slot + sizeof entry, slices);
+        native::copy_slices(slot + header_size<rxe_send_wqe>, slices);
     }
 }
 
@@ -76,7 +76,7 @@ void write_receive(std::byte* slot, const RawReceive& request) noexcept {
     auto& entry = start_entry<rxe_recv_wqe>(slot, slices);
     entry.wr_id = request.id;
     entry.reserved = entry.dma.num_sge;
-    native::copy_slices(slot + sizeof entry, slices);
+    native::copy_slices(slot + header_size<rxe_recv_wqe>, slices);
 }
 
 /// Writes requests until `check` refuses one or `depth` are outstanding, then publishes them together. Leaves `request`
@@ -117,8 +117,8 @@ Created<provider::QueuePair> QueuePair::make(native::Device& device, const nativ
 Result<> QueuePair::map(const mminfo& sends, const mminfo& receives) {
     const std::size_t payload = std::max<std::size_t>(capacity.send_slices * sizeof(rxe_sge), capacity.inline_bytes);
     RDMX_ASSIGN(receives_,
-                Ring::map(file(), receives, sizeof(rxe_recv_wqe) + (capacity.receive_slices * sizeof(rxe_sge))));
-    RDMX_ASSIGN(sends_, Ring::map(file(), sends, sizeof(rxe_send_wqe) + payload));
+                Ring::map(file(), receives, header_size<rxe_recv_wqe> + (capacity.receive_slices * sizeof(rxe_sge))));
+    RDMX_ASSIGN(sends_, Ring::map(file(), sends, header_size<rxe_send_wqe> + payload));
     capacity.send_depth = std::min(capacity.send_depth, sends_.capacity());
     capacity.receive_depth = std::min(capacity.receive_depth, receives_.capacity());
     return {};
