@@ -113,14 +113,11 @@ TEST_F(Addressing, AddressFamilyOnlyDecidesWhetherAnIpv6WildcardTakesIpv4) {
 
 TEST_F(Addressing, TypeOfServiceAndAckTimeoutReachTheQueuePair) {
     Service service = listen();
-    Side client;
-    client.channel = new_channel();
-    client.id = client.channel.create_id().value();
-    client.id.set_type_of_service(0x68).value();
-    resolve(client.channel, client.id, service.address);
-    EXPECT_TRUE(fails(client.id.set_type_of_service(0), Errc::invalid_state, {"resolve_route"}));
+    Side client = unresolved();
     client.id.set_ack_timeout(2s).value();
-    static_cast<Queues&>(client) = Queues(device);
+    client.id.set_type_of_service(0x68).value();
+    client.resolve(service.address);
+    EXPECT_TRUE(fails(client.id.set_type_of_service(0), Errc::invalid_state, {"resolve_route"}));
     client.id.connect(client.queue_pair).value();
     Pair pair = establish(std::move(client), service);
     EXPECT_TRUE(works(pair));

@@ -103,8 +103,9 @@ TEST_F(Lifetime, DestroyedRegionIsNoLongerWritten) {
 
 TEST_F(Lifetime, DestroyedQueuePairNeitherFillsItsReceivesNorCompletesThem) {
     Service service = listen();
-    Side impatient = client_of(service.address);
-    if (!iwarp()) impatient.id.set_ack_timeout(10ms).value();
+    Side impatient = unresolved();
+    impatient.id.set_ack_timeout(10ms).value();
+    impatient.resolve(service.address);
     impatient.id.connect(impatient.queue_pair, {.retry_count = 1}).value();
     auto [client, server] = establish(std::move(impatient), service);
     server.queue_pair.post(Receive{.local = server.memory.slice()}).value();

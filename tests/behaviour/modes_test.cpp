@@ -42,10 +42,8 @@ public:
     static constexpr QueuesOptions for_datagrams{.queue_pair = {.type = QueuePairType::datagram}};
 
     [[nodiscard]] Side manual_client(const Address& peer) const {
-        Side side;
+        Side side = unresolved(PortSpace::tcp, {.manual = true});
         static_cast<Queues&>(side) = Queues(device);
-        side.channel = new_channel();
-        side.id = side.channel.create_id(PortSpace::tcp, {.manual = true}).value();
         side.id.resolve_address(peer).value();
         next_raw(side.channel, raw_address_resolved);
         side.id.resolve_route().value();

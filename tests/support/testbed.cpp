@@ -15,6 +15,11 @@ namespace {
 
 constexpr std::uint32_t checked_message_size = 200;
 
+Address configured_address() {
+    const char* setting = std::getenv("RDMX_TEST_ADDRESS");  // NOLINT(concurrency-mt-unsafe): nothing changes it.
+    return setting != nullptr && *setting != '\0' ? Address::parse(setting).value() : Address();
+}
+
 std::vector<Address> gid_addresses(const Device& device) {
     std::vector<Address> addresses;
     if (device.info().transport != Transport::roce) return addresses;
@@ -97,13 +102,19 @@ void resolve(cm::EventChannel& channel, cm::Id& id, const Address& peer, const c
     next<cm::RouteResolved>(channel);
 }
 
-Testbed::Testbed(const ContextOptions& options) : context(Context::open(options).value()) {
-    // NOLINTNEXTLINE(concurrency-mt-unsafe): tests change the environment only in forked children.
-    if (const char* setting = std::getenv("RDMX_TEST_ADDRESS"); setting != nullptr && *setting != '\0') {
-        address = Address::parse(setting).value().with_port(0);
-        cm::Id id = new_channel().create_id().value();
-        id.bind(address).value();
-        device = id.device().value();
+void Side::resolve(const Address& peer, const QueuesOptions& options) {
+    test::resolve(channel, id, peer);
+    static_cast<Queues&>(*this) = Queues(id.device().value(), options);
+}
+
+Testbed::Testbed(const ContextOptions& options) : Testbed(configured_address(), options) {}
+
+Testbed::Testbed(const Address& local, const ContextOptions& options) : context(Context::open(options).value()) {
+    if (local.family() != AddressFamily::none) {
+        address = local.with_port(0);
+        Side bound = unresolved();
+        bound.id.bind(address).value();
+        device = bound.id.device().value();
         return;
     }
     device = context.open_device().value();
@@ -130,13 +141,16 @@ Service Testbed::listen(const Address& local, PortSpace space) const {
     return service;
 }
 
-Side Testbed::client_of(const Address& peer, const QueuesOptions& options) const {
+Side Testbed::unresolved(PortSpace space, const cm::IdOptions& options) const {
     Side side;
     side.channel = new_channel();
-    const bool datagrams = options.queue_pair.type == QueuePairType::datagram;
-    side.id = side.channel.create_id(datagrams ? PortSpace::udp : PortSpace::tcp).value();
-    resolve(side.channel, side.id, peer);
-    static_cast<Queues&>(side) = Queues(side.id.device().value(), options);
+    side.id = side.channel.create_id(space, options).value();
+    return side;
+}
+
+Side Testbed::client_of(const Address& peer, const QueuesOptions& options) const {
+    Side side = unresolved(options.queue_pair.type == QueuePairType::datagram ? PortSpace::udp : PortSpace::tcp);
+    side.resolve(peer, options);
     return side;
 }
 

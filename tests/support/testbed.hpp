@@ -44,6 +44,9 @@ struct Queues {
 
 /// One end of a connection, on a channel of its own.
 struct Side : Queues {
+    /// Resolves the id, and makes the queues on its device.
+    void resolve(const Address& peer, const QueuesOptions& options = {});
+
     cm::EventChannel channel;
     cm::Id id;
     cm::Established established;  ///< Once it is connected.
@@ -80,6 +83,8 @@ void resolve(cm::EventChannel& channel, cm::Id& id, const Address& peer, const c
 class Testbed {
 public:
     explicit Testbed(const ContextOptions& options = {});
+    /// On the device that has this address.
+    explicit Testbed(const Address& local, const ContextOptions& options = {});
 
     [[nodiscard]] bool iwarp() const { return device.info().transport == Transport::iwarp; }
     /// The device's other addresses.
@@ -89,6 +94,8 @@ public:
     [[nodiscard]] cm::EventChannel new_channel() const;
     /// Listens on `local`, by default on `address`.
     [[nodiscard]] Service listen(const Address& local = {}, PortSpace space = PortSpace::tcp) const;
+    /// An end that has only its channel and a new id, for setting options before resolve().
+    [[nodiscard]] Side unresolved(PortSpace space = PortSpace::tcp, const cm::IdOptions& options = {}) const;
     /// An end that is ready to connect to `peer`; in the udp port space if its queue pair is for datagrams.
     [[nodiscard]] Side client_of(const Address& peer, const QueuesOptions& options = {}) const;
     /// The same, and it has called connect().
