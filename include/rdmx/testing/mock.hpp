@@ -1,0 +1,121 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include <rdmx/cm/id.hpp>
+#include <rdmx/testing/mock_command.hpp>
+#include <rdmx/testing/mock_device.hpp>
+#include <rdmx/testing/mock_traffic.hpp>
+#include <rdmx/verbs/context.hpp>
+
+namespace rdmx::testing {
+
+namespace mock {
+struct Kernel;
+}
+
+struct MockOptions {
+    std::vector<MockDevice> devices{MockDevice{}};
+    /// False for an older kernel, which tells devices apart by their GUIDs alone.
+    bool device_indexes = true;
+    /// As in ContextOptions. The environment is not read.
+    bool worker_threads = true;
+    LogLevel log_level = LogLevel::off;
+    LogSink log_sink{};
+};
+
+/// How much is open in a mock; all zero once every handle has gone.
+struct MockUsage {
+    std::size_t channels = 0;
+    std::size_t ids = 0;
+    std::size_t open_devices = 0;
+    std::size_t verbs_objects = 0;  ///< Domains, regions, completion queues, queue pairs and address handles.
+
+    friend bool operator==(const MockUsage&, const MockUsage&) = default;
+};
+
+/// Whether a device's ids hear of its removal. Depending on the order in which its modules were loaded, the kernel
+/// tells them nothing until the device has been closed.
+enum class Removal : std::uint8_t { announced, silent };
+
+/// Stands in for the kernel and for the peer. It takes the kernel's commands, refuses what the kernel refuses, and
+/// otherwise lets everything succeed at once: addresses resolve, peers accept, sends complete. A test scripts the rest.
+///
+/// Thread-safe. What was made from it may outlive it. A call that cannot be carried out is a fault in the test, and
+/// throws Exception.
+class RDMX_API Mock {
+public:
+    explicit Mock(const MockOptions& options = {});
+    Mock(const Mock&) = delete;
+    Mock& operator=(const Mock&) = delete;
+    ~Mock();
+
+    /// Give this to the code under test.
+    [[nodiscard]] const Context& context() const noexcept { return context_; }
+
+    void add_device(const MockDevice& device);
+    void remove_device(std::string_view name, Removal removal = Removal::announced);
+
+    // Scripts for coming commands. Two scripts of one sort for the same command apply in turn.
+
+    /// The command has no effect, and fails with this errno.
+    void fail(Command command, int error, When when = {});
+    /// The command succeeds, but the event or the completions that would follow do not come.
+    void withhold(Command command, When when = {});
+    /// This event follows the command, in place of the usual one.
+    void answer(Command command, const MockEvent& event, When when = {});
+    /// `edit` may change, shorten or replace the reply, but not call the mock. What exceeds the caller's room is cut.
+    void edit_reply(Command command, std::function<void(std::vector<std::byte>& reply)> edit, When when = {});
+    /// The command succeeds, but write(2) returns this length.
+    void misreport_length(Command command, std::size_t length, When when = {});
+    /// Runs `action` first, on the thread that writes the command. It may block, and may call the mock, but must
+    /// neither throw nor call the library.
+    void before(Command command, std::function<void()> action, When when = {});
+
+    // The peer's side of a connection, as each transport reports it.
+
+    void peer_connects(const cm::Id& listener, const MockPeer& peer = {});
+    /// These two answer a withheld Command::connect.
+    void peer_accepts(const cm::Id& id, const MockPeer& peer = {});
+    void peer_rejects(const cm::Id& id, std::span<const std::byte> private_data = {});
+    void peer_disconnects(const cm::Id& id);
+    /// Any event, whether or not it suits the id's state.
+    void deliver(const cm::Id& id, const MockEvent& event);
+
+    // The device's side of a queue pair.
+
+    /// All that was posted to the send queue so far, oldest first.
+    [[nodiscard]] std::vector<PostedRequest> sent(const QueuePair& queue_pair) const;
+    /// The receives that are waiting, oldest first.
+    [[nodiscard]] std::vector<PostedRequest> receives(const QueuePair& queue_pair) const;
+    /// Ends the oldest request that a withheld Command::post_send left outstanding.
+    void complete_send(const QueuePair& queue_pair, const MockOutcome& outcome = {});
+    /// Ends the oldest receive.
+    void complete_receive(const QueuePair& queue_pair, const MockOutcome& outcome = {});
+    /// Adds to the queue pair's send or receive completion queue, as the kind says.
+    void deliver(const QueuePair& queue_pair, const MockCompletion& completion);
+    /// An event of the queue pair; AsyncEventKind::completion_queue_error goes to its send completion queue.
+    void deliver(const QueuePair& queue_pair, AsyncEventKind kind);
+    /// An event of an open device or of one of its ports.
+    void deliver(const Device& device, AsyncEventKind kind, std::uint8_t port = 1);
+
+    // What the library did.
+
+    /// Oldest first, failed ones included.
+    [[nodiscard]] std::vector<RecordedCommand> commands() const;
+    [[nodiscard]] std::vector<RecordedCommand> commands(Command command) const;
+    void forget_commands();
+    [[nodiscard]] MockUsage usage() const;
+
+private:
+    std::shared_ptr<mock::Kernel> kernel_;
+    Context context_;
+};
+
+}  // namespace rdmx::testing
