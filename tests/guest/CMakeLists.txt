@@ -1,0 +1,4 @@
+rdmx_add_guest_test(rping COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/rping.sh)
+rdmx_add_guest_test(ucmatose COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/ucmatose.sh)
+# iWARP has no datagrams.
+rdmx_add_guest_test(udaddy GUESTS 6.12-rxe 6.1-rxe COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/udaddy.sh)

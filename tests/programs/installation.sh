@@ -1,0 +1,38 @@
+#!/usr/bin/env bash
+# What cmake --install gives. BUILD is the build folder, and CXX and CXXFLAGS are what it was built with.
+here=$(dirname "$(readlink -f "$0")")
+# shellcheck source=tests/support/checks.sh
+source "$here/../support/checks.sh"
+
+install_here() {
+  cmake --install "$BUILD" --prefix "$PWD/prefix" >install.out
+  libraries=$(dirname "$(find "$PWD/prefix" -name librdmx.so)")
+}
+
+test_nothing_links_rdma_core() {
+  local file
+  install_here
+  for file in "$libraries/librdmx.so" prefix/bin/*; do
+    ldd "$file" >needed.out
+    contains needed.out libnl-3
+    if grep -E 'librdmacm|libibverbs' needed.out; then fail "$file links rdma-core"; fi
+  done
+}
+
+test_programs_run_with_the_installed_library() {
+  local program
+  install_here
+  for program in rping udaddy ucmatose; do
+    ldd "prefix/bin/rdmx-$program" >needed.out
+    contains needed.out "librdmx.so.* => $(pwd -P)/prefix/"
+    run program 0 "prefix/bin/rdmx-$program" --help
+    contains program.out "Usage: rdmx-$program"
+  done
+}
+
+test_every_public_header_is_installed() {
+  install_here
+  diff -r "$here/../../include/rdmx" prefix/include/rdmx
+}
+
+run_checks "$@"

@@ -1,0 +1,98 @@
+# shellcheck shell=bash
+# A small harness for tests of whole programs. A script defines functions named test_*, then calls run_checks "$@".
+# Each runs in an empty folder of its own, and fails at its first failing command.
+
+export LC_ALL=C
+patience=60
+declare -A started
+
+fail() {
+  echo "$*" >&2
+  exit 1
+}
+
+# start NAME COMMAND...: runs it in the background, with its output in NAME.out and NAME.err.
+start() {
+  local name=$1
+  shift
+  echo "+ $name: $*"
+  "$@" >"$name.out" 2>"$name.err" &
+  started[$name]=$!
+}
+
+has_ended() { ! kill -0 "${started[$1]}" 2>/dev/null; }
+
+# eventually COMMAND...: waits until it succeeds.
+eventually() {
+  local deadline=$((SECONDS + patience))
+  until "$@"; do
+    ((SECONDS < deadline)) || fail "still not true after $patience s: $*"
+    sleep 0.1
+  done
+}
+
+# finish NAME [STATUS]: waits for what start began, which must end with STATUS, or 0.
+finish() {
+  local status=0
+  eventually has_ended "$1"
+  wait "${started[$1]}" || status=$?
+  unset "started[$1]"
+  ((status == ${2:-0})) || fail "$1 ended with status $status, not ${2:-0}"
+}
+
+# run NAME STATUS COMMAND...
+run() {
+  start "$1" "${@:3}"
+  finish "$1" "$2"
+}
+
+signal() { kill -s "$1" "${started[$2]}"; }
+
+# contains FILE REGEX
+contains() { grep -qE -- "$2" "$1" || fail "$1 does not match: $2"; }
+
+# has_lines FILE LINE...: the file is exactly these lines.
+has_lines() { printf '%s\n' "${@:2}" | cmp - "$1" || fail "$1 should be:"$'\n'"$(printf '%.200s\n' "${@:2}")"; }
+
+# has_pings FILE LABEL SIZE COUNT: the file is exactly what rping -v prints.
+has_pings() {
+  local letters='ABCDEFGHIJKLMNOPQRSTUVWXYZ[\]^_`abcdefghijklmnopqrstuvwxyz' round text lines=()
+  while ((${#letters} < $3 + 58)); do letters+=$letters; done
+  for ((round = 0; round < $4; round++)); do
+    text="rdma-ping-$round: ${letters:round%58}"
+    lines+=("$2: ${text:0:$3-1}")
+  done
+  has_lines "$1" "${lines[@]}"
+}
+
+# shellcheck disable=SC2317 # The trap calls it.
+end_started() {
+  ((${#started[@]} == 0)) || { kill -s KILL "${started[@]}" && wait; } 2>/dev/null || true
+}
+
+# run_checks [REGEX]: runs the test_ functions, or those that match. Running none is a failure.
+run_checks() {
+  local check folder passed=0 failed=0
+  for check in $(compgen -A function test_ | grep -E -- "${1:-.}"); do
+    folder=$(mktemp -d)
+    # Not in a condition, where bash would ignore set -e.
+    (
+      set -euo pipefail
+      trap end_started EXIT
+      cd "$folder"
+      "$check"
+    ) >"$folder/log" 2>&1
+    # shellcheck disable=SC2181
+    if (($? == 0)); then
+      passed=$((passed + 1))
+      echo "ok      $check"
+    else
+      failed=$((failed + 1))
+      echo "FAILED  $check"
+      (cd "$folder" && shopt -s nullglob && tail -v -n 15 log ./*.out ./*.err | cut -c1-300)
+    fi
+    rm -rf "$folder"
+  done
+  echo "checks: $passed ok, $failed not ok"
+  ((passed > 0 && failed == 0))
+}
