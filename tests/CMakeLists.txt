@@ -13,6 +13,10 @@ function(rdmx_add_test_program name folder library)
   endif()
 endfunction()
 
+# GoogleTest succeeds when its filter matches nothing.
+set(rdmx_no_tests_ran "PASSED  . 0 tests")
+include(guest/guest.cmake)
+
 file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)
 foreach(suite IN LISTS suites)
   cmake_path(GET suite PARENT_PATH folder)

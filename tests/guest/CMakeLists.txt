@@ -2,3 +2,6 @@ rdmx_add_guest_test(rping COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/rping.sh)
 rdmx_add_guest_test(ucmatose COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/ucmatose.sh)
 # iWARP has no datagrams.
 rdmx_add_guest_test(udaddy GUESTS 6.12-rxe 6.1-rxe COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/udaddy.sh)
+
+rdmx_add_guest_test(behaviour COMMAND rdmx-behaviour-tests --gtest_brief=1)
+rdmx_add_guest_test(kernel COMMAND rdmx-kernel-tests --gtest_brief=1)

@@ -38,7 +38,7 @@ test_host_name_source_address_and_port() {
 test_persistent_server_serves_others_beside_a_frozen_client_and_after_its_death() {
   start_server rdmx-rping -s -P --timeout 600
   start frozen rdmx-rping -c -a $ipv4 -v
-  eventually test -s frozen.out
+  eventually has_printed frozen
   signal STOP frozen
   run client 0 rping -c -a $ipv4 -V -v -C 2
   has_pings client.out 'ping data' 64 2
@@ -49,7 +49,7 @@ test_persistent_server_serves_others_beside_a_frozen_client_and_after_its_death(
 
 test_debug_names_the_device_and_the_provider() {
   exchange rping -s -- rdmx-rping -c -a $ipv4 -C 1 -d
-  contains client.err "${driver}0.*$RDMX_VERBS"
+  contains client.err "${driver}0 .*$RDMX_VERBS"
 }
 
 test_closed_port_is_an_error() {
@@ -67,7 +67,7 @@ test_ping_larger_than_the_servers_buffer_ends_both_sides() {
 test_client_gives_up_on_a_frozen_server() {
   start_server rping -s
   start client rdmx-rping -c -a $ipv4 -v --timeout 3
-  eventually test -s client.out
+  eventually has_printed client
   signal STOP server
   finish client 1
   contains client.err 'nothing came from the peer for 3 s'
@@ -76,7 +76,7 @@ test_client_gives_up_on_a_frozen_server() {
 test_client_notices_a_killed_server() {
   start_server rping -s
   start client rdmx-rping -c -a $ipv4 -v --timeout 600
-  eventually test -s client.out
+  eventually has_printed client
   signal KILL server
   finish client 1
   contains client.err '^rdmx-rping: '
@@ -86,7 +86,7 @@ test_client_notices_a_killed_server() {
 test_with_the_link_deleted_both_ends_fail_and_the_deletion_returns() {
   start_server rdmx-rping -s --timeout 600
   start client rdmx-rping -c -a $ipv4 -v --timeout 600
-  eventually test -s client.out
+  eventually has_printed client
   run deletion 0 rdma link delete "${driver}0"
   rdma link add "${driver}0" type "$driver" netdev eth0
   finish client 1

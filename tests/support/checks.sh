@@ -22,6 +22,11 @@ start() {
 
 has_ended() { ! kill -0 "${started[$1]}" 2>/dev/null; }
 
+has_printed() {
+  ! has_ended "$1" || fail "$1 ended too soon"
+  [[ -s $1.out ]]
+}
+
 # eventually COMMAND...: waits until it succeeds.
 eventually() {
   local deadline=$((SECONDS + patience))
