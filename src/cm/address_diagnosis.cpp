@@ -128,6 +128,18 @@ Result<> check_address(ContextState& context, std::string_view operation, const 
                  {.system_errno = ENODEV, .stage = stage});
 }
 
+void restore_scopes(ContextState& context, const discovery::DeviceRecord& device, Address& local, Address& peer) {
+    const auto unscoped = [](const Address& address) { return address.is_link_local() && address.scope() == 0; };
+    if (!unscoped(local) && !unscoped(peer)) return;
+    std::uint32_t scope = 0;
+    for (const Address& own : addresses_of(context, device)) {
+        if (scope == 0 || (own.is_link_local() && own.gid() == local.gid())) scope = own.scope();
+    }
+    for (Address* address : {&local, &peer}) {
+        if (unscoped(*address)) *address = Address::from_gid(address->gid(), scope).with_port(address->port());
+    }
+}
+
 Error bind_error(ContextState& context, std::string_view operation, const Address& address, const Error& error) {
     const int number = error.system_errno();
     if (number == EACCES && address.port() != 0 && address.port() < 1024) {

@@ -10,6 +10,9 @@ namespace rdmx::cm {
 /// Refuses what the kernel would take and fail on later, or fail on with no explanation.
 Result<> check_address(ContextState& context, std::string_view operation, const Address& address, Stage stage);
 
+/// The kernel leaves the scope out of a request's link-local addresses, without which they cannot be used again.
+void restore_scopes(ContextState& context, const discovery::DeviceRecord& device, Address& local, Address& peer);
+
 Error bind_error(ContextState& context, std::string_view operation, const Address& address, const Error& error);
 
 /// For a failure to resolve an address or a route, from the command or as an event.

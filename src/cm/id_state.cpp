@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cm/address_diagnosis.hpp"
 #include "verbs/device_state.hpp"
 
 namespace rdmx::cm {
@@ -115,6 +116,7 @@ Result<Location> IdState::locate(std::string_view operation) {
         const auto index =
             reply->ibdev_index == abi::cm::no_device_index ? std::nullopt : std::optional(reply->ibdev_index);
         RDMX_ASSIGN(found.device, context_->find_device(index, be64toh(reply->node_guid), found.local.gid()));
+        restore_scopes(*context_, *found.device, found.local, found.peer);
     }
     if (passive_) peer_ = found.peer;
     if (phase_ != Phase::resolving_address) location_ = found;

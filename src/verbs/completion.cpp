@@ -13,7 +13,9 @@ std::string_view likely_cause(CompletionStatus status) noexcept {
         case local_protection_error:
         case local_access_error:
             return "a slice is not in a live region of this protection domain, or its region is read_only";
-        case flushed: return "the queue pair had failed or closed; the first completion or event before this says why";
+        case flushed:
+            return "the queue pair had failed or closed; the first completion or event before this says why, and if "
+                   "there is none, check the keys and bounds of this request's slices";
         case window_bind_error: return "the region does not allow that window";
         case remote_invalid_request:
             return "the peer's receive buffer is too small, or its queue pair does not allow the operation";

@@ -164,13 +164,17 @@ TEST_F(Posting, RegionIsClosedToThePeerUnlessAsked) {
 
 TEST_F(Posting, UnsignalledRequestWithAStaleKeyReportsItsFailure) {
     auto [client, server] = connect();
+    fill(client.memory.bytes(), 1);
     const Slice stale(client.memory.bytes().first(2000), client.domain.allocate(64).value().local_key());
     server.queue_pair.post(Receive{.local = server.memory.slice()}).value();
     // siw transmits inside the call, and so can report the failure there as well.
     static_cast<void>(client.queue_pair.post(Send{.local = stale, .id = 5, .signalled = false}));
     const Completion failed = next_completion(client.completions);
     EXPECT_EQ(failed.id(), 5U);
-    EXPECT_TRUE(fails(failed.result(), Errc::work_failed));
+    // rxe reports it as a flush.
+    const bool flushed = failed.status() == CompletionStatus::flushed;
+    EXPECT_TRUE(fails(failed.result(), flushed ? Errc::flushed : Errc::work_failed));
+    EXPECT_TRUE(all_zero(server.memory.bytes()));
 }
 
 TEST_F(Posting, MessageLargerThanItsReceiveFailsAndOverrunsNothing) {
