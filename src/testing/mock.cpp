@@ -1,19 +1,27 @@
 #include <rdmx/testing/mock.hpp>
 
 #include "base/text.hpp"
+#include "cm/id_state.hpp"
 #include "providers/choose_provider.hpp"
 #include "testing/mock/kernel.hpp"
 #include "verbs/context_state.hpp"
+#include "verbs/device_state.hpp"
+#include "verbs/queue_pair_core.hpp"
 
 namespace rdmx::testing {
 namespace {
 
+using detail::Internal;
+
 /// The library gives the kernel an id's key as its uid.
 mock::KernelId& kernel_id(mock::Kernel& kernel, const cm::Id& id) {
-    for (auto& [number, own] : kernel.ids) {
-        if (id && own.uid == static_cast<std::uint64_t>(id.key())) return own;
+    const auto* state = Internal::peek<cm::IdState>(id);
+    if (state != nullptr && &state->context() == kernel.context) {
+        for (auto& [number, own] : kernel.ids) {
+            if (own.uid == static_cast<std::uint64_t>(state->key)) return own;
+        }
     }
-    mock::misuse("deliver an event", "the id is empty, belongs to another context, or has not been accepted yet");
+    mock::misuse("deliver an event", "the id is empty, abandoned, not accepted yet, or from another context");
 }
 
 mock::KernelId& kernel_id_in(mock::Kernel& kernel, const cm::Id& id, mock::IdPhase phase, std::string_view operation,
@@ -30,7 +38,8 @@ mock::KernelId& connecting_id(mock::Kernel& kernel, const cm::Id& id) {
 
 std::pair<mock::Session&, mock::KernelQueuePair&> kernel_queue_pair(mock::Kernel& kernel, const QueuePair& queue_pair) {
     const auto [session, own] = kernel.find_queue_pair(queue_pair.number());
-    if (own == nullptr)
+    const auto* core = Internal::peek<QueuePairCore>(queue_pair);
+    if (own == nullptr || core == nullptr || &core->device().context() != kernel.context)
         mock::misuse("find a queue pair", "it is empty, belongs to another context, or lost its device");
     return {*session, *own};
 }
@@ -49,7 +58,9 @@ Mock::Mock(const MockOptions& options)
                                      .verbs = VerbsProvider::native,
                                      .logger = {options.log_level, options.log_sink},
                                      .worker_threads = options.worker_threads})
-                   .value()) {}
+                   .value()) {
+    kernel_->context = Internal::peek<ContextState>(context_);
+}
 
 Mock::~Mock() {
     // Scripts may refer to the test's variables, which are going too.
@@ -188,11 +199,14 @@ void Mock::deliver(const QueuePair& queue_pair, AsyncEventKind kind) {
 
 void Mock::deliver(const Device& device, AsyncEventKind kind, std::uint8_t port) {
     const std::lock_guard lock(kernel_->mutex);
-    // The newest, since an earlier device of the same name may not have been closed yet.
-    const auto found = std::find_if(kernel_->sessions.rbegin(), kernel_->sessions.rend(), [&device](const auto* own) {
-        return own->adapter->description.name == device.info().name;
+    const auto* state = Internal::peek<DeviceState>(device);
+    const auto found = std::find_if(kernel_->sessions.begin(), kernel_->sessions.end(), [&](const auto* own) {
+        return state != nullptr && &state->context() == kernel_->context &&
+               own->adapter->record.incarnation == state->record().incarnation;
     });
-    if (found == kernel_->sessions.rend()) mock::misuse("deliver an asynchronous event", "the device is not open");
+    if (found == kernel_->sessions.end()) {
+        mock::misuse("deliver an asynchronous event", "the device is empty, removed, or from another context");
+    }
     (*found)->raise(kind, kind == AsyncEventKind::device_fatal ? 0 : port);
 }
 

@@ -12,6 +12,10 @@
 #include "testing/mock/script.hpp"
 #include "testing/mock/verbs_objects.hpp"
 
+namespace rdmx {
+class ContextState;
+}
+
 namespace rdmx::testing::mock {
 
 /// All that a mock knows. Unless it says otherwise, every function in this folder needs `mutex` held.
@@ -26,6 +30,7 @@ struct Kernel {
     std::pair<Session*, KernelQueuePair*> find_queue_pair(std::uint32_t number);
 
     std::mutex mutex;
+    const ContextState* context = nullptr;  ///< Only compared, to tell the handles of another mock from its own.
     Script script;
     std::vector<RecordedCommand> record;
     std::uint64_t system_calls = 0;

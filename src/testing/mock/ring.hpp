@@ -9,6 +9,10 @@
 
 namespace rdmx::testing::mock {
 
+/// What comes before the slices of an entry. The kernel's structs cannot tell: in C++ their flexible arrays take room.
+inline constexpr std::size_t send_header_size = 208;
+inline constexpr std::size_t receive_header_size = 40;
+
 /// The device's side of a queue in the rxe driver's format.
 class Ring {
 public:

@@ -197,10 +197,10 @@ int run_create_qp(Kernel& kernel, Session& session, Call& call) {
     if (const int error = check_queue_pair_request(session, request); error != 0) return error;
     const std::size_t send_room =
         std::max<std::size_t>(request.max_send_sge * sizeof(rxe_sge), request.max_inline_data);
-    Result<Ring> sends = Ring::create(request.max_send_wr, sizeof(rxe_send_wqe) + send_room);
+    Result<Ring> sends = Ring::create(request.max_send_wr, send_header_size + send_room);
     if (!sends) return sends.error().system_errno();
     Result<Ring> receives =
-        Ring::create(request.max_recv_wr, sizeof(rxe_recv_wqe) + request.max_recv_sge * sizeof(rxe_sge));
+        Ring::create(request.max_recv_wr, receive_header_size + request.max_recv_sge * sizeof(rxe_sge));
     if (!receives) return receives.error().system_errno();
     const auto inline_bytes =
         static_cast<std::uint32_t>(std::min<std::size_t>(send_room, session.adapter->description.max_inline_bytes));

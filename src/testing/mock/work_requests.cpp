@@ -17,12 +17,13 @@ using detail::Opcode;
 using detail::RawCompletion;
 using detail::RawSend;
 
-constexpr std::size_t send_dma_offset = offsetof(rxe_send_wqe, dma);
-constexpr std::size_t receive_dma_offset = offsetof(rxe_recv_wqe, dma);
+constexpr std::size_t dma_size = 24;
+constexpr std::size_t send_dma_offset = send_header_size - dma_size;
+constexpr std::size_t receive_dma_offset = receive_header_size - dma_size;
 
 /// What follows the `dma` fields at `offset` of an entry: its slices, or its inline bytes.
 std::span<const std::byte> entry_tail(std::span<const std::byte> entry, std::size_t offset) {
-    return entry.subspan(offset + sizeof(rxe_dma_info));
+    return entry.subspan(offset + dma_size);
 }
 
 std::vector<Slice> entry_slices(std::span<const std::byte> entry, std::size_t offset) {
