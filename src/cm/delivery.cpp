@@ -46,28 +46,35 @@ Result<std::optional<Event>> ChannelState::deliver(bool pull, std::size_t& count
         return queue_.size();
     };
 
-    const Delivering delivering(*this);
-    RDMX_ASSIGN(std::size_t due, waiting());
-    if (!pull || due == 0) {
-        RDMX_TRY(gather());
-        RDMX_ASSIGN(due, waiting());
-    }
-    // What handlers queue meanwhile waits for the next call, so that each call ends.
-    for (; due != 0; --due) {
-        auto next = take_next();
-        if (!next) break;
-        ++count;
-        if (next->handler) {
-            next->handler->handle(next->event);
-            if (inherited()) return inherited_error(operation);
-        } else if (pull) {
-            return std::move(next->event);
-        } else if (next->event.is<ConnectResponse>()) {
-            const Lock lock(*next->id);
-            static_cast<void>(next->id->reject({}));
+    // What handlers queue meanwhile waits for the next round, so that each call ends.
+    const auto hand_over = [&](std::size_t due) -> Result<std::optional<Event>> {
+        for (; due != 0; --due) {
+            auto next = take_next();
+            if (!next) break;
+            ++count;
+            if (next->handler) {
+                next->handler->handle(next->event);
+                if (inherited()) return inherited_error(operation);
+            } else if (pull) {
+                return std::move(next->event);
+            } else if (next->event.is<ConnectResponse>()) {
+                const Lock lock(*next->id);
+                static_cast<void>(next->id->reject({}));
+            }
         }
+        return std::nullopt;
+    };
+
+    const Delivering delivering(*this);
+    RDMX_ASSIGN(const std::size_t queued, waiting());
+    if (pull) {
+        // The kernel is asked only if nothing that was read earlier can be returned.
+        auto earlier = hand_over(queued);
+        if (!earlier || earlier->has_value()) return earlier;
     }
-    return std::nullopt;
+    RDMX_TRY(gather());
+    RDMX_ASSIGN(const std::size_t gathered, waiting());
+    return hand_over(gathered);
 }
 
 }  // namespace rdmx::cm
