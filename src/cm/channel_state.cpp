@@ -185,6 +185,8 @@ Result<> ChannelState::receive(IdState& id) {
         const Lock second(mine_first ? from : shared_from_this());
         if (id.current_channel() != from) continue;
 
+        // What the id's queue pair has reported so far is with the old channel only.
+        from->read_notices();
         Result<> outcome = take_over(*from, id);
         // The kernel wakes nobody for the events that it has moved.
         if (outcome) outcome = read_events(&id, from->file);

@@ -353,6 +353,18 @@ TEST(CmMigration, AListenerTakesItsUnreadRequestsAlong) {
     EXPECT_EQ(rig.events(), "");
 }
 
+TEST(CmMigration, AnIdTakesTheEventsOfItsQueuePairAlong) {
+    MockedId rig;
+    rig.connect();
+    rig.mock.deliver(rig.queue_pair, AsyncEventKind::queue_pair_fatal);
+    // This reads the device's events, so the only copy for the id is now with its old channel.
+    ASSERT_TRUE(rig.queue_pair.try_next_event().value());
+    cm::EventChannel other = cm::EventChannel::create(rig.mock.context()).value();
+    rig.id.migrate(other).value();
+    ASSERT_TRUE(readable_now(other.fd()));
+    EXPECT_TRUE(fails(close_reason(other), Errc::connection_lost));
+}
+
 TEST(CmDeadline, ASilentPeerEndsAConnectAnAcceptAndADisconnect) {
     for (const Stage stage : {Stage::connect, Stage::accept, Stage::close}) {
         MockedId rig;
