@@ -24,8 +24,30 @@ Result<std::optional<Notification>> CompletionChannelState::read() {
     constexpr std::string_view operation = "read a completion channel";
     const Use use(*this);
     RDMX_TRY(use.check(operation));
+    if (const auto failure = take_failure()) return failure;
     auto notification = device().read_notification(backing<provider::CompletionChannel>());
     if (!notification) return during(operation, notification.error());
+    return notification;
+}
+
+void CompletionChannelState::add_failure(const Resource& queue) {
+    if (!inbox) return;
+    const std::lock_guard lock(failures_mutex_);
+    failures_.push_back(&queue);
+    inbox->set_pending(true);
+}
+
+void CompletionChannelState::drop_failure(const Resource& queue) noexcept {
+    const std::lock_guard lock(failures_mutex_);
+    if (std::erase(failures_, &queue) != 0) inbox->set_pending(!failures_.empty());
+}
+
+std::optional<Notification> CompletionChannelState::take_failure() {
+    const std::lock_guard lock(failures_mutex_);
+    if (failures_.empty()) return std::nullopt;
+    const Notification notification{failures_.back()->user_data.load(std::memory_order_relaxed)};
+    failures_.pop_back();
+    inbox->set_pending(!failures_.empty());
     return notification;
 }
 

@@ -68,8 +68,13 @@ Result<> CompletionQueueState::sleep(const Wait& wait, std::string_view operatio
 }
 
 std::uint64_t CompletionQueueState::on_event(AsyncEvent& event) noexcept {
-    if (event.kind == AsyncEventKind::completion_queue_error) failed = true;
+    const bool fails_now = event.kind == AsyncEventKind::completion_queue_error && !failed.exchange(true);
+    if (fails_now && channel) channel->add_failure(*this);
     return 0;
+}
+
+void CompletionQueueState::on_backing_lost() noexcept {
+    if (channel) channel->drop_failure(*this);
 }
 
 Result<CompletionQueue> Device::create_completion_queue(const CompletionQueueOptions& options) const {
@@ -129,6 +134,7 @@ Result<std::span<Completion>> CompletionQueue::wait(std::span<Completion> space,
 
 Result<> CompletionQueue::arm(NotifyOn what) {
     RDMX_ASSIGN(const auto state, Internal::use<CompletionQueueState>(*this, "arm a completion queue"));
+    if (state->failed) return poll_failure();
     state->armed = false;
     return state->arm(what);
 }

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <mutex>
+#include <vector>
+
 #include "verbs/resource.hpp"
 
 namespace rdmx {
@@ -14,12 +17,19 @@ public:
         : Resource(device), fd(backing.fd()), inbox(std::move(own_inbox)) {}
 
     Result<std::optional<Notification>> read();
+    /// A queue's failure is an asynchronous event, so the device's own channel says nothing of it.
+    void add_failure(const Resource& queue);
+    void drop_failure(const Resource& queue) noexcept;
 
     const int fd;
     const std::shared_ptr<Inbox> inbox;
 
 private:
     void on_backing_lost() noexcept override;
+    std::optional<Notification> take_failure();
+
+    std::mutex failures_mutex_;  // Only the inbox's lock is taken under it.
+    std::vector<const Resource*> failures_;
 };
 
 class CompletionQueueState final : public Resource {
@@ -49,6 +59,7 @@ public:
 private:
     [[nodiscard]] bool occupied() const noexcept override { return lane.occupied.load(std::memory_order_acquire); }
     std::uint64_t on_event(AsyncEvent& event) noexcept override;
+    void on_backing_lost() noexcept override;
 };
 
 }  // namespace rdmx

@@ -259,6 +259,33 @@ TEST_F(MockQueues, AnArmedQueueNotifiesOnceAndEventsReachTheirOwners) {
     EXPECT_EQ(queue_pair.try_next_event()->value_or(AsyncEvent{}).kind, AsyncEventKind::send_queue_drained);
 }
 
+TEST_F(MockQueues, AQueueThatFailsNotifiesItsSharedChannelAndCannotBeArmedAgain) {
+    CompletionChannel channel = rig.device.create_completion_channel().value();
+    for (const bool destroyed : {false, true}) {
+        CompletionQueue queue = rig.device.create_completion_queue({.capacity = 1, .channel = &channel}).value();
+        QueuePair queue_pair = rig.domain.create_queue_pair(queue).value();
+        queue.set_user_data(5);
+        for (const std::uint64_t id : {1U, 2U}) rig.mock.deliver(queue_pair, {.id = id});
+        // Somebody else reads the device's events first.
+        EXPECT_EQ(rig.events(), "");
+        EXPECT_TRUE(readable_now(channel.fd()));
+        EXPECT_TRUE(fails(queue.arm(), Errc::invalid_state, {"overrunning its capacity of 1"}));
+        if (destroyed) {
+            queue_pair = {};
+            queue = {};
+        }
+        EXPECT_EQ(channel.try_next()->value_or(Notification{}).user_data, destroyed ? 0U : 5U);
+        EXPECT_FALSE(readable_now(channel.fd()));
+    }
+}
+
+TEST(EmptyQueuePair, RefusesABatch) {
+    std::array<WorkRequest, 1> sends{Send{}};
+    const std::array<Receive, 1> receives{};
+    EXPECT_TRUE(fails(QueuePair().post(sends), Errc::invalid_argument, {"empty"}));
+    EXPECT_TRUE(fails(QueuePair().post(receives), Errc::invalid_argument, {"empty"}));
+}
+
 TEST_F(MockQueues, AFatalEventOfTheQueuePairEndsItsConnection) {
     rig.mock.deliver(rig.queue_pair, AsyncEventKind::queue_pair_access_error);
     EXPECT_TRUE(fails(close_reason(rig.channel), Errc::connection_lost, {"access"}));
