@@ -88,8 +88,8 @@ Result<GidEntry> choose_gid(std::string_view operation, std::span<const GidEntry
                      "the port has no GID; bring its network interface up and give it an IP address");
     }
     return Error(Errc::address_unavailable, operation,
-                 concat("the port has no GID", wanted ? " " + wanted->to_string() : "",
-                        peer ? " that can reach " + peer->to_string() : "", "; it has ", listed));
+                 concat("the port has no GID", wanted ? concat(' ', wanted->to_string()) : "",
+                        peer ? concat(" that can reach ", peer->to_string()) : "", "; it has ", listed));
 }
 
 Route route_to(const PortInfo& port, const GidEntry& source, const Endpoint& peer) {
