@@ -6,7 +6,7 @@ source "$(dirname "$0")/common.sh"
 test_ipv4_64_bytes() { like_stock udaddy '-S 64' "-S 64 -s $ipv4"; }
 test_ipv4_whole_mtu_on_three_queue_pairs() { like_stock udaddy '-S 1024 -c 3 -t 32' "-S 1024 -c 3 -t 32 -s $ipv4"; }
 test_ipv6_64_bytes() { like_stock udaddy "-S 64 -b $ipv6" "-S 64 -s $ipv6"; }
-test_ipv6_whole_mtu() { like_stock udaddy '-S 1024 -f ipv6' "-S 1024 -f ipv6 -s $ipv6 -b $ipv6"; }
+test_ipv6_whole_mtu() { like_stock udaddy '-S 1024 -f ipv6 -b ::' "-S 1024 -f ipv6 -s $ipv6 -b $ipv6"; }
 
 test_more_than_the_mtu_is_refused() {
   run client 1 rdmx-udaddy -s $ipv4 -S 1025

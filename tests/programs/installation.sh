@@ -35,4 +35,17 @@ test_every_public_header_is_installed() {
   diff -r "$here/../../include/rdmx" prefix/include/rdmx
 }
 
+test_an_application_builds_against_the_shared_and_the_static_library() {
+  local flags program
+  read -ra flags <<<"$CXXFLAGS"
+  install_here
+  "$CXX" -std=c++20 "${flags[@]}" -Iprefix/include -c "$here/consumer.cpp"
+  "$CXX" "${flags[@]}" consumer.o -o shared -L"$libraries" -Wl,-rpath,"$libraries" -lrdmx
+  "$CXX" "${flags[@]}" consumer.o -o static "$libraries/librdmx.a" -lnl-3
+  for program in shared static; do
+    run $program 0 ./$program
+    has_lines $program.out address_in_use 0.0.0.0:7471
+  done
+}
+
 run_checks "$@"

@@ -1,0 +1,50 @@
+#!/usr/bin/env bash
+# The programs between two processes on the embedded device.
+here=$(dirname "$(readlink -f "$0")")
+# shellcheck source=tests/support/checks.sh
+source "$here/../support/checks.sh"
+export RDMX_BACKEND=embedded RDMX_FABRIC=programs-$$
+
+# The server gives no sign that it listens, so the client tries until it does.
+reaches_server() {
+  "$@" >client.out 2>client.err && return
+  contains client.err 'nobody is listening'
+  return 1
+}
+
+test_demo_says_which_device_it_used() {
+  RDMX_PROGRAMS=$BUILD/bin run demo 0 "$here/../../scripts/demo"
+  grep '^ping data' demo.out >pings.out
+  has_pings pings.out 'ping data' 64 3
+  contains demo.out '^return status 0$'
+  contains demo.out 'passed between two processes, on the embedded device rdmx0\.$'
+}
+
+test_rping_with_large_pings_and_own_queue_pairs_over_ipv6() {
+  start server rdmx-rping -s -a ::1 -S 65000 -q -v
+  eventually reaches_server rdmx-rping -c -a ::1 -S 65000 -q -v -V -C 60
+  finish server
+  has_pings client.out 'ping data' 65000 60
+  has_pings server.out 'server ping data' 65000 60
+}
+
+test_ucmatose_with_many_connections_that_migrate() {
+  start server rdmx-ucmatose -c 20 -m
+  eventually reaches_server rdmx-ucmatose -c 20 -m -s 127.0.0.1
+  finish server
+  contains client.out '^data transfers complete$'
+  contains server.out '^data transfers complete$'
+}
+
+test_malformed_addresses() {
+  run program 1 rdmx-rping -c -a '[::1'
+  contains program.err '^rdmx-rping: .*\[::1'
+  run program 1 rdmx-rping -s -a 127.0.0.1:80
+  contains program.err 'without a port'
+  run program 1 rdmx-udaddy -f ip -s ::1
+  contains program.err 'not in the format of -f ip'
+  run program 1 rdmx-ucmatose -f words
+  contains program.err "-f takes .*not 'words'"
+}
+
+run_checks "$@"
