@@ -26,7 +26,7 @@ void Kernel::unplug(std::string_view name, Removal removal) {
     const auto found = std::find_if(adapters.begin(), adapters.end(),
                                     [name](const auto& adapter) { return adapter->description.name == name; });
     if (found == adapters.end()) misuse(concat("remove the device ", quote(name)), "there is none of that name");
-    const std::shared_ptr<Adapter> adapter = *found;
+    const std::shared_ptr<Adapter> adapter = std::move(*found);
     adapters.erase(found);
     unseen_change = true;
     devices_changed.raise();
