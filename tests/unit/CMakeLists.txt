@@ -5,7 +5,7 @@ add_test(NAME unit COMMAND rdmx-unit-tests)
 set_tests_properties(unit PROPERTIES LABELS unit TIMEOUT 600)
 
 # The manual's example of the mock, built as an application would build it.
-set(manual ${PROJECT_SOURCE_DIR}/docs/mock.md)
+set(manual ${PROJECT_SOURCE_DIR}/docs/testing.md)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${manual})
 file(READ ${manual} text)
 if(NOT text MATCHES "```cpp\n([^`]*rdmx/testing/mock.hpp[^`]*)```")
