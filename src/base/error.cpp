@@ -122,6 +122,7 @@ std::string_view to_string(Errc code) noexcept {
         case Errc::flushed: return "flushed";
         case Errc::protocol_error: return "protocol_error";
         case Errc::system_error: return "system_error";
+        case Errc::disconnected: return "disconnected";
     }
     return "unknown";
 }

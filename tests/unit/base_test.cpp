@@ -160,7 +160,7 @@ TEST(Error, KeepsTheErrnoThroughEachLayer) {
 }
 
 TEST(Error, EveryCodeHasAName) {
-    for (int code = 1; code <= static_cast<int>(Errc::system_error); ++code) {
+    for (int code = 1; code <= static_cast<int>(Errc::disconnected); ++code) {
         EXPECT_NE(to_string(static_cast<Errc>(code)), "unknown") << code;
     }
     EXPECT_EQ(make_error_code(Errc::busy).message(), "busy");

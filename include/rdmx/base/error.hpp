@@ -37,6 +37,7 @@ enum class Errc : std::uint8_t {
     flushed,               ///< A work request was discarded because its queue pair had failed or closed.
     protocol_error,        ///< The kernel or the peer sent something malformed.
     system_error,          ///< Anything else; see Error::system_errno().
+    disconnected,          ///< One side has closed the connection, or its process has ended.
 };
 
 /// The step of a connection's life in which it failed.
