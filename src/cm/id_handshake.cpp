@@ -72,7 +72,7 @@ Result<rdma_ucm_conn_param> IdState::prepare_handshake(const std::shared_ptr<Que
     rdma_ucm_conn_param parameters{};
     RDMX_TRY(store_private_data(operation, parameters, options.private_data, passive_ ? room.accept : room.connect));
     parameters.qp_num = own ? own->number : named.number;
-    parameters.srq = named.shared_receive_queue ? 1 : 0;
+    parameters.srq = (own ? own->shares_receives : named.shared_receive_queue) ? 1 : 0;
     parameters.flow_control = options.flow_control ? 1 : 0;
     parameters.retry_count = options.retry_count;
     parameters.rnr_retry_count = options.receiver_not_ready_retry_count;

@@ -45,6 +45,10 @@ DeviceLimits decode_limits(const Raw& raw, std::uint32_t completion_vectors) noe
 
 template <class Raw>
 DeviceCapabilities decode_capabilities(const Raw& raw, Transport transport) noexcept {
+    constexpr std::uint32_t path_migration = 1U << 4U;
+    constexpr std::uint32_t shared_queue_resize = 1U << 13U;
+    constexpr std::uint32_t type_1_windows = 1U << 17U;
+    constexpr std::uint32_t xrc = 1U << 20U;
     constexpr std::uint32_t memory_extensions = 1U << 21U;
     constexpr std::uint32_t type_2_windows = 3U << 23U;
     const bool iwarp = transport == Transport::iwarp;
@@ -55,6 +59,17 @@ DeviceCapabilities decode_capabilities(const Raw& raw, Transport transport) noex
     capabilities.atomics = static_cast<std::uint32_t>(raw.atomic_cap) != 0;
     capabilities.send_with_invalidate = iwarp || (raw.device_cap_flags & (memory_extensions | type_2_windows)) != 0;
     capabilities.receiver_not_ready_retry = !iwarp;
+    const auto has = [&raw](std::uint32_t flags) { return (raw.device_cap_flags & flags) != 0; };
+    capabilities.shared_receive_queues = raw.max_srq != 0;
+    capabilities.last_receive_event = capabilities.shared_receive_queues && !iwarp;
+    capabilities.multicast = raw.max_mcast_grp != 0 && !iwarp;
+    capabilities.xrc = has(xrc);
+    capabilities.domain_windows = has(type_1_windows);
+    capabilities.connection_windows = has(type_2_windows);
+    capabilities.resize_shared_receive_queue = has(shared_queue_resize);
+    capabilities.pause = !iwarp;
+    capabilities.path_migration = has(path_migration);
+    // No flag tells of dma-buf or of resizing a completion queue, and MODIFY_QP has no room for new depths.
     return capabilities;
 }
 

@@ -141,7 +141,22 @@ Result<> CompletionQueue::arm(NotifyOn what) {
 
 std::uint32_t CompletionQueue::capacity() const noexcept {
     const auto* state = Internal::peek<CompletionQueueState>(*this);
-    return state != nullptr ? state->capacity : 0;
+    return state != nullptr ? state->capacity.load() : 0;
+}
+
+Result<> CompletionQueue::resize(std::uint32_t capacity) {
+    constexpr std::string_view operation = "resize a completion queue";
+    RDMX_ASSIGN(const auto state, Internal::use<CompletionQueueState>(*this, operation));
+    const Resource::Use use(*state);
+    RDMX_TRY(use.check(operation));
+    const DeviceState& device = state->device();
+    if (!device.capabilities().resize_completion_queue)
+        return lacks(operation, device, "resizing of completion queues");
+    RDMX_TRY(check_queue_options(operation, device, {.capacity = capacity}));
+    auto& backing = state->backing<provider::CompletionQueue>();
+    if (const auto done = backing.resize(capacity); !done) return resize_error(operation, device, done.error());
+    state->capacity = backing.capacity;
+    return {};
 }
 
 Result<std::optional<AsyncEvent>> CompletionQueue::try_next_event() { return next_event_of(*this); }
@@ -155,7 +170,7 @@ Error CompletionQueue::poll_failure() const {
     RDMX_ASSIGN(const auto state, Internal::use<CompletionQueueState>(*this, operation));
     RDMX_TRY(state->device().check(operation));
     return {Errc::invalid_state, operation,
-            concat("it has failed, most likely by overrunning its capacity of ", state->capacity,
+            concat("it has failed, most likely by overrunning its capacity of ", state->capacity.load(),
                    "; give it room for every request that can be outstanding")};
 }
 

@@ -48,7 +48,7 @@ public:
     Result<> sleep(const Wait& wait, std::string_view operation);
 
     detail::Lane<detail::Poll> lane;
-    const std::uint32_t capacity;
+    std::atomic<std::uint32_t> capacity;
     const std::shared_ptr<CompletionChannelState> channel;
     std::atomic<bool> failed{false};
 

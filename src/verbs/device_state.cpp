@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <thread>
 
+#include "verbs/driver_quirks.hpp"
 #include "verbs/resource.hpp"
 
 namespace rdmx {
@@ -35,7 +36,7 @@ DeviceState::DeviceState(std::shared_ptr<ContextState> context, ContextState::Re
       gone_(std::move(gone)),
       provider_(opened.provider),
       limits_(opened.device->limits),
-      capabilities_(opened.device->capabilities),
+      capabilities_(proven_capabilities(record_->driver, opened.device->capabilities)),
       backing_(std::move(opened.device)) {}
 
 DeviceState::~DeviceState() {

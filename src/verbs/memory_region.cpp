@@ -2,7 +2,7 @@
 
 #include <cerrno>
 
-#include "verbs/protection_domain_state.hpp"
+#include "verbs/memory_region_state.hpp"
 #include "verbs/refusals.hpp"
 
 namespace rdmx {
@@ -10,33 +10,35 @@ namespace {
 
 using detail::Internal;
 
-class MemoryRegionState final : public Resource {
-public:
-    MemoryRegionState(DeviceState& device, provider::MemoryRegion& /*backing*/, Mapping allocation)
-        : Resource(device), allocation_(std::move(allocation)) {}
-
-    void on_handle_released() noexcept override { release(); }
-
-private:
-    Mapping allocation_;
-};
-
-MemoryRegion wrap_region(const DeviceState::Control& control, const std::shared_ptr<ProtectionDomainState>& domain,
+MemoryRegion wrap_region(const DeviceState::Control& control, const MemoryRegionState::Terms& terms,
                          std::unique_ptr<provider::MemoryRegion> backing, Mapping allocation = {}) {
     const provider::MemoryRegion& region = *backing;
-    return Internal::wrap<MemoryRegion>(Resource::create<MemoryRegionState>(control, domain->device(), {domain},
-                                                                            std::move(backing), std::move(allocation)),
-                                        region.bytes, region.local_key, region.remote_key);
+    const auto domain = terms.domain.lock();
+    return Internal::wrap<MemoryRegion>(
+        Resource::create<MemoryRegionState>(control, domain->device(), {domain}, std::move(backing), terms,
+                                            std::move(allocation)),
+        region.bytes, region.local_key, region.remote_key);
+}
+
+Error registration_error(std::string_view operation, const DeviceState& device, const Error& error, std::size_t size) {
+    if (error.system_errno() != EFAULT) return creation_error(operation, device, error, size);
+    return explained(error, Errc::invalid_argument, operation,
+                     "not all of it is mapped and writable; for a read-only mapping use register_read_only()");
 }
 
 Result<> check_region(std::string_view operation, const DeviceState& device, std::size_t size, Access access) {
     constexpr Access writes = Access::remote_write | Access::remote_atomic;
-    constexpr Access known = writes | Access::remote_read | Access::relaxed_ordering | Access::read_only;
+    constexpr Access known =
+        writes | Access::remote_read | Access::windows | Access::relaxed_ordering | Access::read_only;
     if (size == 0) return Error(Errc::invalid_argument, operation, "a region needs at least one byte");
     if (!includes(known, access)) return Error(Errc::invalid_argument, operation, "the access flags have unknown bits");
     if (includes(access, Access::read_only) && (access & writes) != Access::local) {
         return Error(Errc::invalid_argument, operation,
                      "read_only memory cannot have Access::remote_write or remote_atomic");
+    }
+    const DeviceCapabilities& can = device.capabilities();
+    if (includes(access, Access::windows) && !can.domain_windows && !can.connection_windows) {
+        return lacks(operation, device, "memory windows");
     }
     return check_limit(operation, device, "the size", size, device.limits().max_region_size);
 }
@@ -55,12 +57,8 @@ Result<MemoryRegion> make_region(const ProtectionDomain& handle, std::optional<s
         start = allocation.bytes().data();
     }
     auto backing = control->register_memory(domain->domain(), {*start, size}, access);
-    if (backing) return wrap_region(control, domain, std::move(*backing), std::move(allocation));
-    if (backing.error().system_errno() != EFAULT) {
-        return creation_error(operation, domain->device(), backing.error(), size);
-    }
-    return explained(backing.error(), Errc::invalid_argument, operation,
-                     "not all of it is mapped and writable; for a read-only mapping use register_read_only()");
+    if (!backing) return registration_error(operation, domain->device(), backing.error(), size);
+    return wrap_region(control, {domain, access}, std::move(*backing), std::move(allocation));
 }
 
 }  // namespace
@@ -77,13 +75,89 @@ Result<MemoryRegion> ProtectionDomain::register_read_only(std::span<const std::b
     return make_region(*this, const_cast<std::byte*>(memory.data()), memory.size(), access | Access::read_only);
 }
 
+Result<MemoryRegion> ProtectionDomain::register_dma_buffer(int fd, std::uint64_t offset, std::size_t size,
+                                                           Access access) const {
+    // No process has memory there, so that touching the region's bytes faults at once.
+    constexpr std::uint64_t first_address = std::uint64_t{1} << 55U;
+    const std::string operation = concat("register ", describe_size(size), " of a dma-buf");
+    RDMX_ASSIGN(const auto domain, Internal::use<ProtectionDomainState>(*this, operation));
+    DeviceState& device = domain->device();
+    const DeviceState::Control control(device);
+    RDMX_TRY(control.check(operation));
+    if (!device.capabilities().dma_buffers) return lacks(operation, device, "dma-buf regions");
+    RDMX_TRY(check_region(operation, device, size, access));
+    RDMX_TRY(check_limit(operation, device, "the offset", offset, first_address));
+    const std::span addresses(reinterpret_cast<std::byte*>(first_address + offset), size);
+    auto backing = control->register_dma_buffer(domain->domain(), fd, offset, addresses, access);
+    if (backing) return wrap_region(control, {domain, access, true}, std::move(*backing));
+    if (const int number = backing.error().system_errno(); number != EINVAL && number != EBADF) {
+        return during(operation, backing.error());
+    }
+    return explained(backing.error(), Errc::invalid_argument, operation,
+                     concat("descriptor ", fd, " is not an open dma-buf with that many bytes at offset ", offset));
+}
+
+Result<> MemoryRegionState::reregister(std::string_view operation, const Use& use,
+                                       const std::shared_ptr<ProtectionDomainState>& domain,
+                                       const RegionChange& change) {
+    if (terms.dma_buffer) {
+        return Error(Errc::not_supported, operation, "it is a dma-buf region; register the buffer again instead");
+    }
+    const std::optional<Access> access = change.access ? change.access : terms.access;
+    if (!access) return Error(Errc::invalid_argument, operation, "the region was adopted, so `access` must be set");
+    const std::span<std::byte> memory = change.memory.value_or(region().bytes);
+    RDMX_TRY(check_region(operation, device(), memory.size(), *access));
+
+    const bool moves = domain != terms.domain.lock();
+    if (!moves && !change.memory && access == terms.access) return {};
+    // Pages that were pinned for reading must be pinned again before they are written, which rxe would leave out.
+    const bool pins_again =
+        includes(terms.access.value_or(Access::read_only), Access::read_only) && !includes(*access, Access::read_only);
+    const Result<> in_place =
+        region().reregister(moves ? &domain->domain() : nullptr, pins_again ? memory : change.memory, change.access);
+    if (!in_place && in_place.error().code() != Errc::not_supported) {
+        return registration_error(operation, device(), in_place.error(), memory.size());
+    }
+    if (!in_place) {
+        auto fresh = use.control()->register_memory(domain->domain(), memory, *access);
+        if (!fresh) return registration_error(operation, device(), fresh.error(), memory.size());
+        if (const auto dropped = region().destroy(); !dropped) {
+            static_cast<void>((*fresh)->destroy());
+            return during(operation, dropped.error());
+        }
+        exchange_backing(use, std::move(*fresh));
+    }
+    if (moves) exchange_parent(use, domain);
+    terms = {domain, access};
+    return {};
+}
+
+Result<> MemoryRegion::reregister(const RegionChange& change) {
+    constexpr std::string_view operation = "register a region again";
+    RDMX_ASSIGN(const auto state, Internal::use<MemoryRegionState>(*this, operation));
+    if (state->has_dependants()) {
+        return Error(Errc::busy, operation, "it has windows; destroy those first", {.system_errno = EBUSY});
+    }
+    const auto old_domain = state->terms.domain.lock();
+    auto domain = old_domain;
+    if (change.domain != nullptr) {
+        RDMX_ASSIGN(domain,
+                    use_on<ProtectionDomainState>(state->device(), *change.domain, operation, "protection domain"));
+    }
+    const Resource::Use use(*state);
+    RDMX_TRY(use.check(operation));
+    RDMX_TRY(state->reregister(operation, use, domain, change));
+    view_.value = {state->region().bytes, state->region().local_key, state->region().remote_key};
+    return {};
+}
+
 Result<MemoryRegion> ProtectionDomain::adopt(ibv_mr* native) const {
     constexpr std::string_view operation = "adopt a memory region";
     RDMX_ASSIGN(const auto domain, Internal::use<ProtectionDomainState>(*this, operation));
     const DeviceState::Control control(domain->device());
     RDMX_ASSIGN(auto* const library, domain->device().expose_for(control, native, operation));
     RDMX_ASSIGN(auto backing, library->adopt_memory_region(native, domain->domain()));
-    return wrap_region(control, domain, std::move(backing));
+    return wrap_region(control, {domain}, std::move(backing));
 }
 
 Result<> MemoryRegion::destroy() { return destroy_handle(*this, "destroy a memory region"); }

@@ -57,6 +57,8 @@ std::string_view to_string(QueuePairType type) noexcept {
         case QueuePairType::reliable: return "reliable";
         case QueuePairType::unreliable: return "unreliable";
         case QueuePairType::datagram: return "datagram";
+        case QueuePairType::xrc_initiator: return "xrc_initiator";
+        case QueuePairType::xrc_target: return "xrc_target";
     }
     return "unknown";
 }

@@ -6,8 +6,10 @@
 #include <cstdlib>
 
 #include "verbs/doorbell.hpp"
+#include "verbs/memory_window_state.hpp"
 #include "verbs/queue_pair_core.hpp"
 #include "verbs/refusals.hpp"
+#include "verbs/shared_receive_queue_state.hpp"
 
 namespace rdmx {
 namespace {
@@ -56,8 +58,20 @@ Error unsuitable(QueuePairCore& core, std::uint32_t needs) {
     const DeviceCapabilities& capabilities = core.device().capabilities();
     const auto wants = [needs](auto... opcodes) { return (needs & (need(opcodes) | ...)) != 0; };
     const bool datagram = core.type == QueuePairType::datagram;
-    const bool atomic = wants(Opcode::compare_swap, Opcode::fetch_add);
+    const bool atomic = wants(Opcode::compare_swap, Opcode::fetch_add) || (needs & detail::need_xrc_atomic) != 0;
+    const bool initiator = core.type == QueuePairType::xrc_initiator;
 
+    if (core.type == QueuePairType::xrc_target) {
+        return {Errc::invalid_argument, operation, "an XRC target takes no requests; send through an xrc_initiator"};
+    }
+    if (initiator != ((needs & detail::need_xrc) != 0) && !wants(Opcode::bind_window, Opcode::invalidate)) {
+        return {Errc::invalid_argument, operation,
+                initiator ? "an XRC initiator needs the peer's shared receive queue; name it with WorkRequest::via()"
+                          : "WorkRequest::via() needs an xrc_initiator"};
+    }
+    if (wants(Opcode::invalidate) && !capabilities.connection_windows) {
+        return lacks(operation, core.device(), "connection windows");
+    }
     if (datagram != ((needs & detail::need_datagram) != 0)) {
         return {Errc::invalid_argument, operation,
                 datagram ? "a datagram queue pair takes only SendTo" : "SendTo needs a datagram queue pair; use Send"};
@@ -80,6 +94,18 @@ Error unsuitable(QueuePairCore& core, std::uint32_t needs) {
     return {Errc::invalid_state, operation,
             "its initiator_depth is 0, so it can have no read or atomic in flight; connect with an initiator_depth "
             "here and responder_resources at the peer"};
+}
+
+/// Why the receive queue's lane takes nothing.
+Error no_receive_queue(const QueuePairCore& core) {
+    if (core.type == QueuePairType::xrc_initiator) {
+        return {Errc::invalid_argument, post_operation(core), "an XRC initiator only sends"};
+    }
+    if (core.shares_receives) {
+        return {Errc::invalid_argument, post_operation(core),
+                "it takes its receives from a SharedReceiveQueue; post there"};
+    }
+    return {Errc::invalid_state, post_operation(core), "it is in reset; move it to init first"};
 }
 
 /// Providers differ in sign, and some also say ENOMEM for a request that could never fit; so sizes are checked first.
@@ -159,9 +185,7 @@ Result<> QueuePair::recover(detail::RawReceive& request, int failure) {
         failure = enter(&core->receive_lane, detail::need_receive, &request);
         if (failure == 0) return {};
         RDMX_TRY(core->device().check(posting));
-        if (failure == not_entered) {
-            return Error(Errc::invalid_state, post_operation(*core), "it is in reset; move it to init first");
-        }
+        if (failure == not_entered) return no_receive_queue(*core);
     }
     if (static_cast<std::uint32_t>(request.slice_count) > core->capacity.receive_slices) {
         return Error(Errc::limit_exceeded, post_operation(*core),
@@ -205,7 +229,9 @@ BatchResult QueuePair::post(std::span<WorkRequest> requests) {
     return {posted, {}};
 }
 
-BatchResult QueuePair::post(std::span<const Receive> receives) {
+template <class Queue>
+BatchResult QueuePair::post_receives(Queue& queue, detail::Lane<detail::PostReceive>* lane,
+                                     std::span<const Receive> receives) {
     std::array<detail::RawReceive, 64> chain;  // NOLINT(*-member-init): only the part that is filled is read.
     std::size_t posted = 0;
     while (posted < receives.size()) {
@@ -219,17 +245,58 @@ BatchResult QueuePair::post(std::span<const Receive> receives) {
         chain[count - 1].next = nullptr;
 
         detail::RawReceive* refused = chain.data();
-        const int failure = enter(lanes_.value.receive, detail::need_receive, chain.data(), &refused);
+        const int failure = enter(lane, detail::need_receive, chain.data(), &refused);
         if (failure == 0) {
             posted += count;
             continue;
         }
         if (refused == nullptr) refused = chain.data();
         posted += static_cast<std::size_t>(refused - chain.data());
-        if (const Result<> outcome = recover(*refused, failure); !outcome) return {posted, outcome};
+        if (const Result<> outcome = queue.recover(*refused, failure); !outcome) return {posted, outcome};
         ++posted;
     }
     return {posted, {}};
+}
+
+BatchResult QueuePair::post(std::span<const Receive> receives) {
+    return post_receives(*this, lanes_.value.receive, receives);
+}
+
+BatchResult SharedReceiveQueue::post(std::span<const Receive> receives) {
+    return QueuePair::post_receives(*this, lane_.value.lane, receives);
+}
+
+Result<> SharedReceiveQueue::recover(detail::RawReceive& request, int failure) {
+    constexpr std::string_view operation = SharedReceiveQueueState::posting;
+    RDMX_ASSIGN(const auto state, Internal::use<SharedReceiveQueueState>(*this, operation));
+    RDMX_TRY(state->device().check(operation));
+    if (static_cast<std::uint32_t>(request.slice_count) > state->slices) {
+        return Error(Errc::limit_exceeded, operation,
+                     concat("the request has ", request.slice_count, " slices, but the queue takes ", state->slices));
+    }
+    return std::abs(failure) == ENOMEM ? state->full : errno_error(operation, std::abs(failure), Stage::transfer);
+}
+
+Result<RemoteBuffer> QueuePair::bind(const MemoryWindow& window, const BindOptions& options) {
+    constexpr std::string_view operation = "bind a memory window";
+    constexpr std::uint32_t needs = need(Opcode::bind_window);
+    RDMX_ASSIGN(const auto core, Internal::use<QueuePairCore>(*this, operation));
+    RDMX_ASSIGN(const auto state, use_on<MemoryWindowState>(core->device(), window, operation, "window"));
+    const auto ready = [&core] { return (core->send_lane.accepted.load(std::memory_order_relaxed) & needs) != 0; };
+    if (!ready()) RDMX_TRY(core->query());
+
+    const Resource::Use use(*state);
+    RDMX_TRY(core->device().check(operation));
+    if (!use.check(operation))
+        return Error(Errc::invalid_state, operation, "its region or its queue pair has been destroyed");
+    RDMX_ASSIGN(detail::RawSend request, state->describe_bind(operation, *core, options));
+    if (!ready()) return unsuitable(*core, needs);
+    auto& backing = state->backing<provider::MemoryWindow>();
+    if (const int failure = backing.bind(core->backing<provider::QueuePair>(), state->region(), request);
+        failure != 0) {
+        return provider_refusal(*core, failure, core->send_queue_full);
+    }
+    return RemoteBuffer{.address = request.bind.address, .key = backing.key, .size = options.size};
 }
 
 }  // namespace rdmx

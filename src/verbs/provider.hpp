@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cerrno>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -11,14 +12,19 @@
 #include <rdmx/verbs/completion_queue.hpp>
 #include <rdmx/verbs/detail/data_path.hpp>
 #include <rdmx/verbs/device_attributes.hpp>
+#include <rdmx/verbs/ece.hpp>
 #include <rdmx/verbs/queue_pair_attributes.hpp>
 
+#include "base/errors.hpp"
 #include "base/mapping.hpp"
 
 /// What a driver must supply. The verbs layer above it checks arguments, words the errors, orders destruction (children
 /// first), holds off pthread_cancel on the control path, and never calls in after a fork or a removal. So a provider
 /// only does the work, and reports the errno. Control calls come from any thread, but one at a time for each object.
 namespace rdmx::provider {
+
+/// The answer of every optional call that a provider leaves out.
+inline Error unsupported() { return errno_error("call the device's provider", EOPNOTSUPP); }
 
 class Object {
 public:
@@ -45,8 +51,16 @@ struct Entry {
 
 class ProtectionDomain : public Object {};
 
+class XrcDomain : public Object {};
+
 class MemoryRegion : public Object {
 public:
+    /// Null and unset mean no change. Errc::not_supported has the caller register anew instead.
+    virtual Result<> reregister(ProtectionDomain* /*domain*/, std::optional<std::span<std::byte>> /*memory*/,
+                                std::optional<Access> /*access*/) {
+        return unsupported();
+    }
+
     std::span<std::byte> bytes;
     std::uint32_t local_key = 0;
     std::uint32_t remote_key = 0;
@@ -67,9 +81,33 @@ public:
 class CompletionQueue : public Object {
 public:
     virtual Result<> arm(NotifyOn what) = 0;
+    /// Updates `capacity`, and leaves `poll` as it is.
+    virtual Result<> resize(std::uint32_t /*capacity*/) { return unsupported(); }
 
     Entry<detail::Poll> poll;
     std::uint32_t capacity = 0;
+};
+
+/// Posting fails as it does on a QueuePair.
+class SharedReceiveQueue : public Object {
+public:
+    virtual Result<> arm(std::uint32_t limit) = 0;
+    virtual Result<std::uint32_t> query_limit() = 0;
+    /// Updates `depth`, and leaves `post` as it is.
+    virtual Result<> resize(std::uint32_t /*depth*/) { return unsupported(); }
+
+    Entry<detail::PostReceive> post;
+    std::uint32_t depth = 0;
+    std::uint32_t slices = 0;
+    std::optional<std::uint32_t> number;  ///< With XRC.
+};
+
+struct SharedReceiveQueueRequest {
+    ProtectionDomain* domain = nullptr;
+    std::uint32_t depth = 0;
+    std::uint32_t slices = 0;
+    XrcDomain* xrc_domain = nullptr;
+    CompletionQueue* completions = nullptr;  ///< With XRC.
 };
 
 /// Posting fails with ENOMEM for a full queue and EINVAL for too many slices or inline bytes. Only requests that suit
@@ -79,6 +117,12 @@ public:
     virtual Result<> modify(const QueuePairAttributes& attributes) = 0;
     /// Every field that the device reports.
     virtual Result<QueuePairAttributes> query() = 0;
+    /// Updates `capacity`, and leaves the two entries as they are.
+    virtual Result<> resize(std::uint32_t /*send_depth*/, std::uint32_t /*receive_depth*/) { return unsupported(); }
+    virtual Result<> attach(const Gid& /*group*/, std::uint16_t /*lid*/) { return unsupported(); }
+    virtual Result<> detach(const Gid& /*group*/, std::uint16_t /*lid*/) { return unsupported(); }
+    virtual Result<Ece> query_ece() { return unsupported(); }
+    virtual Result<Ece> set_ece(const Ece& /*ece*/) { return unsupported(); }
 
     Entry<detail::PostSend> post_send;
     Entry<detail::PostReceive> post_receive;
@@ -93,6 +137,23 @@ struct QueuePairRequest {
     CompletionQueue* receive_completions = nullptr;
     QueuePairType type = QueuePairType::reliable;
     QueuePairCapacity capacity{};
+    SharedReceiveQueue* shared_receive_queue = nullptr;
+};
+
+/// The values are the kernel's.
+enum class WindowType : std::uint8_t { domain = 1, connection = 2 };
+
+class MemoryWindow : public Object {
+public:
+    /// Completes `request`, which lacks the window, the region and the key, and posts it. Returns as posting does, and
+    /// leaves the new key in `key`.
+    virtual int bind(QueuePair& queue_pair, MemoryRegion& region, detail::RawSend& request) = 0;
+
+    std::uint32_t key = 0;
+
+protected:
+    /// Only the low byte of a key is the caller's to choose.
+    [[nodiscard]] std::uint32_t next_key() const noexcept { return (key & ~0xffU) | ((key + 1) & 0xffU); }
 };
 
 struct RawAsyncEvent {
@@ -129,6 +190,26 @@ public:
     /// In the reset state, signalling only the requests that ask.
     virtual Created<QueuePair> create_queue_pair(const QueuePairRequest& request) = 0;
 
+    // These are called only if `capabilities` has them.
+    virtual Created<SharedReceiveQueue> create_shared_receive_queue(const SharedReceiveQueueRequest& /*request*/) {
+        return unsupported();
+    }
+    virtual Created<MemoryWindow> create_window(ProtectionDomain& /*domain*/, WindowType /*type*/) {
+        return unsupported();
+    }
+    /// The region's bytes are `addresses`, which is where the part at `offset` appears to the device.
+    virtual Created<MemoryRegion> register_dma_buffer(ProtectionDomain& /*domain*/, int /*fd*/,
+                                                      std::uint64_t /*offset*/, std::span<std::byte> /*addresses*/,
+                                                      Access /*access*/) {
+        return unsupported();
+    }
+    /// `fd` is -1 for a domain that is not shared; `flags` are O_CREAT and O_EXCL.
+    virtual Created<XrcDomain> open_xrc_domain(int /*fd*/, int /*flags*/) { return unsupported(); }
+    /// A new target, or the one with that number. Nothing is ever posted to it.
+    virtual Created<QueuePair> open_xrc_target(XrcDomain& /*domain*/, std::optional<std::uint32_t> /*number*/) {
+        return unsupported();
+    }
+
     [[nodiscard]] virtual int async_fd() const noexcept = 0;
     /// Without blocking; nothing is left to acknowledge.
     virtual Result<std::optional<RawAsyncEvent>> read_async_event() = 0;
@@ -146,6 +227,7 @@ public:
         virtual Created<ProtectionDomain> adopt_protection_domain(void* native) = 0;
         virtual Created<CompletionQueue> adopt_completion_queue(void* native) = 0;
         virtual Created<MemoryRegion> adopt_memory_region(void* native, ProtectionDomain& domain) = 0;
+        virtual Created<SharedReceiveQueue> adopt_shared_receive_queue(void* native, ProtectionDomain& domain) = 0;
         virtual Created<QueuePair> adopt_queue_pair(void* native, const QueuePairRequest& parents) = 0;
     };
     [[nodiscard]] virtual Native* native() noexcept { return nullptr; }

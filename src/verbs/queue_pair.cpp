@@ -1,6 +1,7 @@
 #include <rdmx/verbs/queue_pair.hpp>
 
 #include "verbs/queue_pair_core.hpp"
+#include "verbs/refusals.hpp"
 
 namespace rdmx {
 
@@ -48,8 +49,39 @@ Result<QueuePairAttributes> QueuePair::attributes() const {
 }
 
 Result<> QueuePair::modify(const QueuePairAttributes& attributes) {
-    RDMX_ASSIGN(const auto core, Internal::use<QueuePairCore>(*this, "modify a queue pair"));
+    constexpr std::string_view operation = "modify a queue pair";
+    RDMX_ASSIGN(const auto core, Internal::use<QueuePairCore>(*this, operation));
+    const bool migrates = attributes.alternate_path ||
+                          attributes.migration_state.value_or(MigrationState::migrated) != MigrationState::migrated;
+    if (migrates && !core->device().capabilities().path_migration)
+        return lacks(operation, core->device(), "path migration");
     return core->modify(attributes);
+}
+
+Result<> QueuePair::flush() {
+    constexpr std::string_view operation = "flush a queue pair";
+    RDMX_ASSIGN(const auto core, Internal::use<QueuePairCore>(*this, operation));
+    // In `reset` it holds no request, and the kernel allows no way from there to `error`.
+    if (core->known().state == QueuePairState::reset) {
+        RDMX_ASSIGN(const QueuePairAttributes present, core->query());
+        if (present.state == QueuePairState::reset) return {};
+    }
+    return core->modify({.state = QueuePairState::error});
+}
+
+Result<> QueuePair::resize(std::uint32_t send_depth, std::uint32_t receive_depth) {
+    RDMX_ASSIGN(const auto core, Internal::use<QueuePairCore>(*this, "resize a queue pair"));
+    return core->resize(send_depth, receive_depth);
+}
+
+Result<Ece> QueuePair::ece() const {
+    RDMX_ASSIGN(const auto core, Internal::use<QueuePairCore>(*this, "query a queue pair's ECE options"));
+    return core->ece();
+}
+
+Result<Ece> QueuePair::set_ece(const Ece& ece) {
+    RDMX_ASSIGN(const auto core, Internal::use<QueuePairCore>(*this, "set a queue pair's ECE options"));
+    return core->set_ece(ece);
 }
 
 Result<std::optional<AsyncEvent>> QueuePair::try_next_event() { return next_event_of(*this); }

@@ -14,16 +14,23 @@ std::uint32_t accepted_sends(QueuePairType type, const DeviceCapabilities& capab
                              const QueuePairCore::Known& known) {
     using detail::need;
     using detail::Opcode;
-    if (known.state < QueuePairState::ready_to_send) return 0;
+    if (known.state < QueuePairState::ready_to_send || type == QueuePairType::xrc_target) return 0;
+    // With no depth, a read would wait for ever; in the error state it is only flushed.
+    const bool reads = known.initiator_depth != 0 || known.state == QueuePairState::error;
+    const std::uint32_t windows =
+        need(Opcode::bind_window) | (capabilities.connection_windows ? need(Opcode::invalidate) : 0);
+    if (type == QueuePairType::xrc_initiator) {
+        return detail::need_xrc | windows | (reads ? detail::need_xrc_read : 0) |
+               (reads && capabilities.atomics ? detail::need_xrc_atomic : 0);
+    }
 
     std::uint32_t bits = need(Opcode::send) | (capabilities.immediates ? need(Opcode::send_with_immediate) : 0);
     if (type == QueuePairType::datagram) return bits | detail::need_datagram;
-    bits |= detail::need_connected | need(Opcode::write);
+    bits |= detail::need_connected | need(Opcode::write) | windows;
     if (capabilities.immediates) bits |= need(Opcode::write_with_immediate);
     if (type == QueuePairType::unreliable) return bits;
     if (capabilities.send_with_invalidate) bits |= need(Opcode::send_with_invalidate);
-    // With no depth, a read would wait for ever; in the error state it is only flushed.
-    if (known.initiator_depth == 0 && known.state != QueuePairState::error) return bits;
+    if (!reads) return bits;
     bits |= need(Opcode::read);
     return capabilities.atomics ? bits | need(Opcode::compare_swap) | need(Opcode::fetch_add) : bits;
 }
@@ -35,6 +42,7 @@ Result<> check_attributes(std::string_view operation, const DeviceState& device,
     };
     if (change.port) RDMX_TRY(device.check_port(operation, *change.port));
     if (change.route) RDMX_TRY(device.check_port(operation, change.route->port));
+    if (change.alternate_path) RDMX_TRY(device.check_port(operation, change.alternate_path->route.port));
     RDMX_TRY(
         check_retries(operation, change.retry_count.value_or(0), change.receiver_not_ready_retry_count.value_or(0)));
     RDMX_TRY(within("remote_queue_pair", change.remote_queue_pair, most_24_bits));
@@ -42,24 +50,45 @@ Result<> check_attributes(std::string_view operation, const DeviceState& device,
     return within("responder_resources", change.responder_resources, device.limits().max_responder_resources);
 }
 
+/// Some drivers report a receive queue that does not exist.
+QueuePairCapacity usable_capacity(const provider::QueuePair& backing, bool shares_receives) {
+    QueuePairCapacity capacity = backing.capacity;
+    if (shares_receives || backing.type == QueuePairType::xrc_initiator)
+        capacity.receive_depth = capacity.receive_slices = 0;
+    return capacity;
+}
+
+Error send_queue_full_error(std::uint32_t number, const QueuePairCapacity& capacity) {
+    return {Errc::queue_full,
+            concat("post to queue pair ", number),
+            concat("all ", capacity.send_depth,
+                   " slots of its send queue are taken; poll completions, signal at least one request in "
+                   "every queue depth, or raise send_depth"),
+            {.system_errno = ENOMEM, .stage = Stage::transfer}};
+}
+
+Error receive_queue_full_error(std::uint32_t number, const QueuePairCapacity& capacity) {
+    return {Errc::queue_full,
+            concat("post to queue pair ", number),
+            concat("all ", capacity.receive_depth,
+                   " slots of its receive queue are taken; poll completions, or raise receive_depth"),
+            {.system_errno = ENOMEM, .stage = Stage::transfer}};
+}
+
 }  // namespace
 
-QueuePairCore::QueuePairCore(DeviceState& device, provider::QueuePair& backing, const QueuePairOptions& options)
+QueuePairCore::QueuePairCore(DeviceState& device, provider::QueuePair& backing, const QueuePairOptions& options,
+                             Origin own_origin)
     : Resource(device),
       send_lane{.call = backing.post_send.call, .queue = backing.post_send.queue, .gate = &device.gate()},
       receive_lane{.call = backing.post_receive.call, .queue = backing.post_receive.queue, .gate = &device.gate()},
       number(backing.number),
       type(backing.type),
-      capacity(backing.capacity),
-      send_queue_full(Errc::queue_full, concat("post to queue pair ", number),
-                      concat("all ", capacity.send_depth,
-                             " slots of its send queue are taken; poll completions, signal at least one request in "
-                             "every queue depth, or raise send_depth"),
-                      {.system_errno = ENOMEM, .stage = Stage::transfer}),
-      receive_queue_full(Errc::queue_full, send_queue_full.operation(),
-                         concat("all ", capacity.receive_depth,
-                                " slots of its receive queue are taken; poll completions, or raise receive_depth"),
-                         {.system_errno = ENOMEM, .stage = Stage::transfer}),
+      origin(std::move(own_origin)),
+      shares_receives(!origin.shared.expired() || type == QueuePairType::xrc_target),
+      capacity(usable_capacity(backing, shares_receives)),
+      send_queue_full(send_queue_full_error(number, capacity)),
+      receive_queue_full(receive_queue_full_error(number, capacity)),
       known_{.port = options.port, .qkey = options.qkey} {}
 
 QueuePair QueuePairCore::handle(std::shared_ptr<QueuePairCore> core) {
@@ -81,8 +110,7 @@ Result<> QueuePairCore::modify(const QueuePairAttributes& attributes) {
 
 Error QueuePairCore::modify_error(std::string_view operation, const QueuePairAttributes& attributes,
                                   const Error& error) {
-    constexpr std::uint32_t privileged_qkey = 0x80000000;
-    if (error.system_errno() == EPERM && attributes.qkey.value_or(0) >= privileged_qkey) {
+    if (error.system_errno() == EPERM && Destination{.qkey = attributes.qkey.value_or(0)}.privileged()) {
         return explained(error, Errc::permission_denied, operation, "a Q_Key with its top bit set needs CAP_NET_RAW");
     }
     if (error.system_errno() == EINVAL) {
@@ -131,6 +159,46 @@ void QueuePairCore::flush() {
     static_cast<void>(modify({.state = QueuePairState::error}));
 }
 
+Result<> QueuePairCore::resize(std::uint32_t send_depth, std::uint32_t receive_depth) {
+    constexpr std::string_view operation = "resize a queue pair";
+    const Use use(*this);
+    RDMX_TRY(use.check(operation));
+    if (!device().capabilities().resize_queue_pair) return lacks(operation, device(), "resizing of queue pairs");
+    if (type == QueuePairType::xrc_target) return Error(Errc::invalid_state, operation, "an XRC target has no queues");
+    if (shares_receives || type == QueuePairType::xrc_initiator) receive_depth = 0;
+    RDMX_TRY(check_limit(operation, device(), "send_depth", send_depth, device().limits().max_queue_depth));
+    RDMX_TRY(check_limit(operation, device(), "receive_depth", receive_depth, device().limits().max_queue_depth));
+    auto& pair = backing<provider::QueuePair>();
+    if (const auto done = pair.resize(send_depth, receive_depth); !done)
+        return resize_error(operation, device(), done.error());
+    capacity = usable_capacity(pair, shares_receives);
+    send_queue_full = send_queue_full_error(number, capacity);
+    receive_queue_full = receive_queue_full_error(number, capacity);
+    return {};
+}
+
+Result<Ece> QueuePairCore::ece() {
+    constexpr std::string_view operation = "query a queue pair's ECE options";
+    const Use use(*this);
+    RDMX_TRY(use.check(operation));
+    auto own = backing<provider::QueuePair>().query_ece();
+    if (own) return own;
+    if (own.error().code() == Errc::not_supported) return Ece{};
+    return during(operation, own.error());
+}
+
+Result<Ece> QueuePairCore::set_ece(const Ece& wanted) {
+    constexpr std::string_view operation = "set a queue pair's ECE options";
+    const Use use(*this);
+    RDMX_TRY(use.check(operation));
+    if (wanted == Ece{}) return wanted;
+    auto accepted = backing<provider::QueuePair>().set_ece(wanted);
+    if (accepted) return accepted;
+    if (accepted.error().code() != Errc::not_supported) return during(operation, accepted.error());
+    return explained(accepted.error(), Errc::not_supported, operation,
+                     concat(quote(device().name()), " has none; QueuePair::ece() tells beforehand"));
+}
+
 void QueuePairCore::assume(const QueuePairAttributes& attributes) {
     const std::lock_guard lock(known_mutex_);
     if (attributes.state == QueuePairState::reset && known_.state != QueuePairState::reset) {
@@ -142,8 +210,9 @@ void QueuePairCore::assume(const QueuePairAttributes& attributes) {
     known_.initiator_depth = attributes.initiator_depth.value_or(known_.initiator_depth);
     known_.qkey = attributes.qkey.value_or(known_.qkey);
     send_lane.accepted.store(accepted_sends(type, device().capabilities(), known_), std::memory_order_relaxed);
-    receive_lane.accepted.store(known_.state == QueuePairState::reset ? 0 : detail::need_receive,
-                                std::memory_order_relaxed);
+    const bool receives =
+        known_.state != QueuePairState::reset && !shares_receives && type != QueuePairType::xrc_initiator;
+    receive_lane.accepted.store(receives ? detail::need_receive : 0, std::memory_order_relaxed);
 }
 
 QueuePairCore::Known QueuePairCore::known() {

@@ -6,6 +6,11 @@
 
 namespace rdmx {
 
+class CompletionQueueState;
+class ProtectionDomainState;
+class SharedReceiveQueueState;
+class XrcDomainState;
+
 /// What stands behind a QueuePair. (QueuePairState is the public name of its place in the state machine.)
 class QueuePairCore final : public Resource {
 public:
@@ -18,7 +23,17 @@ public:
         std::optional<Endpoint> endpoint{};  ///< As last told to the application.
     };
 
-    QueuePairCore(DeviceState& device, provider::QueuePair& backing, const QueuePairOptions& options);
+    /// What it was made from, all kept alive as its parents. An XRC target has only the last.
+    struct Origin {
+        std::weak_ptr<ProtectionDomainState> domain{};
+        std::weak_ptr<CompletionQueueState> send{};
+        std::weak_ptr<CompletionQueueState> receive{};
+        std::weak_ptr<SharedReceiveQueueState> shared{};
+        std::weak_ptr<XrcDomainState> xrc{};
+    };
+
+    QueuePairCore(DeviceState& device, provider::QueuePair& backing, const QueuePairOptions& options,
+                  Origin own_origin);
     static QueuePair handle(std::shared_ptr<QueuePairCore> core);
 
     Result<> modify(const QueuePairAttributes& attributes);
@@ -33,6 +48,16 @@ public:
     /// Records a change that the kernel made, as it does on iWARP.
     void assume(const QueuePairAttributes& attributes);
 
+    Result<> resize(std::uint32_t send_depth, std::uint32_t receive_depth);
+    /// Counted, so that several ids can join one group with it. Destruction detaches from all groups.
+    Result<> attach(const Gid& group, std::uint16_t lid);
+    Result<> detach(const Gid& group, std::uint16_t lid);
+    Result<Ece> ece();
+    Result<Ece> set_ece(const Ece& wanted);
+
+    [[nodiscard]] bool is_reliable() const noexcept {
+        return type != QueuePairType::unreliable && type != QueuePairType::datagram;
+    }
     [[nodiscard]] Known known();
     void remember(const Endpoint& endpoint);
 
@@ -42,10 +67,12 @@ public:
     detail::Lane<detail::PostReceive> receive_lane;
     const std::uint32_t number;
     const QueuePairType type;
-    const QueuePairCapacity capacity;
+    const Origin origin;
+    const bool shares_receives;
+    QueuePairCapacity capacity;
     /// Made in advance, since a full queue is routine and posting must not allocate.
-    const Error send_queue_full;
-    const Error receive_queue_full;
+    Error send_queue_full;
+    Error receive_queue_full;
 
     /// The key of the id that it is connected through, or 0.
     std::atomic<std::uint64_t> owner{0};
@@ -54,12 +81,20 @@ public:
     std::atomic<unsigned> handshakes{0};
 
 private:
+    struct Group {
+        Gid gid;
+        std::uint16_t lid;
+        friend bool operator==(const Group&, const Group&) = default;
+    };
+
+    void before_destroy() noexcept override;
     [[nodiscard]] bool occupied() const noexcept override;
     std::uint64_t on_event(AsyncEvent& event) noexcept override;
     Error modify_error(std::string_view operation, const QueuePairAttributes& attributes, const Error& error);
 
     std::mutex known_mutex_;
     Known known_;
+    std::vector<Group> groups_;  // One entry for each attach(); guarded by a Use.
 };
 
 }  // namespace rdmx

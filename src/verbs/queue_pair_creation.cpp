@@ -1,9 +1,12 @@
+#include <algorithm>
 #include <cerrno>
 
 #include "verbs/completion_states.hpp"
 #include "verbs/protection_domain_state.hpp"
 #include "verbs/queue_pair_core.hpp"
 #include "verbs/refusals.hpp"
+#include "verbs/shared_receive_queue_state.hpp"
+#include "verbs/xrc_domain_state.hpp"
 
 namespace rdmx {
 namespace {
@@ -14,31 +17,43 @@ struct QueuePairParents {
     std::shared_ptr<ProtectionDomainState> domain;
     std::shared_ptr<CompletionQueueState> send;
     std::shared_ptr<CompletionQueueState> receive;
+    std::shared_ptr<SharedReceiveQueueState> shared;
 
     static Result<QueuePairParents> of(std::string_view operation, const ProtectionDomain& domain,
-                                       const CompletionQueue& send, const CompletionQueue& receive) {
+                                       const CompletionQueue& send, const CompletionQueue& receive,
+                                       const SharedReceiveQueue* shared) {
         QueuePairParents parents;
         RDMX_ASSIGN(parents.domain, Internal::use<ProtectionDomainState>(domain, operation));
         const DeviceState& device = parents.domain->device();
         RDMX_TRY(device.check(operation));
         RDMX_ASSIGN(parents.send, use_on<CompletionQueueState>(device, send, operation, "completion queue"));
         RDMX_ASSIGN(parents.receive, use_on<CompletionQueueState>(device, receive, operation, "completion queue"));
-        return parents;
+        if (shared == nullptr) return parents;
+        RDMX_ASSIGN(parents.shared,
+                    use_on<SharedReceiveQueueState>(device, *shared, operation, "shared receive queue"));
+        if (!parents.shared->number) return parents;
+        return Error(Errc::invalid_argument, operation,
+                     "the shared receive queue is for XRC, and serves only its domain's targets");
     }
 
     [[nodiscard]] provider::QueuePairRequest request(const QueuePairOptions& options = {}) const {
+        QueuePairCapacity capacity = options.capacity;
+        if (shared || options.type == QueuePairType::xrc_initiator)
+            capacity.receive_depth = capacity.receive_slices = 0;
         return {.domain = &domain->domain(),
                 .send_completions = &send->backing<provider::CompletionQueue>(),
                 .receive_completions = &receive->backing<provider::CompletionQueue>(),
                 .type = options.type,
-                .capacity = options.capacity};
+                .capacity = capacity,
+                .shared_receive_queue = shared ? &shared->queue() : nullptr};
     }
 
     [[nodiscard]] std::shared_ptr<QueuePairCore> own(const DeviceState::Control& control,
                                                      std::unique_ptr<provider::QueuePair> backing,
                                                      const QueuePairOptions& options = {}) const {
-        return Resource::create<QueuePairCore>(control, domain->device(), {domain, send, receive}, std::move(backing),
-                                               options);
+        return Resource::create<QueuePairCore>(control, domain->device(), {domain, send, receive, shared},
+                                               std::move(backing), options,
+                                               QueuePairCore::Origin{domain, send, receive, shared});
     }
 };
 
@@ -49,6 +64,16 @@ Result<> check_queue_pair_options(std::string_view operation, const DeviceState&
     }
     if (options.type == QueuePairType::unreliable && !device.capabilities().unreliable_connected) {
         return lacks(operation, device, "unreliable connections");
+    }
+    if (options.type == QueuePairType::xrc_target) {
+        return Error(Errc::invalid_argument, operation, "an XRC target is made by XrcDomain::create_target()");
+    }
+    if (options.type == QueuePairType::xrc_initiator) {
+        if (!device.capabilities().xrc) return lacks(operation, device, "XRC");
+        if (options.shared_receive_queue != nullptr) {
+            return Error(Errc::invalid_argument, operation,
+                         "an XRC initiator only sends, so it takes no shared_receive_queue");
+        }
     }
     const QueuePairCapacity& asked = options.capacity;
     const DeviceLimits& limits = device.limits();
@@ -107,6 +132,33 @@ Result<std::shared_ptr<QueuePairCore>> create_core(std::string_view operation, c
     return creation_error(operation, device, backing.error());
 }
 
+/// A new target in `init`, or with a number, one that exists.
+Result<QueuePair> make_target(std::string_view operation, const std::shared_ptr<XrcDomainState>& domain,
+                              std::optional<std::uint32_t> number, std::uint8_t port) {
+    DeviceState& device = domain->device();
+    RDMX_TRY(device.check_port(operation, port));
+    std::shared_ptr<QueuePairCore> core;
+    {
+        const DeviceState::Control control(device);
+        RDMX_TRY(control.check(operation));
+        auto backing = control->open_xrc_target(domain->domain(), number);
+        if (!backing && number && backing.error().system_errno() == EINVAL) {
+            return explained(backing.error(), Errc::invalid_argument, operation,
+                             concat("the domain has no target ", *number));
+        }
+        if (!backing) return creation_error(operation, device, backing.error());
+        core = Resource::create<QueuePairCore>(control, device, {domain}, std::move(*backing),
+                                               QueuePairOptions{.port = port}, QueuePairCore::Origin{.xrc = domain});
+    }
+    if (number) {
+        RDMX_ASSIGN(const QueuePairAttributes present, core->query());
+        if (present.state != QueuePairState::reset) core->assume(present);
+    } else {
+        RDMX_TRY(core->initialize());
+    }
+    return QueuePairCore::handle(std::move(core));
+}
+
 }  // namespace
 
 Result<QueuePair> ProtectionDomain::create_queue_pair(const CompletionQueue& completions,
@@ -118,17 +170,54 @@ Result<QueuePair> ProtectionDomain::create_queue_pair(const CompletionQueue& sen
                                                       const CompletionQueue& receive_completions,
                                                       const QueuePairOptions& options) const {
     constexpr std::string_view operation = "create a queue pair";
-    RDMX_ASSIGN(const auto parents, QueuePairParents::of(operation, *this, send_completions, receive_completions));
+    RDMX_ASSIGN(const auto parents, QueuePairParents::of(operation, *this, send_completions, receive_completions,
+                                                         options.shared_receive_queue));
     RDMX_TRY(check_queue_pair_options(operation, parents.domain->device(), options));
     RDMX_ASSIGN(auto core, create_core(operation, parents, options));
     if (options.initialize) RDMX_TRY(core->initialize());
     return QueuePairCore::handle(std::move(core));
 }
 
+Result<QueuePair> QueuePair::create_similar() const {
+    constexpr std::string_view operation = "create a queue pair like another";
+    RDMX_ASSIGN(const auto model, Internal::use<QueuePairCore>(*this, operation));
+    const QueuePairCore::Known known = model->known();
+    const QueuePairCore::Origin& origin = model->origin;
+    if (const auto xrc = origin.xrc.lock()) return make_target(operation, xrc, std::nullopt, known.port);
+    const QueuePairParents parents{origin.domain.lock(), origin.send.lock(), origin.receive.lock(),
+                                   origin.shared.lock()};
+    // What a device grants can be over what it lets one ask for.
+    const DeviceLimits& limits = model->device().limits();
+    QueuePairCapacity room = model->capacity;
+    room.send_depth = std::min(room.send_depth, limits.max_queue_depth);
+    room.receive_depth = std::min(room.receive_depth, limits.max_queue_depth);
+    room.send_slices = std::min(room.send_slices, limits.max_slices);
+    room.receive_slices = std::min(room.receive_slices, limits.max_slices);
+    RDMX_ASSIGN(auto core,
+                create_core(operation, parents,
+                            {.type = model->type, .capacity = room, .port = known.port, .qkey = known.qkey}));
+    RDMX_TRY(core->initialize());
+    return QueuePairCore::handle(std::move(core));
+}
+
+Result<QueuePair> XrcDomain::create_target(std::uint8_t port) const {
+    constexpr std::string_view operation = "create an XRC target";
+    RDMX_ASSIGN(const auto domain, Internal::use<XrcDomainState>(*this, operation));
+    return make_target(operation, domain, std::nullopt, port);
+}
+
+Result<QueuePair> XrcDomain::open_target(std::uint32_t number) const {
+    constexpr std::string_view operation = "open an XRC target";
+    RDMX_ASSIGN(const auto domain, Internal::use<XrcDomainState>(*this, operation));
+    return make_target(operation, domain, number, 1);
+}
+
 Result<QueuePair> ProtectionDomain::adopt(ibv_qp* native, const CompletionQueue& send_completions,
-                                          const CompletionQueue& receive_completions) const {
+                                          const CompletionQueue& receive_completions,
+                                          const SharedReceiveQueue* shared_receive_queue) const {
     constexpr std::string_view operation = "adopt a queue pair";
-    RDMX_ASSIGN(const auto parents, QueuePairParents::of(operation, *this, send_completions, receive_completions));
+    RDMX_ASSIGN(const auto parents,
+                QueuePairParents::of(operation, *this, send_completions, receive_completions, shared_receive_queue));
     DeviceState& device = parents.domain->device();
     const DeviceState::Control control(device);
     RDMX_ASSIGN(auto* const library, device.expose_for(control, native, operation));

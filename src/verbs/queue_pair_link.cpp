@@ -93,7 +93,8 @@ Result<> QueuePair::connect(const Endpoint& peer, const LinkOptions& options) {
                                   .remote_queue_pair = peer.queue_pair,
                                   .receive_psn = peer.psn};
     QueuePairAttributes sending{.state = QueuePairState::ready_to_send, .send_psn = own.psn};
-    if (core->type == QueuePairType::reliable) {
+    // The kernel drops the attributes that an XRC queue pair has no use for.
+    if (core->is_reliable()) {
         receiving.responder_resources = std::min(own.responder_resources, peer.initiator_depth);
         if (receiving.responder_resources != 0) {
             receiving.access = Access::remote_write | Access::remote_read | Access::remote_atomic;
@@ -111,9 +112,17 @@ Result<> QueuePair::connect(const Endpoint& peer, const LinkOptions& options) {
 
 Result<> QueuePair::activate() {
     RDMX_ASSIGN(const auto core, use_datagram(*this, "activate a queue pair"));
-    const QueuePairState before = core->known().state;
-    if (before == QueuePairState::ready_to_send) return core->device().check("activate a queue pair");
-    if (before == QueuePairState::reset) RDMX_TRY(core->initialize());
+    RDMX_ASSIGN(const QueuePairAttributes present, core->query());
+    using enum QueuePairState;
+    switch (present.state.value_or(reset)) {
+        case ready_to_send: return {};
+        case drained:
+        case send_error: return core->modify({.state = ready_to_send});
+        case ready_to_receive: return core->modify({.state = ready_to_send, .send_psn = 0});
+        case error: RDMX_TRY(core->modify({.state = reset})); [[fallthrough]];
+        case reset: RDMX_TRY(core->initialize()); break;
+        case init: break;
+    }
     return core->activate();
 }
 

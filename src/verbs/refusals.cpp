@@ -46,4 +46,10 @@ Error creation_error(std::string_view operation, const DeviceState& device, cons
                             "systemd unit, or `--ulimit memlock=-1` for Docker"));
 }
 
+Error resize_error(std::string_view operation, const DeviceState& device, const Error& error) {
+    if (error.system_errno() != EINVAL) return creation_error(operation, device, error);
+    return explained(error, Errc::invalid_argument, operation,
+                     "it holds more entries than would fit; let it drain first");
+}
+
 }  // namespace rdmx

@@ -23,4 +23,7 @@ Error lacks(std::string_view operation, const DeviceState& device, std::string_v
 Error creation_error(std::string_view operation, const DeviceState& device, const Error& error,
                      std::uint64_t pinned = 0);
 
+/// A provider's failure to resize a queue to a size that is within the device's limits.
+Error resize_error(std::string_view operation, const DeviceState& device, const Error& error);
+
 }  // namespace rdmx

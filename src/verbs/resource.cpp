@@ -1,5 +1,6 @@
 #include "verbs/resource.hpp"
 
+#include <algorithm>
 #include <cerrno>
 
 namespace rdmx {
@@ -45,11 +46,50 @@ void Resource::release() noexcept {
     }
 }
 
+void Resource::add_dependant(const std::shared_ptr<Resource>& dependant) {
+    const std::lock_guard lock(device_->registry_);
+    // Only when it would grow, so that adding many stays linear.
+    if (dependants_.size() == dependants_.capacity()) {
+        std::erase_if(dependants_, [](const auto& known) { return known.expired(); });
+    }
+    dependants_.push_back(dependant);
+}
+
+std::vector<std::shared_ptr<Resource>> Resource::dependants() {
+    std::vector<std::shared_ptr<Resource>> alive;
+    const std::lock_guard lock(device_->registry_);
+    for (const auto& known : dependants_) {
+        if (auto dependant = known.lock()) alive.push_back(std::move(dependant));
+    }
+    return alive;
+}
+
+bool Resource::has_dependants() {
+    return std::ranges::any_of(dependants(),
+                               [](const auto& dependant) { return Use(*dependant).check("").has_value(); });
+}
+
+std::unique_ptr<provider::Object> Resource::exchange_backing(const Use& /*use*/,
+                                                             std::unique_ptr<provider::Object> backing) {
+    return std::exchange(backing_, std::move(backing));
+}
+
+void Resource::exchange_parent(const Use& /*use*/, std::shared_ptr<Resource> parent) {
+    ++parent->children_;
+    --parents_.front()->children_;
+    parents_.front() = std::move(parent);
+    // The new parent may be the younger of the two, and must still be revoked later.
+    const std::lock_guard lock(device_->registry_);
+    if (position_) device_->resources_.splice(device_->resources_.end(), device_->resources_, *position_);
+}
+
 Result<> Resource::retire(bool regardless) {
+    for (const auto& dependant : dependants()) dependant->release();
     // Declared first, so that the parents are let go after the locks.
     std::vector<std::shared_ptr<Resource>> parents;
     const Use use(*this);
     const std::uint64_t token = backing_ ? backing_->token() : 0;
+    if (backing_) before_destroy();
     Result<> outcome = backing_ ? backing_->destroy() : Result<>();
     if (!outcome && outcome.error().code() == Errc::device_removed) outcome = {};
     if (!outcome && !regardless) return outcome;
@@ -71,6 +111,7 @@ Result<> Resource::retire(bool regardless) {
 
 void Resource::revoke() noexcept {
     on_backing_lost();
+    before_destroy();
     // Closing the device frees whatever this could not.
     static_cast<void>(backing_->destroy());
     backing_.reset();

@@ -55,6 +55,10 @@ public:
     /// Destroys it regardless. May be repeated.
     void release() noexcept;
 
+    /// Has `dependant` released before this one is, as a window must be before its region or its queue pair.
+    void add_dependant(const std::shared_ptr<Resource>& dependant);
+    [[nodiscard]] bool has_dependants();
+
     Result<void*> native();
     Result<std::optional<AsyncEvent>> try_next_event();
 
@@ -68,12 +72,20 @@ protected:
     virtual std::uint64_t on_event(AsyncEvent& /*event*/) noexcept { return 0; }
     /// Called just before the provider object goes.
     virtual void on_backing_lost() noexcept {}
+    /// Undoes whatever would make the device refuse to destroy the provider object.
+    virtual void before_destroy() noexcept {}
+
+    /// Swaps in a provider object that has no token, and returns the old one.
+    std::unique_ptr<provider::Object> exchange_backing(const Use& use, std::unique_ptr<provider::Object> backing);
+    /// Moves a resource that has no children from its only parent to `parent`. Keep the old one until `use` has ended.
+    void exchange_parent(const Use& use, std::shared_ptr<Resource> parent);
 
 private:
     friend class DeviceState;
 
     void enrol(std::unique_ptr<provider::Object> backing, Parents parents);
     Result<> retire(bool regardless);
+    std::vector<std::shared_ptr<Resource>> dependants();
     void revoke() noexcept;
     std::uint64_t deliver(AsyncEvent& event);
 
@@ -87,6 +99,7 @@ private:
     // Guarded by the device's registry lock.
     std::optional<std::list<Resource*>::iterator> position_;
     std::vector<AsyncEvent> events_;
+    std::vector<std::weak_ptr<Resource>> dependants_;
 };
 
 /// What a handle's destroy() does.

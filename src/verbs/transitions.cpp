@@ -84,6 +84,13 @@ std::string list_attributes(std::uint32_t mask) {
     return list;
 }
 
+/// Each end of XRC is half of a reliable queue pair, and the kernel drops the other half's attributes.
+std::uint32_t ignored_attributes(QueuePairType type) {
+    using namespace wire::mask;
+    if (type == QueuePairType::xrc_initiator) return responder_resources | receiver_not_ready_delay;
+    return type == QueuePairType::xrc_target ? initiator_depth | retry_count | receiver_not_ready_retry_count : 0;
+}
+
 std::optional<AttributeRule> rule_for(QueuePairType type, QueuePairState from, QueuePairState to) {
     if (to == QueuePairState::reset || (to == QueuePairState::error && from != QueuePairState::reset)) {
         return AttributeRule{};
@@ -105,8 +112,8 @@ std::optional<std::string> transition_fault(QueuePairType type, QueuePairState f
     const auto rule = rule_for(type, from, to);
     if (!rule) return concat("it cannot go ", step, "; the order is reset, init, ready_to_receive, ready_to_send");
 
-    const std::uint32_t given = wire::encode(change).qp_attr_mask & ~wire::mask::state;
-    const std::uint32_t missing = rule->required & ~given;
+    const std::uint32_t given = wire::encode(change).qp_attr_mask & ~(wire::mask::state | ignored_attributes(type));
+    const std::uint32_t missing = rule->required & ~(given | ignored_attributes(type));
     const std::uint32_t surplus = given & ~(rule->required | rule->optional);
     if (missing == 0 && surplus == 0) return std::nullopt;
     return concat("going ", step, missing != 0 ? " also needs " + list_attributes(missing) : "",

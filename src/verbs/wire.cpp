@@ -64,7 +64,7 @@ std::chrono::microseconds decode_receiver_not_ready_delay(std::uint8_t code) noe
 }
 
 std::uint32_t encode_region_access(Access access) noexcept {
-    return static_cast<std::uint32_t>(access & (remote_access | Access::relaxed_ordering)) |
+    return static_cast<std::uint32_t>(access & (remote_access | Access::windows | Access::relaxed_ordering)) |
            (includes(access, Access::read_only) ? 0 : local_write);
 }
 

@@ -37,6 +37,17 @@ inline constexpr std::uint32_t remote_queue_pair = 1U << 20U;
 inline constexpr std::uint32_t queryable = ((1U << 21U) - 1) & ~(current_state | notify_when_drained);
 }  // namespace mask
 
+/// The bits of MODIFY_SRQ's `attr_mask`.
+namespace shared_queue_mask {
+inline constexpr std::uint32_t depth = 1U << 0U;
+inline constexpr std::uint32_t limit = 1U << 1U;
+}  // namespace shared_queue_mask
+
+/// The bits of REREG_MR's `flags`.
+constexpr std::uint32_t encode_region_change(bool memory, bool domain, bool access) noexcept {
+    return (memory ? 1U : 0U) | (domain ? 2U : 0U) | (access ? 4U : 0U);
+}
+
 std::uint8_t encode(Mtu mtu) noexcept;
 /// A code out of range gives the nearest size.
 Mtu decode_mtu(std::uint32_t code) noexcept;

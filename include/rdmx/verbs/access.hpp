@@ -11,6 +11,8 @@ enum class Access : std::uint32_t {
     remote_write = 1U << 1U,
     remote_read = 1U << 2U,
     remote_atomic = 1U << 3U,
+    /// MemoryRegion::create_window() may open parts of the region to peers.
+    windows = 1U << 4U,
     /// The device may reorder its writes to the region, which is faster on some hosts. Ignored where it is unknown.
     relaxed_ordering = 1U << 20U,
     /// Nobody writes to the region, so it may be a read-only mapping.

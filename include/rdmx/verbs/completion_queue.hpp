@@ -59,6 +59,8 @@ public:
 
     /// What the device granted, which is at least what was asked.
     [[nodiscard]] std::uint32_t capacity() const noexcept;
+    /// Keeps the completions that wait, which must fit. Its queue pairs may be at work meanwhile.
+    Result<> resize(std::uint32_t capacity);
     /// The oldest asynchronous event of this queue that has not been taken.
     Result<std::optional<AsyncEvent>> try_next_event();
 

@@ -10,6 +10,7 @@
 #include <rdmx/verbs/completion_queue.hpp>
 #include <rdmx/verbs/device_attributes.hpp>
 #include <rdmx/verbs/protection_domain.hpp>
+#include <rdmx/verbs/xrc_domain.hpp>
 
 struct ibv_context;
 
@@ -45,6 +46,10 @@ public:
     [[nodiscard]] Result<CompletionChannel> create_completion_channel() const;
     [[nodiscard]] Result<CompletionQueue> create_completion_queue(const CompletionQueueOptions& options = {}) const;
     [[nodiscard]] Result<AsyncEventChannel> create_async_event_channel() const;
+    /// A domain for this process alone.
+    [[nodiscard]] Result<XrcDomain> create_xrc_domain() const;
+    /// The domain of everybody who opens the same file on this device; `fd` may be closed afterwards.
+    [[nodiscard]] Result<XrcDomain> open_xrc_domain(int fd, XrcOpen how = XrcOpen::create_or_join) const;
 
     /// The libibverbs context; Errc::not_supported with another provider. Once any native() of a device has been
     /// called, its removal no longer frees the libibverbs objects, which the application may be using: destroy the

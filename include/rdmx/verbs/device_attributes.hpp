@@ -69,6 +69,20 @@ struct DeviceCapabilities {
     bool send_with_invalidate = false;
     /// A send that finds no posted receive is retried. Where it is not (iWARP), it ends the connection.
     bool receiver_not_ready_retry = false;
+    bool shared_receive_queues = false;
+    /// AsyncEventKind::last_receive_reached tells when a failed queue pair has let go of its shared receive queue.
+    bool last_receive_event = false;
+    bool multicast = false;
+    bool xrc = false;
+    bool domain_windows = false;      ///< Memory windows of type 1.
+    bool connection_windows = false;  ///< Memory windows of type 2.
+    bool dma_buffers = false;
+    bool resize_completion_queue = false;
+    bool resize_shared_receive_queue = false;
+    bool resize_queue_pair = false;
+    /// A queue pair can be resumed from QueuePairState::drained. On iWARP that state closes the connection.
+    bool pause = false;
+    bool path_migration = false;
 };
 
 }  // namespace rdmx

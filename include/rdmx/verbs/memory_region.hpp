@@ -2,16 +2,28 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 
 #include <rdmx/base/handle.hpp>
 #include <rdmx/base/result.hpp>
 #include <rdmx/verbs/access.hpp>
+#include <rdmx/verbs/memory_window.hpp>
 #include <rdmx/verbs/slice.hpp>
 
 struct ibv_mr;
 
 namespace rdmx {
+
+class ProtectionDomain;
+class QueuePair;
+
+/// What MemoryRegion::reregister() changes: only the fields that are set.
+struct RegionChange {
+    std::optional<Access> access{};
+    std::optional<std::span<std::byte>> memory{};
+    const ProtectionDomain* domain = nullptr;
+};
 
 /// Memory that the device may use. Destroying the region is a fence: on return the device no longer touches it. Memory
 /// from ProtectionDomain::allocate() is freed then, and stays readable until then even if the device has gone.
@@ -37,6 +49,16 @@ public:
                 .size = detail::checked_size(offset, length, size())};
     }
     [[nodiscard]] RemoteBuffer remote() const { return remote(0, size()); }
+
+    /// A window for all the domain's queue pairs (type 1), which each bind moves. The region needs Access::windows.
+    [[nodiscard]] Result<MemoryWindow> create_window() const;
+    /// A window for one connection (type 2). An Invalidate, or the peer's Send::invalidate, must close it before it is
+    /// bound again.
+    [[nodiscard]] Result<MemoryWindow> create_window(const QueuePair& queue_pair) const;
+
+    /// Changes the region while no request uses it and it has no window. Both keys may change, so take slices and
+    /// remote buffers afresh. Where the device cannot do it in place, it registers anew and drops the old keys.
+    Result<> reregister(const RegionChange& change);
 
     /// Destroys the region now, or says why the device would not.
     Result<> destroy();

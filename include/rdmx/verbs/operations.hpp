@@ -90,4 +90,12 @@ struct CompareSwap {
     bool fence = false;
 };
 
+/// Closes this side's window that has the key, if it was made for this queue pair.
+struct Invalidate {
+    std::uint32_t key = 0;
+    std::uint64_t id = 0;
+    bool signalled = true;
+    bool fence = false;
+};
+
 }  // namespace rdmx

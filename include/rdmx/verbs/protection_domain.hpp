@@ -9,6 +9,7 @@
 #include <rdmx/verbs/completion_queue.hpp>
 #include <rdmx/verbs/memory_region.hpp>
 #include <rdmx/verbs/queue_pair.hpp>
+#include <rdmx/verbs/shared_receive_queue.hpp>
 
 struct ibv_pd;
 
@@ -27,6 +28,13 @@ public:
     /// The same, with Access::read_only implied.
     [[nodiscard]] Result<MemoryRegion> register_read_only(std::span<const std::byte> memory,
                                                           Access access = Access::local) const;
+    /// Registers a part of a dma-buf, such as a GPU's memory; `fd` may be closed afterwards. The region's bytes() are
+    /// addresses for the device alone, and must not be read or written.
+    [[nodiscard]] Result<MemoryRegion> register_dma_buffer(int fd, std::uint64_t offset, std::size_t size,
+                                                           Access access = Access::local) const;
+
+    [[nodiscard]] Result<SharedReceiveQueue> create_shared_receive_queue(
+        const SharedReceiveQueueOptions& options = {}) const;
 
     /// A queue pair whose sends and receives both report to `completions`.
     [[nodiscard]] Result<QueuePair> create_queue_pair(const CompletionQueue& completions,
@@ -44,9 +52,12 @@ public:
     [[nodiscard]] Result<ibv_pd*> native() const;
     /// Takes over an object made on native(). After a failure it is still the caller's.
     [[nodiscard]] Result<MemoryRegion> adopt(ibv_mr* native) const;
-    /// The completion queues must be the ones that the queue pair was created with.
+    /// It must not be an XRC queue.
+    [[nodiscard]] Result<SharedReceiveQueue> adopt(ibv_srq* native) const;
+    /// The queues must be the ones that the queue pair was created with.
     [[nodiscard]] Result<QueuePair> adopt(ibv_qp* native, const CompletionQueue& send_completions,
-                                          const CompletionQueue& receive_completions) const;
+                                          const CompletionQueue& receive_completions,
+                                          const SharedReceiveQueue* shared_receive_queue = nullptr) const;
 };
 
 }  // namespace rdmx

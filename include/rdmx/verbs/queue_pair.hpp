@@ -9,7 +9,9 @@
 #include <rdmx/base/result.hpp>
 #include <rdmx/verbs/async_event.hpp>
 #include <rdmx/verbs/completion.hpp>
+#include <rdmx/verbs/ece.hpp>
 #include <rdmx/verbs/endpoint.hpp>
+#include <rdmx/verbs/memory_window.hpp>
 #include <rdmx/verbs/queue_pair_attributes.hpp>
 #include <rdmx/verbs/work_request.hpp>
 
@@ -63,6 +65,10 @@ public:
     BatchResult post(std::span<WorkRequest> requests);
     BatchResult post(std::span<const Receive> receives);
 
+    /// Posts a request that opens a part of the window's region, and returns what the peer needs, with a new key. That
+    /// works for whatever is posted after it. It belongs to the send queue's thread, and takes the window's lock.
+    Result<RemoteBuffer> bind(const MemoryWindow& window, const BindOptions& options);
+
     [[nodiscard]] std::uint32_t number() const noexcept;
     [[nodiscard]] QueuePairType type() const noexcept;
     /// What the device granted, which is at least what was asked.
@@ -74,6 +80,17 @@ public:
     [[nodiscard]] Result<QueuePairAttributes> attributes() const;
     /// Changes state or attributes. A refusal names the attribute that is missing or out of place.
     Result<> modify(const QueuePairAttributes& attributes);
+    /// Moves to QueuePairState::error, so that every outstanding request completes, and so does every later one.
+    Result<> flush();
+    /// Keeps the outstanding requests, which must fit. No other call on the queue pair may run meanwhile.
+    Result<> resize(std::uint32_t send_depth, std::uint32_t receive_depth);
+    /// A new, unconnected queue pair with the same domain, queues, type, capacity, port and Q_Key.
+    [[nodiscard]] Result<QueuePair> create_similar() const;
+
+    /// The vendor's options that it would offer a peer; all 0 if the device has none.
+    [[nodiscard]] Result<Ece> ece() const;
+    /// Before it is connected: takes a peer's options, and returns those of them that the device will use.
+    Result<Ece> set_ece(const Ece& ece);
 
     /// What the peer needs for connect(). Without `gid` the best one is chosen: RoCE v2 before v1, IPv4 before IPv6,
     /// and link-local last.
@@ -82,12 +99,18 @@ public:
     /// depths of the two sides. Both sides call it. iWARP cannot do this.
     Result<> connect(const Endpoint& peer, const LinkOptions& options = {});
 
-    /// Makes a datagram queue pair ready to send, without the connection manager.
+    /// Makes a datagram queue pair ready to send, without the connection manager. It also recovers one after a failed
+    /// send: from `send_error` with its receives still posted, and from `error` with none, so poll what was flushed
+    /// first.
     Result<> activate();
     /// Where to send datagrams for a peer's endpoint().
     [[nodiscard]] Result<Destination> destination(const Endpoint& peer, std::uint32_t qkey = default_qkey) const;
     /// Where to answer a datagram that this queue pair received into `buffer`, which begins with the header.
     [[nodiscard]] Result<Destination> sender(const Completion& completion, std::span<const std::byte> buffer) const;
+    /// Makes a datagram queue pair receive a multicast group's traffic, until as many detach() calls or its
+    /// destruction. It does not join the group in the network; cm::Id does both.
+    Result<> attach(const Destination& group);
+    Result<> detach(const Destination& group);
 
     /// The oldest asynchronous event of this queue pair that has not been taken; the first 16 are kept.
     Result<std::optional<AsyncEvent>> try_next_event();
@@ -99,6 +122,7 @@ public:
 
 private:
     friend struct detail::Internal;
+    friend class SharedReceiveQueue;
 
     struct Lanes {
         detail::Lane<detail::PostSend>* send = &detail::shut_lane<detail::PostSend>;
@@ -166,6 +190,10 @@ private:
     [[gnu::cold]] Result<> recover(detail::RawReceive& request, int failure);
     [[gnu::cold]] Result<> recover(Single<detail::RawSend>& one);
     [[gnu::cold]] Result<> recover(Single<detail::RawReceive>& one);
+
+    template <class Queue>
+    static BatchResult post_receives(Queue& queue, detail::Lane<detail::PostReceive>* lane,
+                                     std::span<const Receive> receives);
 
     detail::Cached<Lanes> lanes_;
 };

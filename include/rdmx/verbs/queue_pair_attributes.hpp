@@ -12,7 +12,15 @@
 
 namespace rdmx {
 
-enum class QueuePairType : std::uint8_t { reliable = 2, unreliable = 3, datagram = 4 };
+class SharedReceiveQueue;
+
+enum class QueuePairType : std::uint8_t {
+    reliable = 2,
+    unreliable = 3,
+    datagram = 4,
+    xrc_initiator = 9,  ///< Only sends, each request WorkRequest::via() a shared receive queue of the peer's.
+    xrc_target = 10,    ///< The other end of an initiator; made by an XrcDomain, and takes no requests.
+};
 
 enum class QueuePairState : std::uint8_t { reset, init, ready_to_receive, ready_to_send, drained, send_error, error };
 
@@ -34,6 +42,8 @@ struct QueuePairOptions {
     std::uint32_t qkey = default_qkey;  ///< For datagrams.
     /// Whether it starts in QueuePairState::init, ready to take receives, or in QueuePairState::reset.
     bool initialize = true;
+    /// Takes its receives from there, and has no receive queue of its own.
+    const SharedReceiveQueue* shared_receive_queue = nullptr;
 };
 
 enum class MigrationState : std::uint8_t { migrated, rearm, armed };

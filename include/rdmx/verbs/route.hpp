@@ -43,6 +43,10 @@ struct Destination {
     std::uint32_t queue_pair = 0;
     std::uint32_t qkey = default_qkey;
 
+    /// Such a Q_Key is never sent as it is: the sending queue pair's own goes instead. So give it to the queue pair
+    /// with modify(), which on a kernel device takes CAP_NET_RAW.
+    [[nodiscard]] constexpr bool privileged() const noexcept { return qkey >> 31U != 0; }
+
     friend bool operator==(const Destination&, const Destination&) = default;
 };
 

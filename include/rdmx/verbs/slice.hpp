@@ -76,6 +76,7 @@ public:
 private:
     friend class WorkRequest;
     friend class QueuePair;
+    friend class SharedReceiveQueue;
     friend struct detail::Internal;
 
     // An empty slice is sent as no slice at all, since some adapters read a length of 0 as 2 GiB.

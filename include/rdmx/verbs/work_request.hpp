@@ -14,6 +14,10 @@ constexpr std::uint32_t need(Opcode opcode) noexcept { return 1U << static_cast<
 inline constexpr std::uint32_t need_connected = 1U << 16U;
 inline constexpr std::uint32_t need_datagram = 1U << 17U;
 inline constexpr std::uint32_t need_receive = 1U << 18U;
+/// These stand in for the opcode's bit, so that an XRC initiator takes no request that names no shared queue.
+inline constexpr std::uint32_t need_xrc = 1U << 19U;
+inline constexpr std::uint32_t need_xrc_read = 1U << 20U;
+inline constexpr std::uint32_t need_xrc_atomic = 1U << 21U;
 
 /// Bits that no queue accepts, so that a malformed request in a batch costs no test of its own.
 inline constexpr std::uint32_t flaw_empty = 1U << 24U;
@@ -31,6 +35,27 @@ class WorkRequest {
 public:
     /// No operation; posting it fails.
     WorkRequest() noexcept : raw_{}, single_{}, needs_(detail::flaw_empty) {}
+
+    WorkRequest(const Invalidate& invalidate) noexcept : WorkRequest() {
+        raw_.id = invalidate.id;
+        raw_.opcode = detail::Opcode::invalidate;
+        raw_.flags = flags(invalidate.signalled, invalidate.fence);
+        raw_.immediate_or_key = invalidate.key;
+        needs_ = detail::need(raw_.opcode);
+    }
+
+    /// The same request for an XRC initiator. The peer's SharedReceiveQueue with this number() takes the message, and
+    /// its protection domain is where remote keys are looked up.
+    [[nodiscard]] WorkRequest via(std::uint32_t shared_receive_queue) const noexcept {
+        using enum detail::Opcode;
+        WorkRequest request = *this;
+        request.raw_.remote_shared_queue = shared_receive_queue;
+        if (raw_.opcode == invalidate) return request;
+        request.needs_ = (needs_ & ~(detail::need(raw_.opcode) | detail::need_connected)) | detail::need_xrc;
+        if (raw_.opcode == read) request.needs_ |= detail::need_xrc_read;
+        if (raw_.opcode == compare_swap || raw_.opcode == fetch_add) request.needs_ |= detail::need_xrc_atomic;
+        return request;
+    }
 
     WorkRequest(const Send& send) noexcept : WorkRequest(send, send.local) {}
     WorkRequest(const SendTo& send) noexcept : WorkRequest(send, send.local) {}

@@ -54,6 +54,7 @@ Result<> Device::start() {
     RDMX_TRY(check_status("ibv_query_device", library_.query_device(context_, &raw)));
     limits = decode_limits(raw, static_cast<std::uint32_t>(context_->num_comp_vectors));
     capabilities = decode_capabilities(raw, transport());
+    probe_capabilities();
     return {};
 }
 
@@ -132,6 +133,8 @@ Created<provider::QueuePair> Device::create_queue_pair(const QueuePairRequest& r
     raw.recv_cq = CompletionQueue::of(*request.receive_completions);
     raw.qp_type = static_cast<ibv_qp_type>(request.type);
     encode_capacity(raw.cap, request.capacity);
+    if (request.shared_receive_queue != nullptr) raw.srq = SharedReceiveQueue::of(*request.shared_receive_queue);
+    if (request.type == QueuePairType::xrc_initiator) raw.recv_cq = nullptr;
     ibv_qp* const made = library_.create_qp(ProtectionDomain::of(*request.domain), &raw);
     if (made == nullptr) return last_error("ibv_create_qp");
     return std::make_unique<QueuePair>(library_, made, raw.cap);
@@ -167,11 +170,22 @@ Created<provider::MemoryRegion> Device::adopt_memory_region(void* object, provid
     return std::make_unique<MemoryRegion>(library_, region);
 }
 
+Created<provider::SharedReceiveQueue> Device::adopt_shared_receive_queue(void* object,
+                                                                         provider::ProtectionDomain& domain) {
+    auto* const queue = static_cast<ibv_srq*>(object);
+    RDMX_TRY(check_parent(queue->pd, domain.native(), "ibv_srq", "protection domain"));
+    ibv_srq_attr present{};
+    RDMX_TRY(check_status("ibv_query_srq", library_.query_srq(queue, &present)));
+    return std::make_unique<SharedReceiveQueue>(library_, queue, present);
+}
+
 Created<provider::QueuePair> Device::adopt_queue_pair(void* object, const QueuePairRequest& parents) {
     auto* const pair = static_cast<ibv_qp*>(object);
     RDMX_TRY(check_parent(pair->pd, parents.domain->native(), "ibv_qp", "protection domain"));
     RDMX_TRY(check_parent(pair->send_cq, parents.send_completions->native(), "ibv_qp", "send completion queue"));
     RDMX_TRY(check_parent(pair->recv_cq, parents.receive_completions->native(), "ibv_qp", "receive completion queue"));
+    const provider::SharedReceiveQueue* const shared = parents.shared_receive_queue;
+    RDMX_TRY(check_parent(pair->srq, shared != nullptr ? shared->native() : nullptr, "ibv_qp", "shared receive queue"));
     if (pair->qp_type != IBV_QPT_RC && pair->qp_type != IBV_QPT_UC && pair->qp_type != IBV_QPT_UD) {
         return Error(Errc::not_supported, "take over an ibv_qp",
                      concat("its type is ", static_cast<std::uint32_t>(pair->qp_type), ", and not RC, UC or UD"));

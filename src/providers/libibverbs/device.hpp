@@ -34,6 +34,15 @@ public:
                                                                provider::CompletionChannel* channel,
                                                                std::uint32_t vector) override;
     Created<provider::QueuePair> create_queue_pair(const QueuePairRequest& request) override;
+    Created<provider::SharedReceiveQueue> create_shared_receive_queue(
+        const SharedReceiveQueueRequest& request) override;
+    Created<provider::MemoryWindow> create_window(provider::ProtectionDomain& domain, WindowType type) override;
+    Created<provider::MemoryRegion> register_dma_buffer(provider::ProtectionDomain& domain, int fd,
+                                                        std::uint64_t offset, std::span<std::byte> addresses,
+                                                        Access access) override;
+    Created<provider::XrcDomain> open_xrc_domain(int fd, int flags) override;
+    Created<provider::QueuePair> open_xrc_target(provider::XrcDomain& domain,
+                                                 std::optional<std::uint32_t> number) override;
 
     [[nodiscard]] int async_fd() const noexcept override { return silence_ ? silence_->fd() : context_->async_fd; }
     Result<std::optional<RawAsyncEvent>> read_async_event() override;
@@ -45,9 +54,13 @@ private:
     Created<provider::ProtectionDomain> adopt_protection_domain(void* object) override;
     Created<provider::CompletionQueue> adopt_completion_queue(void* object) override;
     Created<provider::MemoryRegion> adopt_memory_region(void* object, provider::ProtectionDomain& domain) override;
+    Created<provider::SharedReceiveQueue> adopt_shared_receive_queue(void* object,
+                                                                     provider::ProtectionDomain& domain) override;
     Created<provider::QueuePair> adopt_queue_pair(void* object, const QueuePairRequest& parents) override;
 
     [[nodiscard]] Transport transport() const noexcept;
+    /// Tries what no flag of the device tells.
+    void probe_capabilities();
 
     Library library_;
     ibv_context* context_;

@@ -108,6 +108,10 @@ static_assert(same_value(CompletionKind::remote_write, IBV_WC_RECV_RDMA_WITH_IMM
 static_assert(same_value(CompletionStatus::general_error, IBV_WC_GENERAL_ERR));
 static_assert(same_value(AsyncEventKind::gid_changed, IBV_EVENT_GID_CHANGE));
 static_assert(same_value(QueuePairType::datagram, IBV_QPT_UD));
+static_assert(same_value(QueuePairType::xrc_initiator, IBV_QPT_XRC_SEND));
+static_assert(same_value(QueuePairType::xrc_target, IBV_QPT_XRC_RECV));
+static_assert(same_value(WindowType::connection, IBV_MW_TYPE_2));
+static_assert(same_value(Access::windows, IBV_ACCESS_MW_BIND));
 static_assert(same_value(QueuePairState::error, IBV_QPS_ERR));
 static_assert(same_value(Access::relaxed_ordering, IBV_ACCESS_RELAXED_ORDERING));
 

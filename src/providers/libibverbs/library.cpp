@@ -58,6 +58,17 @@ Result<Library> Library::load(const char* file) {
     need(library.modify_qp, "ibv_modify_qp");
     need(library.query_qp, "ibv_query_qp");
     need(library.destroy_qp, "ibv_destroy_qp");
+    need(library.rereg_mr, "ibv_rereg_mr");
+    need(library.resize_cq, "ibv_resize_cq");
+    need(library.create_srq, "ibv_create_srq");
+    need(library.modify_srq, "ibv_modify_srq");
+    need(library.query_srq, "ibv_query_srq");
+    need(library.destroy_srq, "ibv_destroy_srq");
+    need(library.attach_mcast, "ibv_attach_mcast");
+    need(library.detach_mcast, "ibv_detach_mcast");
+    find(library.reg_dmabuf_mr, "ibv_reg_dmabuf_mr", "IBVERBS_1.12");
+    find(library.query_ece, "ibv_query_ece", "IBVERBS_1.10");
+    find(library.set_ece, "ibv_set_ece", "IBVERBS_1.10");
     if (missing.empty()) return library;
     dlclose(loaded);
     return Error(Errc::not_supported, operation,

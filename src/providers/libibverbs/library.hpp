@@ -37,6 +37,17 @@ struct Library {
     decltype(&ibv_modify_qp) modify_qp = nullptr;
     decltype(&ibv_query_qp) query_qp = nullptr;
     decltype(&ibv_destroy_qp) destroy_qp = nullptr;
+    decltype(&ibv_rereg_mr) rereg_mr = nullptr;
+    decltype(&ibv_reg_dmabuf_mr) reg_dmabuf_mr = nullptr;  ///< Null before rdma-core 34.
+    decltype(&ibv_resize_cq) resize_cq = nullptr;
+    decltype(&ibv_create_srq) create_srq = nullptr;
+    decltype(&ibv_modify_srq) modify_srq = nullptr;
+    decltype(&ibv_query_srq) query_srq = nullptr;
+    decltype(&ibv_destroy_srq) destroy_srq = nullptr;
+    decltype(&ibv_attach_mcast) attach_mcast = nullptr;
+    decltype(&ibv_detach_mcast) detach_mcast = nullptr;
+    decltype(&ibv_query_ece) query_ece = nullptr;  ///< Both are null before rdma-core 31.
+    decltype(&ibv_set_ece) set_ece = nullptr;
 };
 
 /// The error of a call that has just returned null.

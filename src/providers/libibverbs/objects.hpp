@@ -38,6 +38,31 @@ class MemoryRegion final : public Wrapper<provider::MemoryRegion, ibv_mr> {
 public:
     MemoryRegion(const Library& library, ibv_mr* verbs) noexcept;
     Result<> destroy() override { return check_status("ibv_dereg_mr", library().dereg_mr(verbs())); }
+    Result<> reregister(provider::ProtectionDomain* domain, std::optional<std::span<std::byte>> memory,
+                        std::optional<Access> access) override;
+};
+
+class MemoryWindow final : public Wrapper<provider::MemoryWindow, ibv_mw> {
+public:
+    MemoryWindow(const Library& library, ibv_mw* verbs) noexcept : Wrapper(library, verbs) { key = verbs->rkey; }
+    Result<> destroy() override { return check_status("ibv_dealloc_mw", ibv_dealloc_mw(verbs())); }
+    int bind(provider::QueuePair& queue_pair, provider::MemoryRegion& region, detail::RawSend& request) override;
+};
+
+class XrcDomain final : public Wrapper<provider::XrcDomain, ibv_xrcd> {
+public:
+    using Wrapper::Wrapper;
+    Result<> destroy() override { return check_status("ibv_close_xrcd", ibv_close_xrcd(verbs())); }
+};
+
+class SharedReceiveQueue final : public Wrapper<provider::SharedReceiveQueue, ibv_srq> {
+public:
+    SharedReceiveQueue(const Library& library, ibv_srq* verbs, const ibv_srq_attr& granted) noexcept;
+    Result<> destroy() override { return check_status("ibv_destroy_srq", library().destroy_srq(verbs())); }
+    Result<> arm(std::uint32_t limit) override;
+    Result<std::uint32_t> query_limit() override;
+    Result<> resize(std::uint32_t wanted) override;
+    [[nodiscard]] std::uint64_t token() const noexcept override { return token_of(verbs()); }
 };
 
 class AddressHandle final : public Wrapper<provider::AddressHandle, ibv_ah> {
@@ -61,6 +86,7 @@ public:
     CompletionQueue(const Library& library, ibv_cq* verbs) noexcept;
     Result<> destroy() override { return check_status("ibv_destroy_cq", library().destroy_cq(verbs())); }
     Result<> arm(NotifyOn what) override;
+    Result<> resize(std::uint32_t wanted) override;
     [[nodiscard]] std::uint64_t token() const noexcept override { return token_of(verbs()); }
 };
 
@@ -70,6 +96,10 @@ public:
     Result<> destroy() override { return check_status("ibv_destroy_qp", library().destroy_qp(verbs())); }
     Result<> modify(const QueuePairAttributes& attributes) override;
     Result<QueuePairAttributes> query() override;
+    Result<> attach(const Gid& group, std::uint16_t lid) override;
+    Result<> detach(const Gid& group, std::uint16_t lid) override;
+    Result<Ece> query_ece() override;
+    Result<Ece> set_ece(const Ece& ece) override;
     [[nodiscard]] std::uint64_t token() const noexcept override { return token_of(verbs()); }
 };
 

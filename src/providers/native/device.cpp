@@ -59,6 +59,24 @@ Created<provider::CompletionChannel> Device::create_completion_channel() {
     return std::make_unique<CompletionChannel>(std::move(events));
 }
 
+Created<provider::MemoryWindow> Device::create_window(provider::ProtectionDomain& domain, WindowType type) {
+    auto window = std::make_unique<MemoryWindow>(*file_);
+    RDMX_TRY(window->create(domain, type));
+    return window;
+}
+
+Created<provider::XrcDomain> Device::open_xrc_domain(int fd, int flags) {
+    RDMX_ASSIGN(const auto reply, abi::uverbs::execute<abi::uverbs::OpenXrcd>(
+                                      *file_, {0, static_cast<std::uint32_t>(fd), static_cast<std::uint32_t>(flags)}));
+    return std::make_unique<XrcDomain>(*file_, reply->xrcd_handle);
+}
+
+Created<provider::QueuePair> Device::open_xrc_target(provider::XrcDomain& domain, std::optional<std::uint32_t> number) {
+    auto target = std::make_unique<QueuePair>(*file_, next_token());
+    RDMX_TRY(target->open_target(domain, number));
+    return target;
+}
+
 Result<std::optional<RawAsyncEvent>> Device::read_async_event() {
     ib_uverbs_async_event_desc event{};
     RDMX_ASSIGN(const bool found,

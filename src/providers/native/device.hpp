@@ -30,6 +30,10 @@ public:
     Created<provider::MemoryRegion> register_memory(provider::ProtectionDomain& domain, std::span<std::byte> memory,
                                                     Access access) override;
     Created<provider::CompletionChannel> create_completion_channel() override;
+    Created<provider::MemoryWindow> create_window(provider::ProtectionDomain& domain, WindowType type) override;
+    Created<provider::XrcDomain> open_xrc_domain(int fd, int flags) override;
+    Created<provider::QueuePair> open_xrc_target(provider::XrcDomain& domain,
+                                                 std::optional<std::uint32_t> number) override;
 
     [[nodiscard]] int async_fd() const noexcept override { return events_->fd(); }
     Result<std::optional<RawAsyncEvent>> read_async_event() override;

@@ -1,5 +1,7 @@
 #include "providers/native/objects.hpp"
 
+#include <rdma/ib_user_ioctl_verbs.h>
+
 #include <cerrno>
 
 #include "base/errors.hpp"
@@ -13,10 +15,21 @@ namespace {
 namespace uverbs = abi::uverbs;
 
 template <class C>
-Result<> run_command(abi::DeviceFile& file, const typename C::Request& request) {
-    RDMX_TRY(uverbs::execute<C>(file, request));
+Result<> run_command(abi::DeviceFile& file, const typename C::Request& request, const DriverData& driver = {}) {
+    RDMX_TRY(uverbs::execute<C>(file, request, driver));
     return {};
 }
+
+template <class C>
+Result<> run_group_command(const QueuePair& pair, const Gid& group, std::uint16_t lid) {
+    typename C::Request request{};
+    std::memcpy(request.gid, group.bytes.data(), sizeof request.gid);
+    request.qp_handle = pair.handle();
+    request.mlid = lid;
+    return run_command<C>(pair.file(), request);
+}
+
+std::uint32_t handle_of(provider::XrcDomain& domain) noexcept { return static_cast<XrcDomain&>(domain).handle(); }
 
 std::uint32_t handle_of(provider::ProtectionDomain& domain) noexcept {
     return static_cast<ProtectionDomain&>(domain).handle();
@@ -60,6 +73,48 @@ Result<> MemoryRegion::create(provider::ProtectionDomain& domain, std::span<std:
 
 Result<> MemoryRegion::destroy() { return run_command<uverbs::DeregMr>(file(), {handle()}); }
 
+Result<> MemoryRegion::reregister(provider::ProtectionDomain* domain, std::optional<std::span<std::byte>> memory,
+                                  std::optional<Access> access) {
+    ib_uverbs_rereg_mr request{};
+    request.mr_handle = handle();
+    request.flags = wire::encode_region_change(memory.has_value(), domain != nullptr, access.has_value());
+    if (memory) {
+        request.start = request.hca_va = reinterpret_cast<std::uintptr_t>(memory->data());
+        request.length = memory->size();
+    }
+    if (domain != nullptr) request.pd_handle = handle_of(*domain);
+    if (access) request.access_flags = wire::encode_region_access(*access);
+    RDMX_ASSIGN(const auto reply, uverbs::execute<uverbs::ReregMr>(file(), request));
+    bytes = memory.value_or(bytes);
+    local_key = reply->lkey;
+    remote_key = reply->rkey;
+    return {};
+}
+
+Result<> MemoryWindow::create(provider::ProtectionDomain& domain, WindowType type) {
+    ib_uverbs_alloc_mw request{};
+    request.pd_handle = handle_of(domain);
+    request.mw_type = static_cast<std::uint8_t>(type);
+    RDMX_ASSIGN(const auto reply, uverbs::execute<uverbs::AllocMw>(file(), request));
+    set_handle(reply->mw_handle);
+    key = reply->rkey;
+    return {};
+}
+
+Result<> MemoryWindow::destroy() { return run_command<uverbs::DeallocMw>(file(), {handle()}); }
+
+int MemoryWindow::bind(provider::QueuePair& queue_pair, provider::MemoryRegion& region, detail::RawSend& request) {
+    request.bind.window = reinterpret_cast<void*>(std::uintptr_t{key});
+    request.bind.region = reinterpret_cast<void*>(std::uintptr_t{region.local_key});
+    request.bind.key = next_key();
+    detail::RawSend* refused = nullptr;
+    const int failure = queue_pair.post_send.call(queue_pair.post_send.queue, &request, &refused);
+    if (failure == 0) key = request.bind.key;
+    return failure;
+}
+
+Result<> XrcDomain::destroy() { return run_command<uverbs::CloseXrcd>(file(), {handle()}); }
+
 Result<> AddressHandle::create(provider::ProtectionDomain& domain, const Route& route, const DriverData& driver) {
     ib_uverbs_create_ah request{};
     request.pd_handle = handle_of(domain);
@@ -97,6 +152,51 @@ Result<> CompletionQueue::arm(NotifyOn what) {
     return run_command<uverbs::ReqNotifyCq>(file(), {handle(), what == NotifyOn::solicited ? 1U : 0U});
 }
 
+Result<> CompletionQueue::request_resize(std::uint32_t wanted, const DriverData& driver) {
+    RDMX_ASSIGN(const auto reply, uverbs::execute<uverbs::ResizeCq>(file(), {0, handle(), wanted}, driver));
+    capacity = reply->cqe;
+    return {};
+}
+
+Result<> SharedReceiveQueue::create(const SharedReceiveQueueRequest& wanted, const DriverData& driver) {
+    const auto run = [&]<class C>(C /*command*/, typename C::Request& request) -> Result<> {
+        request.user_handle = token_;
+        request.pd_handle = handle_of(*wanted.domain);
+        request.max_wr = wanted.depth;
+        request.max_sge = wanted.slices;
+        RDMX_ASSIGN(const auto reply, uverbs::execute<C>(file(), request, driver));
+        set_handle(reply->srq_handle);
+        depth = reply->max_wr;
+        slices = reply->max_sge;
+        if (wanted.xrc_domain != nullptr) number = reply->srqn;
+        return {};
+    };
+    if (wanted.xrc_domain == nullptr) {
+        ib_uverbs_create_srq request{};
+        return run(uverbs::CreateSrq{}, request);
+    }
+    ib_uverbs_create_xsrq request{};
+    request.srq_type = IB_UVERBS_SRQT_XRC;
+    request.xrcd_handle = handle_of(*wanted.xrc_domain);
+    request.cq_handle = handle_of(*wanted.completions);
+    return run(uverbs::CreateXsrq{}, request);
+}
+
+Result<> SharedReceiveQueue::destroy() { return run_command<uverbs::DestroySrq>(file(), {0, handle(), 0}); }
+
+Result<> SharedReceiveQueue::request_arm(std::uint32_t limit, const DriverData& driver) {
+    return run_command<uverbs::ModifySrq>(file(), {handle(), wire::shared_queue_mask::limit, 0, limit}, driver);
+}
+
+Result<> SharedReceiveQueue::request_resize(std::uint32_t wanted, const DriverData& driver) {
+    return run_command<uverbs::ModifySrq>(file(), {handle(), wire::shared_queue_mask::depth, wanted, 0}, driver);
+}
+
+Result<std::uint32_t> SharedReceiveQueue::query_limit() {
+    RDMX_ASSIGN(const auto reply, uverbs::execute<uverbs::QuerySrq>(file(), {0, handle(), 0}));
+    return reply->srq_limit;
+}
+
 Result<> QueuePair::create(const QueuePairRequest& wanted, const DriverData& driver) {
     ib_uverbs_create_qp request{};
     request.user_handle = token_;
@@ -104,6 +204,10 @@ Result<> QueuePair::create(const QueuePairRequest& wanted, const DriverData& dri
     request.send_cq_handle = handle_of(*wanted.send_completions);
     request.recv_cq_handle = handle_of(*wanted.receive_completions);
     request.qp_type = static_cast<std::uint8_t>(wanted.type);
+    if (wanted.shared_receive_queue != nullptr) {
+        request.is_srq = 1;
+        request.srq_handle = static_cast<SharedReceiveQueue&>(*wanted.shared_receive_queue).handle();
+    }
     encode_capacity(request, wanted.capacity);
     RDMX_ASSIGN(const auto reply, uverbs::execute<uverbs::CreateQp>(file(), request, driver));
     set_handle(reply->qp_handle);
@@ -111,6 +215,35 @@ Result<> QueuePair::create(const QueuePairRequest& wanted, const DriverData& dri
     type = wanted.type;
     capacity = decode_capacity(*reply);
     return {};
+}
+
+Result<> QueuePair::open_target(provider::XrcDomain& domain, std::optional<std::uint32_t> existing) {
+    type = QueuePairType::xrc_target;
+    capacity = {0, 0, 0, 0, 0};
+    const auto run = [&]<class C>(C /*command*/, typename C::Request& request) -> Result<> {
+        request.user_handle = token_;
+        request.pd_handle = handle_of(domain);  // For a target, the kernel looks for the XRC domain here.
+        request.qp_type = static_cast<std::uint8_t>(type);
+        RDMX_ASSIGN(const auto reply, uverbs::execute<C>(file(), request));
+        set_handle(reply->qp_handle);
+        number = reply->qpn;
+        return {};
+    };
+    if (!existing) {
+        ib_uverbs_create_qp request{};
+        return run(uverbs::CreateQp{}, request);
+    }
+    ib_uverbs_open_qp request{};
+    request.qpn = *existing;
+    return run(uverbs::OpenQp{}, request);
+}
+
+Result<> QueuePair::attach(const Gid& group, std::uint16_t lid) {
+    return run_group_command<uverbs::AttachMcast>(*this, group, lid);
+}
+
+Result<> QueuePair::detach(const Gid& group, std::uint16_t lid) {
+    return run_group_command<uverbs::DetachMcast>(*this, group, lid);
 }
 
 Result<> QueuePair::destroy() { return run_command<uverbs::DestroyQp>(file(), {0, handle(), 0}); }

@@ -41,6 +41,23 @@ public:
     Result<> create(provider::ProtectionDomain& domain, std::span<std::byte> memory, Access access,
                     const DriverData& driver = {});
     Result<> destroy() override;
+    Result<> reregister(provider::ProtectionDomain* domain, std::optional<std::span<std::byte>> memory,
+                        std::optional<Access> access) override;
+};
+
+/// In the requests that it posts, `window` and `region` hold the window's present key and the region's local one.
+class MemoryWindow final : public provider::MemoryWindow, public Named {
+public:
+    using Named::Named;
+    Result<> create(provider::ProtectionDomain& domain, WindowType type);
+    Result<> destroy() override;
+    int bind(provider::QueuePair& queue_pair, provider::MemoryRegion& region, detail::RawSend& request) override;
+};
+
+class XrcDomain final : public provider::XrcDomain, public Named {
+public:
+    using Named::Named;
+    Result<> destroy() override;
 };
 
 /// The driver sets `address`.
@@ -75,6 +92,28 @@ public:
     Result<> arm(NotifyOn what) override;
     [[nodiscard]] std::uint64_t token() const noexcept override { return token_; }
 
+protected:
+    Result<> request_resize(std::uint32_t wanted, const DriverData& driver);
+
+private:
+    std::uint64_t token_;
+};
+
+/// The driver sets `post`.
+class SharedReceiveQueue : public provider::SharedReceiveQueue, public Named {
+public:
+    SharedReceiveQueue(abi::DeviceFile& file, std::uint64_t token) noexcept : Named(file), token_(token) {}
+
+    Result<> create(const SharedReceiveQueueRequest& wanted, const DriverData& driver);
+    Result<> destroy() override;
+    Result<> arm(std::uint32_t limit) override { return request_arm(limit, {}); }
+    Result<std::uint32_t> query_limit() override;
+    [[nodiscard]] std::uint64_t token() const noexcept override { return token_; }
+
+protected:
+    Result<> request_arm(std::uint32_t limit, const DriverData& driver);
+    Result<> request_resize(std::uint32_t wanted, const DriverData& driver);
+
 private:
     std::uint64_t token_;
 };
@@ -85,9 +124,13 @@ public:
     QueuePair(abi::DeviceFile& file, std::uint64_t token) noexcept : Named(file), token_(token) {}
 
     Result<> create(const QueuePairRequest& wanted, const DriverData& driver);
+    /// Instead of create(): a new XRC target, or the one with that number.
+    Result<> open_target(provider::XrcDomain& domain, std::optional<std::uint32_t> existing);
     Result<> destroy() override;
     Result<> modify(const QueuePairAttributes& attributes) override;
     Result<QueuePairAttributes> query() override;
+    Result<> attach(const Gid& group, std::uint16_t lid) override;
+    Result<> detach(const Gid& group, std::uint16_t lid) override;
     [[nodiscard]] std::uint64_t token() const noexcept override { return token_; }
 
 protected:

@@ -34,6 +34,12 @@ Result<> CompletionQueue::map(const mminfo& where) {
     return {};
 }
 
+Result<> CompletionQueue::resize(std::uint32_t wanted) {
+    rxe_resize_cq_resp reply{};
+    RDMX_TRY(request_resize(wanted, native::DriverData::into(reply)));
+    return map(reply.mi);
+}
+
 int CompletionQueue::take(int room, detail::RawCompletion* completions) {
     const std::uint32_t end = ring_.producer();
     std::uint32_t index = ring_.consumer();

@@ -37,6 +37,11 @@ public:
         return QueuePair::make(*this, failures_, request);
     }
 
+    Created<provider::SharedReceiveQueue> create_shared_receive_queue(
+        const SharedReceiveQueueRequest& request) override {
+        return SharedReceiveQueue::make(*this, request);
+    }
+
 private:
     native::FailureCounts failures_;
 };
@@ -46,6 +51,7 @@ private:
 Created<Device> open(std::unique_ptr<abi::DeviceFile> file) {
     auto device = std::make_unique<SoftRoce>(std::move(file));
     RDMX_TRY(device->start());
+    device->capabilities.resize_completion_queue = true;
     return device;
 }
 

@@ -39,6 +39,14 @@ void aim_entry(rxe_send_wqe& entry, const RawSend& request) noexcept {
             entry.wr.wr.atomic.swap = request.remote.atomic.swap;
             entry.wr.wr.atomic.rkey = request.remote.atomic.key;
             break;
+        case Opcode::bind_window:
+            entry.wr.wr.mw.addr = request.bind.address;
+            entry.wr.wr.mw.length = request.bind.size;
+            entry.wr.wr.mw.mr_lkey = static_cast<std::uint32_t>(reinterpret_cast<std::uintptr_t>(request.bind.region));
+            entry.wr.wr.mw.mw_rkey = static_cast<std::uint32_t>(reinterpret_cast<std::uintptr_t>(request.bind.window));
+            entry.wr.wr.mw.rkey = request.bind.key;
+            entry.wr.wr.mw.access = request.bind.access;
+            break;
         default: break;
     }
 }
@@ -96,7 +104,54 @@ int fill_ring(const Ring& ring, std::uint32_t depth, Raw*& request, Check check,
     return error;
 }
 
+int fill_receives(const Ring& ring, std::uint32_t depth, std::uint32_t slices, RawReceive*& request) {
+    return fill_ring(
+        ring, depth, request, [slices](const RawReceive& one) { return native::check_size(one, slices); },
+        write_receive);
+}
+
+Result<Ring> map_receives(abi::DeviceFile& file, const mminfo& where, std::uint32_t slices) {
+    return Ring::map(file, where, header_size<rxe_recv_wqe> + (slices * sizeof(rxe_sge)));
+}
+
 }  // namespace
+
+SharedReceiveQueue::SharedReceiveQueue(native::Device& device) noexcept
+    : native::SharedReceiveQueue(device.file(), device.next_token()) {
+    post = {&native::Thunk<&SharedReceiveQueue::receive>::call, this};
+}
+
+Created<provider::SharedReceiveQueue> SharedReceiveQueue::make(native::Device& device,
+                                                               const SharedReceiveQueueRequest& wanted) {
+    auto queue = std::make_unique<SharedReceiveQueue>(device);
+    rxe_create_srq_resp reply{};
+    RDMX_TRY(queue->create(wanted, native::DriverData::into(reply)));
+    const Result<> mapped = queue->map(reply.mi);
+    return native::finish<provider::SharedReceiveQueue>(std::move(queue), mapped);
+}
+
+Result<> SharedReceiveQueue::map(const mminfo& where) {
+    RDMX_ASSIGN(ring_, map_receives(file(), where, slices));
+    depth = ring_.capacity();
+    return {};
+}
+
+Result<> SharedReceiveQueue::arm(std::uint32_t limit) {
+    const rxe_modify_srq_cmd unused{};  // The driver insists on it for every change.
+    return request_arm(limit, {.request = std::as_bytes(std::span(&unused, 1))});
+}
+
+Result<> SharedReceiveQueue::resize(std::uint32_t wanted) {
+    mminfo where{};
+    const rxe_modify_srq_cmd request{reinterpret_cast<std::uintptr_t>(&where)};
+    RDMX_TRY(request_resize(wanted, {.request = std::as_bytes(std::span(&request, 1))}));
+    return map(where);
+}
+
+int SharedReceiveQueue::receive(RawReceive* first, RawReceive** refused) {
+    *refused = first;
+    return fill_receives(ring_, depth, slices, *refused);
+}
 
 QueuePair::QueuePair(native::Device& device, const native::FailureCounts& failures) noexcept
     : native::QueuePair(device.file(), device.next_token()), failures_(failures) {
@@ -110,14 +165,16 @@ Created<provider::QueuePair> QueuePair::make(native::Device& device, const nativ
     rxe_create_qp_resp reply{};
     RDMX_TRY(pair->create(wanted, native::DriverData::into(reply)));
     pair->failures_seen_ = failures.read(pair->number);
-    const Result<> mapped = pair->map(reply.sq_mi, reply.rq_mi);
+    const bool receives = wanted.shared_receive_queue == nullptr && wanted.type != QueuePairType::xrc_initiator;
+    const Result<> mapped = pair->map(reply.sq_mi, receives ? &reply.rq_mi : nullptr);
     return native::finish<provider::QueuePair>(std::move(pair), mapped);
 }
 
-Result<> QueuePair::map(const mminfo& sends, const mminfo& receives) {
+Result<> QueuePair::map(const mminfo& sends, const mminfo* receives) {
     const std::size_t payload = std::max<std::size_t>(capacity.send_slices * sizeof(rxe_sge), capacity.inline_bytes);
-    RDMX_ASSIGN(receives_,
-                Ring::map(file(), receives, header_size<rxe_recv_wqe> + (capacity.receive_slices * sizeof(rxe_sge))));
+    if (receives != nullptr) {
+        RDMX_ASSIGN(receives_, map_receives(file(), *receives, capacity.receive_slices));
+    }
     RDMX_ASSIGN(sends_, Ring::map(file(), sends, header_size<rxe_send_wqe> + payload));
     capacity.send_depth = std::min(capacity.send_depth, sends_.capacity());
     capacity.receive_depth = std::min(capacity.receive_depth, receives_.capacity());
@@ -141,7 +198,6 @@ Result<QueuePairAttributes> QueuePair::query() {
 }
 
 int QueuePair::check(const RawSend& request) {
-    if (request.opcode == Opcode::bind_window) return EOPNOTSUPP;
     if (const int error = native::check_size(request, capacity.send_slices, capacity.inline_bytes); error != 0) {
         return error;
     }
@@ -169,10 +225,7 @@ int QueuePair::send(RawSend* first, RawSend** refused) {
 
 int QueuePair::receive(RawReceive* first, RawReceive** refused) {
     *refused = first;
-    const int error = fill_ring(
-        receives_, capacity.receive_depth, *refused,
-        [this](const RawReceive& request) { return native::check_size(request, capacity.receive_slices); },
-        write_receive);
+    const int error = fill_receives(receives_, capacity.receive_depth, capacity.receive_slices, *refused);
     flush_late_receives();
     return error;
 }

@@ -16,11 +16,28 @@ public:
                                                    std::uint32_t vector);
     CompletionQueue(native::Device& device, native::FailureCounts& failures) noexcept;
 
+    Result<> resize(std::uint32_t wanted) override;
+
 private:
     Result<> map(const mminfo& where);
     int take(int room, detail::RawCompletion* completions);
 
     native::FailureCounts& failures_;
+    Ring ring_;
+};
+
+class SharedReceiveQueue final : public native::SharedReceiveQueue {
+public:
+    static Created<provider::SharedReceiveQueue> make(native::Device& device, const SharedReceiveQueueRequest& wanted);
+    explicit SharedReceiveQueue(native::Device& device) noexcept;
+
+    Result<> arm(std::uint32_t limit) override;
+    Result<> resize(std::uint32_t wanted) override;
+
+private:
+    Result<> map(const mminfo& where);
+    int receive(detail::RawReceive* first, detail::RawReceive** refused);
+
     Ring ring_;
 };
 
@@ -34,7 +51,7 @@ public:
     Result<QueuePairAttributes> query() override;
 
 private:
-    Result<> map(const mminfo& sends, const mminfo& receives);
+    Result<> map(const mminfo& sends, const mminfo* receives);
     int send(detail::RawSend* first, detail::RawSend** refused);
     int receive(detail::RawReceive* first, detail::RawReceive** refused);
     int check(const detail::RawSend& request);

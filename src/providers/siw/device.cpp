@@ -37,6 +37,11 @@ public:
         return QueuePair::make(*this, failures_, request);
     }
 
+    Created<provider::SharedReceiveQueue> create_shared_receive_queue(
+        const SharedReceiveQueueRequest& request) override {
+        return SharedReceiveQueue::make(*this, request);
+    }
+
 private:
     native::FailureCounts failures_;
 };

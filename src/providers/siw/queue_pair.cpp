@@ -68,6 +68,28 @@ std::uint8_t opcode_of(const siw_rqe& /*entry*/) noexcept { return SIW_OP_RECEIV
 
 }  // namespace
 
+SharedReceiveQueue::SharedReceiveQueue(native::Device& device) noexcept
+    : native::SharedReceiveQueue(device.file(), device.next_token()) {
+    post = {&native::Thunk<&SharedReceiveQueue::receive>::call, this};
+}
+
+Created<provider::SharedReceiveQueue> SharedReceiveQueue::make(native::Device& device,
+                                                               const SharedReceiveQueueRequest& wanted) {
+    auto queue = std::make_unique<SharedReceiveQueue>(device);
+    siw_uresp_create_srq reply{};
+    RDMX_TRY(queue->create(wanted, native::DriverData::into(reply)));
+    const Result<> mapped = queue->receives_.ring.map(device.file(), reply.srq_key, reply.num_rqe);
+    queue->depth = reply.num_rqe;
+    queue->slices = std::min<std::uint32_t>(queue->slices, SIW_MAX_SGE);
+    return native::finish<provider::SharedReceiveQueue>(std::move(queue), mapped);
+}
+
+int SharedReceiveQueue::receive(RawReceive* first, RawReceive** refused) {
+    *refused = first;
+    return publish(receives_, *refused,
+                   [this](const RawReceive& request) { return native::check_size(request, slices); });
+}
+
 QueuePair::QueuePair(native::Device& device, const native::FailureCounts& failures,
                      const QueuePairRequest& parents) noexcept
     : native::QueuePair(device.file(), device.next_token()),

@@ -8,6 +8,22 @@
 
 namespace rdmx::provider::siw {
 
+class SharedReceiveQueue final : public native::SharedReceiveQueue {
+public:
+    static Created<provider::SharedReceiveQueue> make(native::Device& device, const SharedReceiveQueueRequest& wanted);
+    explicit SharedReceiveQueue(native::Device& device) noexcept;
+
+private:
+    struct Queue {
+        Ring<siw_rqe> ring{};
+        std::uint32_t posted = 0;
+    };
+
+    int receive(detail::RawReceive* first, detail::RawReceive** refused);
+
+    Queue receives_;
+};
+
 class QueuePair final : public native::QueuePair {
 public:
     static Created<provider::QueuePair> make(native::Device& device, const native::FailureCounts& failures,

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <rdmx/verbs/device_attributes.hpp>
+
+#include "discovery/platform.hpp"
+
+namespace rdmx {
+
+/// What a device claims, less what its driver is known not to do.
+DeviceCapabilities proven_capabilities(discovery::Driver driver, DeviceCapabilities claimed);
+
+}  // namespace rdmx
