@@ -46,7 +46,7 @@ build_siw() {
   ((${#tools[@]})) || fail "apt no longer has the headers of Linux $release; delete $cache"
   unpack . "linux-source-$series" "linux-headers-$release" "${tools[@]}"
   sed -i "s#/usr/src#$PWD/usr/src#" "$headers/Makefile"
-  tar -xf "usr/src/linux-source-$series.tar.xz" --occurrence --strip-components=4 \
+  tar -xf "usr/src/linux-source-$series.tar.xz" --strip-components=4 \
     "linux-source-$series/drivers/infiniband/sw/siw"
   make -s -j"$(nproc)" -C "$headers" M="$PWD/siw" CONFIG_RDMA_SIW=m CONFIG_DEBUG_INFO_BTF_MODULES= modules >&2
   strip -g -o "$kernel/lib/modules/$release/siw.ko" siw/siw.ko

@@ -66,11 +66,11 @@ test_ping_larger_than_the_servers_buffer_ends_both_sides() {
 
 test_client_gives_up_on_a_frozen_server() {
   start_server rping -s
-  start client rdmx-rping -c -a $ipv4 -v --timeout 3
+  start client rdmx-rping -c -a $ipv4 -v --timeout 5
   eventually has_printed client
   signal STOP server
   finish client 1
-  contains client.err 'nothing came from the peer for 3 s'
+  contains client.err 'nothing came from the peer for 5 s'
 }
 
 test_client_notices_a_killed_server() {
@@ -83,16 +83,16 @@ test_client_notices_a_killed_server() {
 }
 
 # Both ends are ours, since the stock program would hold up the deletion.
-test_with_the_link_deleted_both_ends_fail_and_the_deletion_returns() {
+test_with_the_link_deleted_the_ping_fails_and_the_deletion_returns() {
   start_server rdmx-rping -s --timeout 600
   start client rdmx-rping -c -a $ipv4 -v --timeout 600
   eventually has_printed client
   run deletion 0 rdma link delete "${driver}0"
   rdma link add "${driver}0" type "$driver" netdev eth0
   finish client 1
-  finish server 1
+  # A server that hears the client's disconnect first, and between two pings, has nothing to complain of.
+  finish server '0|1'
   contains client.err '^rdmx-rping: '
-  contains server.err '^rdmx-rping: '
   cat client.err server.err >both.err
   contains both.err 'removed'
 }

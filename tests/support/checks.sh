@@ -36,13 +36,13 @@ eventually() {
   done
 }
 
-# finish NAME [STATUS]: waits for what start began, which must end with STATUS, or 0.
+# finish NAME [STATUS]: waits for what start began, which must end with STATUS, such as 1 or '0|1'; by default 0.
 finish() {
   local status=0
   eventually has_ended "$1"
   wait "${started[$1]}" || status=$?
   unset "started[$1]"
-  ((status == ${2:-0})) || fail "$1 ended with status $status, not ${2:-0}"
+  [[ $status =~ ^(${2:-0})$ ]] || fail "$1 ended with status $status, not ${2:-0}"
 }
 
 # run NAME STATUS COMMAND...
