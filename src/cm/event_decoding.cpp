@@ -87,12 +87,14 @@ Error handshake_error(std::string_view operation, Stage stage, const rdma_ucm_ev
                  .private_data = private_data,
                  .retryable = refusal.retryable}};
     }
-    // As an event this is iWARP's reject; a closed TCP port fails the command instead.
-    if (status == -ECONNREFUSED) {
+    // As events these are iWARP's reject; a closed TCP port fails the command instead. siw gives a reject the status
+    // of a peer that hung up, so only private data tells those two apart.
+    if (status == -ECONNREFUSED || (status == -ECONNRESET && stage == Stage::connect)) {
+        const bool certain = status == -ECONNREFUSED || !private_data.empty();
         return {Errc::rejected,
                 operation,
-                concat(peer_rejected, " (errno ", ECONNREFUSED, ')'),
-                {.system_errno = ECONNREFUSED, .stage = stage, .private_data = private_data}};
+                concat(peer_rejected, certain ? "" : ", or hung up without answering", " (errno ", -status, ')'),
+                {.system_errno = -status, .stage = stage, .private_data = private_data}};
     }
     constexpr std::int32_t largest_errno = 4095;
     return connect_error(operation, stage, status < 0 && status >= -largest_errno ? -status : EPROTO);

@@ -42,6 +42,10 @@ void IdState::on_kernel_event(const rdma_ucm_event_resp& raw) {
                 emit(ServiceResolved{destination_of(raw.param.ud), private_data_of(raw, true)});
                 close({});
             } else if (phase_ == Phase::accepting || (phase_ == Phase::connecting && is_iwarp())) {
+                if (location_ && location_->device && location_->device->driver == discovery::Driver::siw) {
+                    // siw fits the depths to the peer's by itself, and reports each in the other's place.
+                    depths_ = {raw.param.conn.initiator_depth, raw.param.conn.responder_resources};
+                }
                 on_established(passive_ ? std::vector<std::byte>() : private_data_of(raw, false));
             }
             break;

@@ -269,13 +269,6 @@ Result<> IdState::establish() {
 
 void IdState::on_established(std::vector<std::byte> private_data) {
     if (const auto own = queue_pair(); own && is_iwarp()) {
-        // siw lowers the depths to fit the peer's, and its event has them transposed; the queue pair knows best.
-        const bool siw = own->device().record().driver == discovery::Driver::siw;
-        if (const auto actual = siw ? own->query().value_or(QueuePairAttributes{}) : QueuePairAttributes{};
-            actual.initiator_depth && actual.responder_resources) {
-            depths_ = {std::min(depths_.responder_resources, *actual.responder_resources),
-                       std::min(depths_.initiator_depth, *actual.initiator_depth)};
-        }
         own->assume({.state = std::max(own->known().state, QueuePairState::ready_to_send),
                      .initiator_depth = depths_.initiator_depth});
     }

@@ -151,6 +151,13 @@ Error send_refusal(const QueuePairCore& core, const detail::RawSend& request, in
     return provider_refusal(core, failure, core.send_queue_full);
 }
 
+Result<> check_flushable(QueuePairCore& core) {
+    if (core.late_requests != provider::LateRequests::lost || core.known().state != QueuePairState::error) return {};
+    return Error(Errc::flushed, post_operation(core),
+                 "it has failed or closed, so the request was not posted and will have no completion",
+                 {.stage = Stage::transfer});
+}
+
 Result<std::shared_ptr<QueuePairCore>> use_for_posting(const QueuePair& handle) {
     RDMX_ASSIGN(auto core, Internal::use<QueuePairCore>(handle, posting));
     RDMX_TRY(core->device().check(posting));
@@ -169,6 +176,7 @@ Result<> QueuePair::recover(detail::RawSend& request, std::uint32_t needs, int f
         RDMX_TRY(check_flaws(request, needs));
         if ((needs & detail::flaw_over_mtu) != 0) return datagram_too_long(*core, request);
         RDMX_TRY(core->query());
+        RDMX_TRY(check_flushable(*core));
         failure = enter(&core->send_lane, needs, &request);
         if (failure == 0) return {};
         RDMX_TRY(core->device().check(posting));
@@ -181,8 +189,12 @@ Result<> QueuePair::recover(detail::RawReceive& request, int failure) {
     RDMX_ASSIGN(const auto core, use_for_posting(*this));
     if (failure == not_entered) {
         request.next = nullptr;
+        if (!core->has_receive_queue()) return no_receive_queue(*core);
         RDMX_TRY(core->query());
-        failure = enter(&core->receive_lane, detail::need_receive, &request);
+        RDMX_TRY(check_flushable(*core));
+        const bool late = core->known().state == QueuePairState::error;
+        failure = enter(&core->receive_lane, late ? 0 : detail::need_receive, &request);
+        if (failure == 0 && late) core->flush();
         if (failure == 0) return {};
         RDMX_TRY(core->device().check(posting));
         if (failure == not_entered) return no_receive_queue(*core);

@@ -110,6 +110,13 @@ struct SharedReceiveQueueRequest {
     CompletionQueue* completions = nullptr;  ///< With XRC.
 };
 
+/// What becomes of a request that is posted in the error state.
+enum class LateRequests : std::uint8_t {
+    flushed,
+    receives_wait,  ///< A receive is flushed only by another move to the error state.
+    lost,
+};
+
 /// Posting fails with ENOMEM for a full queue and EINVAL for too many slices or inline bytes. Only requests that suit
 /// the type, the state and the device's capabilities arrive.
 class QueuePair : public Object {
@@ -129,6 +136,7 @@ public:
     std::uint32_t number = 0;
     QueuePairType type = QueuePairType::reliable;
     QueuePairCapacity capacity;
+    LateRequests late_requests = LateRequests::flushed;
 };
 
 struct QueuePairRequest {

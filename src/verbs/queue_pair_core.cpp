@@ -87,6 +87,7 @@ QueuePairCore::QueuePairCore(DeviceState& device, provider::QueuePair& backing, 
       origin(std::move(own_origin)),
       shares_receives(!origin.shared.expired() || type == QueuePairType::xrc_target),
       capacity(usable_capacity(backing, shares_receives)),
+      late_requests(backing.late_requests),
       send_queue_full(send_queue_full_error(number, capacity)),
       receive_queue_full(receive_queue_full_error(number, capacity)),
       known_{.port = options.port, .qkey = options.qkey} {}
@@ -132,6 +133,10 @@ Result<QueuePairAttributes> QueuePairCore::query() {
     // Some iWARP drivers leave the state and the depths out, which reads as `reset` and 0.
     if (!attributes->state || (device().is_iwarp() && attributes->state == QueuePairState::reset)) {
         attributes->state = known().state;
+    }
+    if (device().record().driver == discovery::Driver::siw) {
+        // It reports each depth in the other's place.
+        std::swap(attributes->initiator_depth, attributes->responder_resources);
     }
     assume({.state = attributes->state,
             .initiator_depth = device().is_iwarp() ? std::nullopt : attributes->initiator_depth});
@@ -209,9 +214,13 @@ void QueuePairCore::assume(const QueuePairAttributes& attributes) {
     known_.port = attributes.port.value_or(known_.port);
     known_.initiator_depth = attributes.initiator_depth.value_or(known_.initiator_depth);
     known_.qkey = attributes.qkey.value_or(known_.qkey);
-    send_lane.accepted.store(accepted_sends(type, device().capabilities(), known_), std::memory_order_relaxed);
+    // Late requests that the provider would not flush are left to the slow path.
+    const auto late = known_.state == QueuePairState::error ? late_requests : provider::LateRequests::flushed;
+    const bool sends = late != provider::LateRequests::lost;
     const bool receives =
-        known_.state != QueuePairState::reset && !shares_receives && type != QueuePairType::xrc_initiator;
+        late == provider::LateRequests::flushed && known_.state != QueuePairState::reset && has_receive_queue();
+    send_lane.accepted.store(sends ? accepted_sends(type, device().capabilities(), known_) : 0,
+                             std::memory_order_relaxed);
     receive_lane.accepted.store(receives ? detail::need_receive : 0, std::memory_order_relaxed);
 }
 

@@ -63,6 +63,10 @@ public:
 
     void on_handle_released() noexcept override;
 
+    [[nodiscard]] bool has_receive_queue() const noexcept {
+        return !shares_receives && type != QueuePairType::xrc_initiator;
+    }
+
     detail::Lane<detail::PostSend> send_lane;
     detail::Lane<detail::PostReceive> receive_lane;
     const std::uint32_t number;
@@ -70,6 +74,7 @@ public:
     const Origin origin;
     const bool shares_receives;
     QueuePairCapacity capacity;
+    const provider::LateRequests late_requests;
     /// Made in advance, since a full queue is routine and posting must not allocate.
     Error send_queue_full;
     Error receive_queue_full;

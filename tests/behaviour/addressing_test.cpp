@@ -104,6 +104,10 @@ TEST_F(Addressing, AddressFamilyOnlyDecidesWhetherAnIpv6WildcardTakesIpv4) {
             EXPECT_FALSE(close_reason(refused.channel));
             EXPECT_TRUE(no_event(service.channel));
             EXPECT_TRUE(succeeds(new_id().bind(Address::any(AddressFamily::ipv4, port))));
+        } else if (iwarp()) {
+            // The kernel finds no device for the IPv4-mapped address that TCP gives it, and turns the peer away.
+            Side refused = dial(address.with_port(port));
+            EXPECT_TRUE(fails(close_reason(refused.channel), Errc::rejected));
         } else {
             Pair over_ipv4 = establish(dial(address.with_port(port)), service);
             EXPECT_TRUE(works(over_ipv4));

@@ -135,14 +135,12 @@ TEST_F(Completions, SharedChannelTellsItsQueuesApart) {
 
 TEST_F(Completions, SolicitedArmingSleepsThroughOrdinaryMessages) {
     Pair pair = connect_to_channel(5);
-    const Result<> armed = pair.server.completions.arm(NotifyOn::solicited);
-    if (!armed) {
-        EXPECT_TRUE(iwarp());
-        EXPECT_TRUE(fails(armed, Errc::not_supported, {"solicited"}));
-        return;
+    pair.server.completions.arm(NotifyOn::solicited).value();
+    // siw cannot tell the two kinds apart, so it wakes for both.
+    if (!iwarp()) {
+        EXPECT_TRUE(delivers(pair.client, pair.server));
+        EXPECT_FALSE(channel.try_next().value());
     }
-    EXPECT_TRUE(delivers(pair.client, pair.server));
-    EXPECT_FALSE(channel.try_next().value());
     send_one(pair, true);
     EXPECT_EQ(channel.next(patience).value().user_data, 5U);
     EXPECT_EQ(next_success(pair.server.completions).id(), 8U);

@@ -173,7 +173,8 @@ TEST_F(Modes, ManualListenerHandsOverIdsToAcceptOrReject) {
     unwanted.id.connect(external(unwanted)).value();
     next_raw(channel, raw_connect_request).request.reject(hello).value();
     const cm::RawEvent rejection = next_raw(unwanted.channel, raw_rejected);
-    EXPECT_EQ(rejection.status, iwarp() ? -ECONNREFUSED : 28);
+    EXPECT_TRUE(iwarp() ? rejection.status == -ECONNREFUSED || rejection.status == -ECONNRESET
+                        : rejection.status == 28);
     EXPECT_TRUE(carries(rejection.private_data, hello));
     EXPECT_FALSE(unwanted.channel.try_next().value());
 

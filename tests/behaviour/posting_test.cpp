@@ -27,7 +27,7 @@ TEST_F(Posting, MixedBatchRunsInOrderAndCanBePostedAgain) {
     std::array<WorkRequest, 3> batch{
         Write{.local = client.memory.slice(0, 100), .remote = server.memory.remote(), .id = 1},
         Read{.local = client.memory.slice(100, 100), .remote = server.memory.remote(), .id = 2},
-        Send{.local = client.memory.slice(0, 100), .id = 3}};
+        Send{.local = client.memory.slice(100, 100), .id = 3, .fence = true}};
     for (const std::size_t seed : {1U, 2U}) {
         fill(client.memory.bytes().first(100), seed);
         server.queue_pair.post(Receive{.local = server.memory.slice(200, 100)}).value();
@@ -240,10 +240,16 @@ TEST_F(Posting, RequestsPostedAfterTheCloseAreFlushedToo) {
     auto [client, server] = connect();
     client.id.disconnect().value();
     EXPECT_TRUE(succeeds(close_reason(server.channel)));
-    server.queue_pair.post(Send{.local = server.memory.slice(), .id = 1}).value();
-    expect_flushed(server.completions, {1});
-    server.queue_pair.post(Receive{.local = server.memory.slice(), .id = 2}).value();
-    expect_flushed(server.completions, {2});
+    // Either the call says so or a completion does; it is never lost in silence.
+    const auto expect_flush = [&queues = server](const Result<>& posted, std::uint64_t id) {
+        if (posted) return expect_flushed(queues.completions, {id});
+        EXPECT_TRUE(fails(posted, Errc::flushed, {"not posted"}));
+        EXPECT_TRUE(no_completion(queues.completions));
+    };
+    expect_flush(server.queue_pair.post(Send{.local = server.memory.slice(), .id = 1}), 1);
+    expect_flush(server.queue_pair.post(Receive{.local = server.memory.slice(), .id = 2}), 2);
+    const std::array batch{Receive{.local = server.memory.slice(), .id = 3}};
+    expect_flush(server.queue_pair.post(batch), 3);
 }
 
 }  // namespace

@@ -197,6 +197,30 @@ TEST_F(Transfer, FencedSendWaitsForTheReadBeforeIt) {
     EXPECT_TRUE(holds_pattern(server.memory.bytes().subspan(30'000, 30'000), 1));
 }
 
+TEST_F(Transfer, FencedReadRunsOrIsRefusedButNeverStallsTheQueue) {
+    fill(server.memory.bytes().first(64), 1);
+    const Result<> posted = client.queue_pair.post(
+        Read{.local = client.memory.slice(0, 64), .remote = server.memory.remote(), .fence = true});
+    if (posted || !iwarp()) {
+        EXPECT_EQ(next_success(client.completions).kind(), CompletionKind::read);
+        EXPECT_TRUE(holds_pattern(client.memory.bytes().first(64), 1));
+    } else {
+        EXPECT_TRUE(fails(posted, Errc::not_supported, {"fence"}));
+    }
+    EXPECT_TRUE(works(pair));
+}
+
+TEST_F(Transfer, EmptyRequestsTakeNothingFromEarlierOnesInTheirSlots) {
+    const Read read{.local = client.memory.slice(0, 64), .remote = server.memory.remote()};
+    for (std::uint32_t i = 0; i < 2 * client.queue_pair.capacity().send_depth; ++i) client.complete(read);
+    fill(server.memory.bytes().first(64), 1);
+    EXPECT_EQ(client.complete(Read{.remote = server.memory.remote()}).size(), 0U);
+    EXPECT_TRUE(all_zero(client.memory.bytes()));
+    server.queue_pair.post(Receive{}).value();
+    client.complete(Send{});
+    EXPECT_EQ(next_success(server.completions).size(), 0U);
+}
+
 TEST_F(Transfer, ApplicationMemoryWorksUnalignedReadOnlyAndRelaxed) {
     const Bytes source = pattern(9001, 1);
     Bytes target(9003);

@@ -7,9 +7,14 @@
 #include "base/text.hpp"
 #include "base/try.hpp"
 #include "providers/attributes.hpp"
+#include "providers/libibverbs/siw.hpp"
 
 namespace rdmx::provider::libibverbs {
 namespace {
+
+// A borrowed context comes with no record of its driver, so the software ones are known by what they report.
+constexpr std::uint32_t siw_vendor = 0x626d74;
+constexpr std::uint32_t rxe_vendor = 0xffffff;
 
 std::uint64_t element_of(const ibv_async_event& event) noexcept {
     switch (event.event_type) {
@@ -52,10 +57,23 @@ Result<> Device::start() {
     }
     ibv_device_attr raw{};
     RDMX_TRY(check_status("ibv_query_device", library_.query_device(context_, &raw)));
+    vendor_ = raw.vendor_id;
     limits = decode_limits(raw, static_cast<std::uint32_t>(context_->num_comp_vectors));
     capabilities = decode_capabilities(raw, transport());
     probe_capabilities();
     return {};
+}
+
+std::unique_ptr<CompletionQueue> Device::wrap(ibv_cq* queue) const {
+    if (vendor_ == siw_vendor) return std::make_unique<SiwCompletionQueue>(library_, queue);
+    return std::make_unique<CompletionQueue>(library_, queue);
+}
+
+std::unique_ptr<QueuePair> Device::wrap(ibv_qp* pair, const ibv_qp_cap& granted) const {
+    if (vendor_ == siw_vendor) return std::make_unique<SiwQueuePair>(library_, pair, granted);
+    auto wrapped = std::make_unique<QueuePair>(library_, pair, granted);
+    if (vendor_ == rxe_vendor) wrapped->late_requests = LateRequests::receives_wait;
+    return wrapped;
 }
 
 Result<PortInfo> Device::query_port(std::uint8_t port) {
@@ -124,7 +142,7 @@ Created<provider::CompletionQueue> Device::create_completion_queue(std::uint32_t
         library_.create_cq(context_, static_cast<int>(capacity), nullptr,
                            channel != nullptr ? CompletionChannel::of(*channel) : nullptr, static_cast<int>(vector));
     if (made == nullptr) return last_error("ibv_create_cq");
-    return std::make_unique<CompletionQueue>(library_, made);
+    return wrap(made);
 }
 
 Created<provider::QueuePair> Device::create_queue_pair(const QueuePairRequest& request) {
@@ -137,7 +155,7 @@ Created<provider::QueuePair> Device::create_queue_pair(const QueuePairRequest& r
     if (request.type == QueuePairType::xrc_initiator) raw.recv_cq = nullptr;
     ibv_qp* const made = library_.create_qp(ProtectionDomain::of(*request.domain), &raw);
     if (made == nullptr) return last_error("ibv_create_qp");
-    return std::make_unique<QueuePair>(library_, made, raw.cap);
+    return wrap(made, raw.cap);
 }
 
 Result<std::optional<RawAsyncEvent>> Device::read_async_event() {
@@ -161,7 +179,7 @@ Created<provider::ProtectionDomain> Device::adopt_protection_domain(void* object
 Created<provider::CompletionQueue> Device::adopt_completion_queue(void* object) {
     auto* const queue = static_cast<ibv_cq*>(object);
     RDMX_TRY(check_parent(queue->context, context_, "ibv_cq", "ibv_context than Device::native()"));
-    return std::make_unique<CompletionQueue>(library_, queue);
+    return wrap(queue);
 }
 
 Created<provider::MemoryRegion> Device::adopt_memory_region(void* object, provider::ProtectionDomain& domain) {
@@ -193,7 +211,7 @@ Created<provider::QueuePair> Device::adopt_queue_pair(void* object, const QueueP
     ibv_qp_attr present{};
     ibv_qp_init_attr initial{};
     RDMX_TRY(check_status("ibv_query_qp", library_.query_qp(pair, &present, IBV_QP_CAP, &initial)));
-    return std::make_unique<QueuePair>(library_, pair, present.cap);
+    return wrap(pair, present.cap);
 }
 
 }  // namespace rdmx::provider::libibverbs

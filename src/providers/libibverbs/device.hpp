@@ -62,9 +62,13 @@ private:
     /// Tries what no flag of the device tells.
     void probe_capabilities();
 
+    [[nodiscard]] std::unique_ptr<CompletionQueue> wrap(ibv_cq* queue) const;
+    [[nodiscard]] std::unique_ptr<QueuePair> wrap(ibv_qp* pair, const ibv_qp_cap& granted) const;
+
     Library library_;
     ibv_context* context_;
     Ownership ownership_;
+    std::uint32_t vendor_ = 0;
     /// Never raised. It stands in for the event descriptor of a borrowed context, which the application may be blocked
     /// on: reading that would take its events, and making it non-blocking would fail its reads.
     std::optional<Signal> silence_;

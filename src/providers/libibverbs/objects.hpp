@@ -81,7 +81,7 @@ public:
     Result<std::optional<std::uint64_t>> read() override;
 };
 
-class CompletionQueue final : public Wrapper<provider::CompletionQueue, ibv_cq> {
+class CompletionQueue : public Wrapper<provider::CompletionQueue, ibv_cq> {
 public:
     CompletionQueue(const Library& library, ibv_cq* verbs) noexcept;
     Result<> destroy() override { return check_status("ibv_destroy_cq", library().destroy_cq(verbs())); }
@@ -90,7 +90,7 @@ public:
     [[nodiscard]] std::uint64_t token() const noexcept override { return token_of(verbs()); }
 };
 
-class QueuePair final : public Wrapper<provider::QueuePair, ibv_qp> {
+class QueuePair : public Wrapper<provider::QueuePair, ibv_qp> {
 public:
     QueuePair(const Library& library, ibv_qp* verbs, const ibv_qp_cap& granted) noexcept;
     Result<> destroy() override { return check_status("ibv_destroy_qp", library().destroy_qp(verbs())); }

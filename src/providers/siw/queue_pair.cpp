@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "providers/siw/requests.hpp"
 #include "verbs/doorbell.hpp"
 
 namespace rdmx::provider::siw {
@@ -138,27 +139,11 @@ Result<QueuePairAttributes> QueuePair::query() {
     return attributes;
 }
 
-int QueuePair::check(const RawSend& request) const noexcept {
-    // The driver would leave any of these at the head of the ring, and stop there for good.
-    switch (request.opcode) {
-        case Opcode::send:
-        case Opcode::write: break;
-        case Opcode::send_with_invalidate:
-            if (native::is_inline(request)) return EOPNOTSUPP;
-            break;
-        case Opcode::read:
-            if ((request.flags & (RawSend::fence | RawSend::inline_data)) != 0) return EOPNOTSUPP;
-            if (request.slice_count > 1) return EINVAL;
-            break;
-        default: return EOPNOTSUPP;
-    }
-    return native::check_size(request, capacity.send_slices, capacity.inline_bytes);
-}
-
 int QueuePair::send(RawSend* first, RawSend** refused) {
     const std::uint32_t start = sends_.posted;
     *refused = first;
-    const int error = publish(sends_, *refused, [this](const RawSend& request) { return check(request); });
+    const int error =
+        publish(sends_, *refused, [this](const RawSend& request) { return check_send(request, capacity); });
     if (has_ended(sends_.failures_seen)) [[unlikely]] {
         flush_leftovers();
         return error;

@@ -45,7 +45,6 @@ private:
     Result<> map(const siw_uresp_create_qp& reply);
     int send(detail::RawSend* first, detail::RawSend** refused);
     int receive(detail::RawReceive* first, detail::RawReceive** refused);
-    [[nodiscard]] int check(const detail::RawSend& request) const noexcept;
     int announce();
     /// Whether the connection is known to be over; it asks the driver only after a failed completion.
     bool has_ended(std::uint32_t& failures_seen);

@@ -1,0 +1,32 @@
+#pragma once
+
+#include "providers/libibverbs/objects.hpp"
+
+#ifdef RDMX_WITH_LIBIBVERBS
+
+/// rdma-core's provider for siw checks little, and misreports some outcomes. These keep the promises of the provider
+/// interface for it, at no cost to any other device.
+namespace rdmx::provider::libibverbs {
+
+class SiwCompletionQueue final : public CompletionQueue {
+public:
+    using CompletionQueue::CompletionQueue;
+    /// The driver never counts a receive as solicited, so a queue armed for those alone would sleep through them.
+    Result<> arm(NotifyOn /*what*/) override { return CompletionQueue::arm(NotifyOn::any); }
+};
+
+class SiwQueuePair final : public QueuePair {
+public:
+    SiwQueuePair(const Library& library, ibv_qp* verbs, const ibv_qp_cap& granted) noexcept;
+
+private:
+    int send(detail::RawSend* first, detail::RawSend** refused);
+    int receive(detail::RawReceive* first, detail::RawReceive** refused);
+
+    Entry<detail::PostSend> unchecked_send_;
+    Entry<detail::PostReceive> unchecked_receive_;
+};
+
+}  // namespace rdmx::provider::libibverbs
+
+#endif
