@@ -61,7 +61,7 @@ class UsableAddresses {
 public:
     explicit UsableAddresses(ContextState& context) : embedded_(context.backend() == Backend::embedded) {
         for (const auto& device : context.list_devices().value_or(std::vector<ContextState::Record>())) {
-            only_roce_ = only_roce_ && device->info.transport == Transport::roce;
+            infiniband_ = infiniband_ || device->info.transport == Transport::infiniband;
             for (const Address& address : addresses_of(context, *device)) {
                 if (!contains(address)) entries_.push_back({address, device->info.name});
             }
@@ -74,9 +74,9 @@ public:
         return std::ranges::any_of(entries_, [&](const auto& entry) { return entry.address.gid() == address.gid(); });
     }
 
-    /// InfiniBand and iWARP loop back by themselves; RoCE needs a device on the loopback interface.
+    /// InfiniBand loops back by itself; RoCE and iWARP need a device on the loopback interface.
     [[nodiscard]] bool serve_loopback() const {
-        return !only_roce_ ||
+        return infiniband_ ||
                std::ranges::any_of(entries_, [](const auto& entry) { return entry.address.is_loopback(); });
     }
 
@@ -102,7 +102,7 @@ public:
 
 private:
     std::vector<UsableAddress> entries_;
-    bool only_roce_ = true;
+    bool infiniband_ = false;
     bool embedded_;
 };
 
@@ -123,7 +123,7 @@ Result<> check_address(ContextState& context, std::string_view operation, const 
     const UsableAddresses usable(context);
     if (usable.serve_loopback()) return {};
     return Error(Errc::address_unavailable, operation,
-                 concat("a loopback address is on no RoCE device, so use a device's own even within one host; ",
+                 concat("a loopback address is on no RDMA device, so use a device's own even within one host; ",
                         usable.advice()),
                  {.system_errno = ENODEV, .stage = stage});
 }
