@@ -43,8 +43,6 @@ public:
             RDMX_ASSIGN(DeviceRecord record, complete(info));
             if (record.incarnation != 0) records.push_back(std::move(record));
         }
-        std::sort(records.begin(), records.end(),
-                  [](const DeviceRecord& left, const DeviceRecord& right) { return left.info.name < right.info.name; });
         return records;
     }
 

@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include <rdmx/discovery/devices.hpp>
+
 #include "base/try.hpp"
 #include "discovery/netlink_socket.hpp"
 #include "discovery/platform.hpp"
@@ -21,13 +23,12 @@ struct NodeRecord {
 };
 
 Result<DeviceInfo> decode_device(std::span<const std::byte> payload);
+Result<PortStatus> decode_port(std::span<const std::byte> payload);
 Result<NodeRecord> decode_node(std::span<const std::byte> payload);
 
-/// Decodes each message of the answer.
 template <class T>
-Result<std::vector<T>> ask_each(NetlinkSocket& socket, const NetlinkRequest& request,
-                                Result<T> (*decode)(std::span<const std::byte>)) {
-    RDMX_ASSIGN(const std::vector<Payload> replies, socket.ask(request));
+Result<std::vector<T>> decode_each(const std::vector<Payload>& replies,
+                                   Result<T> (*decode)(std::span<const std::byte>)) {
     std::vector<T> result;
     for (const Payload& reply : replies) {
         RDMX_ASSIGN(T one, decode(reply));
@@ -36,7 +37,10 @@ Result<std::vector<T>> ask_each(NetlinkSocket& socket, const NetlinkRequest& req
     return result;
 }
 
-/// A device leaves this list as soon as its removal begins.
+/// Sends a request about the device of that name. Errors are those of `operation`.
+Result<std::vector<Payload>> ask_about(std::string_view device, NetlinkRequest request, std::string_view operation);
+
+/// In the order of their names. A device leaves this list as soon as its removal begins.
 Result<std::vector<DeviceInfo>> ask_devices(NetlinkSocket& socket);
 
 /// The "rdma_cm" node, or a device's "uverbs" node. Asking makes the kernel load the module behind it.

@@ -12,6 +12,13 @@
 namespace rdmx::discovery {
 namespace {
 
+// The kernel lets a device's name hold a slash, and writes it so in sysfs.
+std::string sysfs_name(std::string_view device) {
+    std::string name(device);
+    std::replace(name.begin(), name.end(), '/', '!');
+    return name;
+}
+
 Result<std::string> read_or_empty(const std::string& path) {
     RDMX_ASSIGN(const auto text, read_attribute(path));
     return text.value_or("");
@@ -92,7 +99,7 @@ Result<std::optional<NodeRecord>> Sysfs::verbs_node(std::string_view device) con
     for (const std::string& name : names) {
         const std::string folder = concat(classes_, "infiniband_verbs/", name);
         RDMX_ASSIGN(const auto owner, read_attribute(folder + "/ibdev"));
-        if (owner == device) return read_node(folder, name);
+        if (owner == sysfs_name(device)) return read_node(folder, name);
     }
     return std::nullopt;
 }
@@ -100,14 +107,15 @@ Result<std::optional<NodeRecord>> Sysfs::verbs_node(std::string_view device) con
 Result<std::optional<NodeRecord>> Sysfs::cm_node() const { return read_node(classes_ + "misc/rdma_cm", "rdma_cm"); }
 
 Driver Sysfs::described_driver(std::string_view device) const {
-    const std::string description = read_or_empty(concat(classes_, "infiniband/", device, "/node_desc")).value_or("");
+    const std::string description =
+        read_or_empty(concat(classes_, "infiniband/", sysfs_name(device), "/node_desc")).value_or("");
     if (description == "rxe") return Driver::rxe;
     return description == "Software iWARP stack" ? Driver::siw : Driver::other;
 }
 
 Result<std::string> Sysfs::port_folder(const DeviceRecord& device, std::uint8_t port) const {
     // The node keeps its name when the device is renamed.
-    std::string name = device.info.name;
+    std::string name = sysfs_name(device.info.name);
     if (!device.node.empty()) {
         RDMX_ASSIGN(const auto owner, read_attribute(concat(classes_, "infiniband_verbs/", device.node, "/ibdev")));
         name = owner.value_or(name);
@@ -150,7 +158,7 @@ Result<std::vector<std::uint16_t>> Sysfs::pkeys(const DeviceRecord& device, std:
 }
 
 std::optional<std::uint64_t> Sysfs::inode(const DeviceRecord& device) const {
-    const std::string path = device.node.empty() ? concat(classes_, "infiniband/", device.info.name)
+    const std::string path = device.node.empty() ? concat(classes_, "infiniband/", sysfs_name(device.info.name))
                                                  : concat(classes_, "infiniband_verbs/", device.node);
     struct stat status{};
     if (lstat(path.c_str(), &status) != 0) return std::nullopt;
