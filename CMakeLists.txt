@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
 project(rdmx VERSION 0.1.0 DESCRIPTION "RDMA for C++20 on Linux" LANGUAGES CXX)
 
-option(RDMX_BUILD_PROGRAMS "Build the example programs" ${PROJECT_IS_TOP_LEVEL})
+option(RDMX_BUILD_PROGRAMS "Build the rdmx tool and the example programs" ${PROJECT_IS_TOP_LEVEL})
 option(RDMX_BUILD_TESTS "Build the tests" OFF)
 option(RDMX_WERROR "Treat warnings as errors" OFF)
 
@@ -26,6 +26,7 @@ set(CMAKE_INSTALL_RPATH "$ORIGIN/${rdmx_bin_to_lib}")
 add_subdirectory(src)
 if(RDMX_BUILD_PROGRAMS)
   add_subdirectory(examples)
+  add_subdirectory(src/tool)
 endif()
 if(RDMX_BUILD_TESTS)
   enable_testing()

@@ -1,5 +1,6 @@
 rdmx_add_guest_test(rping COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/rping.sh)
 rdmx_add_guest_test(ucmatose COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/ucmatose.sh)
+rdmx_add_guest_test(tool COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/tool.sh)
 # iWARP has no datagrams.
 rdmx_add_guest_test(udaddy GUESTS 6.12-rxe 6.1-rxe COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/udaddy.sh)
 

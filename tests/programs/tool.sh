@@ -1,0 +1,46 @@
+#!/usr/bin/env bash
+# The rdmx tool on a machine that needs no kernel device. Nothing here changes the machine.
+# shellcheck source=tests/support/checks.sh
+source "$(dirname "$0")/../support/checks.sh"
+
+test_help_lists_the_subcommands() {
+  local name
+  run tool 0 rdmx --help
+  for name in devices connections doctor link; do contains tool.out "^ +$name "; done
+  run tool 0 rdmx --version
+  contains tool.out '^rdmx [0-9]+\.[0-9]+\.[0-9]+$'
+}
+
+test_mistakes_on_the_command_line() {
+  run tool 2 rdmx
+  contains tool.err Usage
+  run tool 2 rdmx $'dev\eices'
+  contains tool.err 'dev\\x1bices'
+  run tool 2 rdmx link
+  run tool 2 rdmx link add rxe0
+  contains tool.err 'interface is required'
+  run tool 2 rdmx link add rxe0 no-such-if --type mlx5
+  contains tool.err 'mlx5.*rxe,siw'
+  run tool 1 rdmx link add 'rxe%d' no-such-if
+  contains tool.err '1 to 63 bytes'
+}
+
+test_a_mistyped_setting_is_named() {
+  export RDMX_VERBS=fast
+  run tool 1 rdmx devices
+  contains tool.err 'RDMX_VERBS.*"fast"'
+  run tool 1 rdmx doctor --json
+  jq -e '.healthy == false and (.checks[0].detail | contains("RDMX_VERBS"))' tool.out
+}
+
+test_connections_is_a_list_with_or_without_devices() {
+  run tool 0 rdmx connections --json
+  jq -e '.connections | type == "array"' tool.out
+}
+
+test_output_that_cannot_be_written_is_a_failure() {
+  run tool 1 bash -c 'rdmx connections >/dev/full'
+  contains tool.err 'cannot write'
+}
+
+run_checks "$@"
