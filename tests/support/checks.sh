@@ -4,7 +4,7 @@
 
 export LC_ALL=C
 patience=60
-declare -A started
+declare -A started=()
 
 fail() {
   echo "$*" >&2
