@@ -98,6 +98,7 @@ void expect_reads(Side& reader, Side& owner) {
     constexpr std::size_t size = 16;
     fill(owner.memory.bytes().first(count * size), owner.queue_pair.number());
     std::vector<WorkRequest> reads;
+    reads.reserve(count);
     for (std::size_t i = 0; i < count; ++i) {
         reads.emplace_back(Read{reader.memory.slice((count + i) * size, size), owner.memory.remote(i * size, size), i});
     }

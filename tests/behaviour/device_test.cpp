@@ -33,7 +33,7 @@ TEST_F(Devices, BackEndAndProviderAreTheOnesAskedFor) {
 }
 
 TEST_F(Devices, MistypedSettingIsNamedUnlessAnOptionOverridesIt) {
-    EXPECT_TRUE(passes_in_child([this] {
+    EXPECT_TRUE(passes_in_child([] {
         setenv("RDMX_VERBS", "natve", 1);  // NOLINT(concurrency-mt-unsafe): the child has one thread.
         EXPECT_TRUE(fails(Context::open(), Errc::invalid_argument, {"RDMX_VERBS", "natve", "native"}));
         EXPECT_TRUE(succeeds(Context::open({.verbs = VerbsProvider::automatic})));
