@@ -4,6 +4,7 @@
 
 #include "base/text.hpp"
 #include "base/try.hpp"
+#include "providers/embedded/device.hpp"
 #include "providers/libibverbs/open.hpp"
 #include "providers/rxe/device.hpp"
 #include "providers/siw/device.hpp"
@@ -23,6 +24,7 @@ struct NativeProvider {
 constexpr std::array native_providers{
     NativeProvider{Driver::rxe, 2, rxe::open},
     NativeProvider{Driver::siw, 1, siw::open},
+    NativeProvider{Driver::embedded, UINT32_MAX, embedded::open},
 };
 
 Result<const NativeProvider*> find_native(const DeviceRecord& device) {

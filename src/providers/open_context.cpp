@@ -5,6 +5,7 @@
 #include "base/try.hpp"
 #include "discovery/kernel_platform.hpp"
 #include "discovery/tracing.hpp"
+#include "embedded/platform.hpp"
 #include "providers/choose_provider.hpp"
 #include "verbs/context_state.hpp"
 #include "verbs/settings.hpp"
@@ -13,27 +14,34 @@ namespace rdmx {
 namespace {
 
 // Leaves the back end that was chosen in `settings`.
-Result<std::shared_ptr<discovery::Platform>> choose_platform(ContextSettings& settings) {
-    constexpr std::string_view operation = "open a context";
-    if (settings.backend == Backend::embedded) {
-        return Error(Errc::not_supported, operation, "this build has no embedded device; use RDMX_BACKEND=kernel");
+Result<std::shared_ptr<discovery::Platform>> choose_platform(const ContextOptions& options, ContextSettings& settings) {
+    RDMX_ASSIGN(std::string fabric, resolve_fabric(options));
+    if (settings.backend != Backend::embedded) {
+        std::shared_ptr<discovery::Platform> kernel = discovery::make_kernel_platform();
+        RDMX_ASSIGN(const auto devices, kernel->devices());
+        if (!devices.empty()) {
+            settings.backend = Backend::kernel;
+            return kernel;
+        }
+        if (settings.backend == Backend::kernel) {
+            return Error(Errc::no_device, "open a context",
+                         "the kernel lists no RDMA device; load the adapter's driver, or add a software device with "
+                         "`sudo modprobe rdma_rxe && sudo rdma link add rxe0 type rxe netdev INTERFACE`");
+        }
+        settings.logger.log(LogLevel::warn,
+                            "the kernel lists no RDMA device, so the embedded device rdmx0 is used, which reaches only "
+                            "this host; set RDMX_BACKEND to embedded or kernel to choose");
+        settings.backend = Backend::embedded;
     }
-    std::shared_ptr<discovery::Platform> kernel = discovery::make_kernel_platform();
-    RDMX_ASSIGN(const auto devices, kernel->devices());
-    if (devices.empty()) {
-        return Error(Errc::no_device, operation,
-                     "the kernel lists no RDMA device; load the adapter's driver, or add a software device with "
-                     "`sudo modprobe rdma_rxe && sudo rdma link add rxe0 type rxe netdev INTERFACE`");
-    }
-    settings.backend = Backend::kernel;
-    return kernel;
+    RDMX_ASSIGN(auto platform, embedded::Platform::create({.fabric = std::move(fabric)}));
+    return platform;
 }
 
 }  // namespace
 
 Result<Context> Context::open(const ContextOptions& options) {
     RDMX_ASSIGN(ContextSettings settings, resolve_settings(options));
-    RDMX_ASSIGN(std::shared_ptr<discovery::Platform> platform, choose_platform(settings));
+    RDMX_ASSIGN(std::shared_ptr<discovery::Platform> platform, choose_platform(options, settings));
     return ContextState::create(discovery::with_tracing(std::move(platform), settings.logger),
                                 provider::default_chooser(), settings);
 }

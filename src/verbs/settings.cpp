@@ -60,4 +60,17 @@ Result<ContextSettings> resolve_settings(const ContextOptions& options) {
     return settings;
 }
 
+Result<std::string> resolve_fabric(const ContextOptions& options) {
+    constexpr std::size_t longest = 32;
+    constexpr std::string_view allowed = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-";
+    const char* variable = secure_getenv("RDMX_FABRIC");
+    const std::string_view name = options.fabric.value_or(variable != nullptr ? variable : "");
+    if (name.size() > longest || name.find_first_not_of(allowed) != std::string_view::npos) {
+        return Error(Errc::invalid_argument, options.fabric ? "read the option for RDMX_FABRIC" : "read RDMX_FABRIC",
+                     concat(quote(name), " is not valid; it names the embedded device's fabric, and takes up to ",
+                            longest, " letters, digits and ._-"));
+    }
+    return std::string(name.empty() ? "default" : name);
+}
+
 }  // namespace rdmx

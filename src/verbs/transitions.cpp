@@ -105,6 +105,13 @@ std::optional<AttributeRule> rule_for(QueuePairType type, QueuePairState from, Q
 
 }  // namespace
 
+bool transition_allowed(QueuePairType type, QueuePairState from, QueuePairState to, std::uint32_t mask) noexcept {
+    const auto rule = rule_for(type, from, to);
+    const bool may_name_current = to == QueuePairState::ready_to_send;
+    const std::uint32_t given = mask & ~(wire::mask::state | (may_name_current ? wire::mask::current_state : 0));
+    return rule && (rule->required & ~given) == 0 && (given & ~(rule->required | rule->optional)) == 0;
+}
+
 std::optional<std::string> transition_fault(QueuePairType type, QueuePairState from,
                                             const QueuePairAttributes& change) {
     const QueuePairState to = change.state.value_or(from);

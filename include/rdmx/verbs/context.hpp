@@ -25,6 +25,9 @@ struct ContextOptions {
     /// Whether calls that cannot be made non-blocking (name look-up; iWARP connect, disconnect and destroy) go to
     /// threads that are started on demand. If not, they block their caller.
     bool worker_threads = true;
+    /// RDMX_FABRIC: contexts on the embedded device meet only under the same name, which is "default" if none is given.
+    /// Up to 32 letters, digits and `._-`.
+    std::optional<std::string_view> fabric{};
 };
 
 /// The root of everything else: chooses the back end, and lists and opens devices. Thread-safe. What was made from it

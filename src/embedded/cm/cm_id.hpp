@@ -1,0 +1,90 @@
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <optional>
+
+#include "abi/cm_commands.hpp"
+#include "embedded/alarm.hpp"
+#include "embedded/cm/handshake.hpp"
+#include "embedded/cm/ports.hpp"
+#include "embedded/event_queue.hpp"
+
+namespace rdmx::embedded {
+
+struct CmEvent {
+    rdma_ucm_event_resp record{};
+    std::uint32_t counted_for = 0;  ///< The id that it is about; or for a request, the listener.
+    std::uint64_t child = 0;        ///< The name of the id that a request has made.
+};
+
+using CmEvents = EventQueue<CmEvent>;
+
+/// An id, with the kernel's two state machines: that of the rdma_cm, and that of the handshake beneath it.
+struct CmId {
+    enum class State : std::uint8_t {
+        idle,
+        bound,
+        address_resolved,
+        route_resolved,
+        listening,
+        connecting,  ///< And connected.
+        disconnected,
+        removed,
+    };
+    enum class Phase : std::uint8_t {
+        idle,
+        request_sent,
+        request_received,
+        reply_sent,
+        reply_received,
+        established,
+        disconnect_sent,
+        disconnect_received,
+        time_wait,
+    };
+
+    CmId(Alarms& alarms, std::function<void(CmId&)> expire)
+        : timer(alarms, [this, action = std::move(expire)] { action(*this); }) {}
+
+    [[nodiscard]] std::uint32_t number() const noexcept { return static_cast<std::uint32_t>(name); }
+    /// Scattered, so that a queue pair that is used again takes no packet of its earlier connection.
+    [[nodiscard]] std::uint32_t first_sequence() const noexcept {
+        return static_cast<std::uint32_t>(name * 0x9E37'79B9'7F4A'7C15 >> 40U);
+    }
+    [[nodiscard]] bool has_handshake() const noexcept { return state >= State::listening; }
+
+    /// Its number, and above that a count which is never the same twice. Peers know it by this.
+    std::uint64_t name = 0;
+    CmEvents* channel = nullptr;
+    std::uint64_t uid = 0;
+    std::uint32_t events_unread = 0;
+    std::uint32_t events_reported = 0;
+
+    State state = State::idle;
+    Phase phase = Phase::idle;
+    bool datagram = false;
+    bool has_device = false;
+    Claim claim;
+    Address local;
+    Address remote;
+    std::uint8_t gid_index = 0;
+    std::uint8_t traffic_class = 0;
+    std::optional<bool> one_family;
+    std::optional<std::uint8_t> ack_timeout;
+
+    std::uint32_t peer_node = 0;
+    std::uint64_t peer_name = 0;
+    Offer own;
+    Offer peers;
+    /// A request that went to a remembered node, and is sent again if that no longer has the listener.
+    std::uint64_t child = 0;  ///< The name of the id that a request has made.
+    std::unique_ptr<Handshake> unconfirmed;
+    Alarm timer;
+
+    /// A listener's. Requests beyond the backlog wait here.
+    std::uint32_t backlog = 0;
+    std::unique_ptr<std::deque<CmEvent>> overflow;
+};
+
+}  // namespace rdmx::embedded

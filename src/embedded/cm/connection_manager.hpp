@@ -1,0 +1,94 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <span>
+#include <utility>
+
+#include "embedded/cm/cm_id.hpp"
+#include "embedded/gid_table.hpp"
+#include "embedded/settings.hpp"
+#include "embedded/table.hpp"
+
+namespace rdmx::embedded {
+
+/// The rdma_cm half of a node. As in the kernel, it never touches a queue pair. Commands return 0 or an errno.
+class ConnectionManager {
+public:
+    ConnectionManager(Fabric& fabric, Alarms& alarms, GidTable& gids, const Settings& settings) noexcept
+        : fabric_(fabric), alarms_(alarms), gids_(gids), settings_(settings), ports_(fabric) {}
+
+    [[nodiscard]] CmId* find(std::uint32_t number) const noexcept { return ids_.find(number); }
+    /// Null at the limit.
+    CmId* create(CmEvents& channel, std::uint16_t space, bool datagram);
+    void destroy(CmId& id);
+    /// Destroys all of a channel's ids.
+    void close(const CmEvents& channel);
+    void migrate(CmId& id, CmEvents& channel);
+    std::optional<rdma_ucm_event_resp> take_event(CmEvents& channel);
+
+    int bind(CmId& id, const Address& address);
+    int resolve_address(CmId& id, const Address& source, const Address& destination);
+    int resolve_route(CmId& id);
+    int listen(CmId& id, std::uint32_t backlog);
+
+    int connect(CmId& id, const rdma_ucm_conn_param& parameters, const rdma_ucm_ece& ece);
+    int accept(CmId& id, const rdma_ucm_accept& request);
+    int reject(CmId& id, std::uint8_t reason, std::span<const std::uint8_t> private_data);
+    int disconnect(CmId& id);
+    /// Data has arrived before the handshake's last step.
+    int establish(CmId& id);
+
+    void deliver(const Arrival& arrival);
+    void on_node_lost(std::uint32_t node);
+    void set_present(bool present);
+
+private:
+    using EventNumber = abi::cm::EventNumber;
+    using Phase = CmId::Phase;
+    using State = CmId::State;
+
+    [[nodiscard]] CmId* named(std::uint64_t name) const noexcept {
+        CmId* id = find(static_cast<std::uint32_t>(name));
+        return id != nullptr && id->name == name ? id : nullptr;
+    }
+    [[nodiscard]] std::optional<GidEntry> own_address(const Address& address);
+    int claim(CmId& id, const Address& address, bool published);
+    void report(CmId& id, EventNumber number, std::int32_t status = 0, rdma_ucm_event_resp record = {});
+    void admit_requests(CmId& listener);
+    void retire(CmId& id);
+
+    /// Every handshake message leaves through here.
+    void transmit(std::uint32_t node, const Handshake& message);
+    void send(const CmId& id, HandshakeStep step, std::uint8_t status = 0,
+              std::span<const std::uint8_t> private_data = {});
+    int send_request(CmId& id, const Handshake& request);
+    bool ask_elsewhere(CmId& id);
+    void enter(CmId& id, Phase phase);
+    void abandon(CmId& id);
+    void expire(CmId& id);
+
+    void on_request(std::uint32_t node, const Handshake& request);
+    void refuse(std::uint32_t node, const Handshake& request, std::uint8_t reason, bool unclaimed = false);
+    void on_message(CmId& id, const Handshake& message);
+    void on_reply(CmId& id, const Handshake& reply);
+    void on_lookup_reply(CmId& id, const Handshake& reply);
+    void on_reject(CmId& id, const Handshake& message);
+    void report_disconnect(CmId& id, std::int32_t status = 0);
+
+    Fabric& fabric_;
+    Alarms& alarms_;
+    GidTable& gids_;
+    const Settings& settings_;
+    Ports ports_;
+    Table<CmId> ids_;
+    std::uint32_t names_ = 0;
+    bool present_ = true;
+
+    // The ids that requests have made, while their handshake lasts: by the peer's name, and by its queue pair.
+    using PeerKey = std::pair<std::uint32_t, std::uint64_t>;
+    std::map<PeerKey, CmId*> by_peer_name_;
+    std::map<PeerKey, CmId*> by_peer_queue_pair_;
+};
+
+}  // namespace rdmx::embedded

@@ -1,0 +1,190 @@
+// Ids, their events and their addresses.
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+
+#include "embedded/cm/connection_manager.hpp"
+
+namespace rdmx::embedded {
+namespace {
+
+bool is_request(const CmEvent& event) noexcept {
+    return abi::cm::EventNumber{event.record.event} == abi::cm::EventNumber::connect_request;
+}
+
+Address loopback_of(const Address& wildcard) {
+    return Address::parse(wildcard.family() == AddressFamily::ipv4 ? "127.0.0.1" : "::1")->with_port(wildcard.port());
+}
+
+}  // namespace
+
+CmId* ConnectionManager::create(CmEvents& channel, std::uint16_t space, bool datagram) {
+    const auto number = ids_.vacancy(settings_.limits.ids);
+    if (!number) return nullptr;
+    CmId& id = ids_.add(*number, std::make_unique<CmId>(alarms_, [this](CmId& expired) { expire(expired); }));
+    names_ = names_ % UINT32_MAX + 1;
+    id.name = std::uint64_t{names_} << 32U | *number;
+    id.channel = &channel;
+    id.claim.space = space;
+    id.claim.holder = *number;
+    id.datagram = datagram;
+    return &id;
+}
+
+// Ends the id's part in everything, and leaves only its number.
+// NOLINTNEXTLINE(misc-no-recursion): a listener's children have none of their own.
+void ConnectionManager::retire(CmId& id) {
+    abandon(id);
+    ports_.release(id.claim);
+    std::deque<CmEvent> unread = id.overflow ? std::exchange(*id.overflow, {}) : std::deque<CmEvent>();
+    if (id.events_unread != 0) {
+        id.events_unread -= id.channel->discard([&](const CmEvent& event) {
+            if (event.counted_for == id.number() && is_request(event)) unread.push_back(event);
+            return event.counted_for == id.number();
+        });
+    }
+    for (const CmEvent& request : unread) {
+        if (CmId* child = named(request.child)) destroy(*child);
+    }
+}
+
+// NOLINTNEXTLINE(misc-no-recursion)
+void ConnectionManager::destroy(CmId& id) {
+    retire(id);
+    ids_.remove(id.number());
+}
+
+void ConnectionManager::close(const CmEvents& channel) {
+    ids_.for_each([&](std::uint32_t /*number*/, CmId& id) {
+        if (id.channel == &channel) destroy(id);
+    });
+}
+
+void ConnectionManager::migrate(CmId& id, CmEvents& channel) {
+    CmEvents* old = std::exchange(id.channel, &channel);
+    if (old == &channel || id.events_unread == 0) return;
+    old->discard([&](const CmEvent& event) {
+        if (event.counted_for == id.number()) channel.push(event);
+        return event.counted_for == id.number();
+    });
+}
+
+void ConnectionManager::report(CmId& id, EventNumber number, std::int32_t status, rdma_ucm_event_resp record) {
+    if (id.uid == 0) return;
+    record.uid = id.uid;
+    record.id = id.number();
+    record.event = static_cast<std::uint32_t>(number);
+    record.status = static_cast<std::uint32_t>(status);
+    ++id.events_unread;
+    id.channel->push({record, id.number()});
+}
+
+void ConnectionManager::admit_requests(CmId& listener) {
+    while (!listener.overflow->empty() && listener.events_unread < listener.backlog) {
+        const CmEvent request = listener.overflow->front();
+        listener.overflow->pop_front();
+        CmId* child = named(request.child);
+        if (child == nullptr) continue;
+        if (child->phase != Phase::request_received) {
+            destroy(*child);  // Its peer gave up while it waited.
+            continue;
+        }
+        child->channel = listener.channel;
+        ++listener.events_unread;
+        listener.channel->push(request);
+    }
+}
+
+std::optional<rdma_ucm_event_resp> ConnectionManager::take_event(CmEvents& channel) {
+    const std::optional<CmEvent> event = channel.pop();
+    if (!event) return std::nullopt;
+    CmId& id = *find(event->counted_for);
+    --id.events_unread;
+    ++id.events_reported;
+    if (is_request(*event)) admit_requests(id);
+    return event->record;
+}
+
+std::optional<GidEntry> ConnectionManager::own_address(const Address& address) {
+    return present_ ? gids_.find(address.gid()) : std::nullopt;
+}
+
+int ConnectionManager::claim(CmId& id, const Address& address, bool published) {
+    constexpr std::uint16_t first_unprivileged_port = 1024;
+    if (id.state != State::idle || (address.is_link_local() && address.scope() == 0)) return EINVAL;
+    const auto entry = address.is_wildcard() ? std::nullopt : own_address(address);
+    if (!address.is_wildcard() && !entry) return ENODEV;
+    if (address.port() != 0 && address.port() < first_unprivileged_port && geteuid() != 0) return EACCES;
+    id.claim.address = address;
+    id.claim.one_family = id.one_family.value_or(address.family() == AddressFamily::ipv4);
+    const int error = published || address.port() != 0 ? ports_.bind(id.claim) : ports_.bind_privately(id.claim);
+    if (error != 0) return error;
+    id.state = State::bound;
+    id.local = id.claim.address;
+    id.has_device = entry.has_value();
+    id.gid_index = static_cast<std::uint8_t>(entry ? entry->index : 0);
+    return 0;
+}
+
+int ConnectionManager::bind(CmId& id, const Address& address) { return claim(id, address, true); }
+
+int ConnectionManager::resolve_address(CmId& id, const Address& source, const Address& destination) {
+    const Address wanted = id.state != State::idle                  ? id.local
+                           : source.family() != AddressFamily::none ? source
+                                                                    : Address::any(destination.family());
+    if (wanted.family() != destination.family() || (destination.is_link_local() && destination.scope() == 0)) {
+        return EINVAL;
+    }
+    if (const int error = id.state == State::idle ? claim(id, wanted, false) : 0; error != 0) return error;
+    if (id.state != State::bound) return EINVAL;
+
+    const Address peer = destination.is_wildcard() ? loopback_of(destination) : destination;
+    const auto entry = own_address(peer);
+    if (!entry) {
+        report(id, EventNumber::addr_error, -ENODEV);
+        return 0;
+    }
+    if (id.local.is_wildcard()) {
+        id.local = Address::from_gid(entry->gid, entry->interface_index).with_port(id.local.port());
+        id.gid_index = static_cast<std::uint8_t>(entry->index);
+    }
+    if (id.claim.chosen) ports_.unpublish(id.claim);
+    id.remote = peer;
+    id.has_device = true;
+    id.state = State::address_resolved;
+    report(id, EventNumber::addr_resolved);
+    return 0;
+}
+
+int ConnectionManager::resolve_route(CmId& id) {
+    if (id.state != State::address_resolved) return EINVAL;
+    id.state = State::route_resolved;
+    report(id, EventNumber::route_resolved);
+    return 0;
+}
+
+int ConnectionManager::listen(CmId& id, std::uint32_t backlog) {
+    if (const int error = id.state == State::idle ? bind(id, Address::any(AddressFamily::ipv4)) : 0; error != 0) {
+        return error;
+    }
+    if (id.state != State::bound) return EINVAL;
+    if (const int error = ports_.listen(id.claim); error != 0) return error;
+    id.state = State::listening;
+    id.backlog = backlog == 0 ? settings_.limits.backlog : std::min(backlog, settings_.limits.backlog);
+    id.overflow = std::make_unique<std::deque<CmEvent>>();
+    return 0;
+}
+
+void ConnectionManager::set_present(bool present) {
+    present_ = present;
+    ids_.for_each([this](std::uint32_t /*number*/, CmId& id) {
+        if (present_ || !id.has_device || id.state == State::removed) return;
+        retire(id);
+        id.state = State::removed;
+        report(id, EventNumber::device_removal);
+    });
+}
+
+}  // namespace rdmx::embedded

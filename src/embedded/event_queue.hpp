@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <optional>
+#include <utility>
+
+#include "base/polling.hpp"
+
+namespace rdmx::embedded {
+
+/// Events in order, with a descriptor that is readable exactly while there are some.
+template <class Event>
+class EventQueue {
+public:
+    explicit EventQueue(Signal signal) noexcept : signal_(std::move(signal)) {}
+
+    [[nodiscard]] int fd() const noexcept { return signal_.fd(); }
+    [[nodiscard]] bool empty() const noexcept { return events_.empty(); }
+
+    void push(const Event& event) {
+        events_.push_back(event);
+        if (events_.size() == 1) signal_.raise();
+    }
+
+    std::optional<Event> pop() {
+        if (events_.empty()) return std::nullopt;
+        const Event event = events_.front();
+        events_.pop_front();
+        if (events_.empty()) signal_.clear();
+        return event;
+    }
+
+    /// Returns how many went. `unwanted` sees each event once, in order.
+    template <class Predicate>
+    std::uint32_t discard(Predicate unwanted) {
+        const auto count = static_cast<std::uint32_t>(std::erase_if(events_, unwanted));
+        if (count != 0 && events_.empty()) signal_.clear();
+        return count;
+    }
+
+private:
+    Signal signal_;
+    std::deque<Event> events_;
+};
+
+}  // namespace rdmx::embedded

@@ -1,0 +1,140 @@
+#include "embedded/fabric/link.hpp"
+
+#include <algorithm>
+
+namespace rdmx::embedded {
+namespace {
+
+Ring& ring_of(const Mapping& memory, bool second) noexcept {
+    return (*reinterpret_cast<LinkMemory*>(memory.bytes().data()))[second ? 1 : 0];
+}
+
+}  // namespace
+
+Link::Link(Side side, std::uint32_t node, Mapping memory, Socket socket, PeerProcess process)
+    : memory_(std::move(memory)),
+      in_(ring_of(memory_, side == Side::connecting)),
+      out_(ring_of(memory_, side == Side::accepting)),
+      node_(node),
+      socket_(std::move(socket)),
+      process_(std::move(process)) {
+    if (side == Side::loop) in_.ring().reader_awake = 1;
+}
+
+std::byte* Link::reserve_or_ask(std::uint32_t size) noexcept {
+    if (std::byte* payload = out_.reserve(size)) return payload;
+    if (out_.ring().writer_wants_room.load() == 0) out_.ring().writer_wants_room.store(1);
+    return out_.reserve(size);
+}
+
+bool Link::try_send(const Packet& packet, std::span<const std::byte> payload) noexcept {
+    std::byte* place = reserve_or_ask(packet.size);
+    if (place == nullptr) return false;
+    std::ranges::copy(payload, place);
+    commit(packet);
+    return true;
+}
+
+void Link::send(Packet packet, std::span<const std::byte> payload) {
+    // More than every id and queue pair can owe to a peer that has stopped: this one sends but does not read.
+    constexpr std::size_t longest_backlog = 1U << 19U;
+    packet.size = static_cast<std::uint32_t>(payload.size());
+    if (backlog_.empty() && try_send(packet, payload)) return;
+    if (backlog_.size() == longest_backlog) {
+        broken_ = true;
+    } else {
+        backlog_.push_back({packet, {payload.begin(), payload.end()}});
+    }
+}
+
+bool Link::flush_backlog() {
+    const std::size_t before = backlog_.size();
+    while (!backlog_.empty() && try_send(backlog_.front().packet, backlog_.front().payload)) backlog_.pop_front();
+    return backlog_.size() != before;
+}
+
+std::optional<std::uint32_t> Link::next_to_resume() {
+    if (waiting_.empty() || reserve(Ring::max_payload) == nullptr) return std::nullopt;
+    const std::uint32_t queue_pair = waiting_.front();
+    waiting_.pop_front();
+    return queue_pair;
+}
+
+std::optional<Reference> Link::refer_to(std::span<const std::byte> bytes, std::uint64_t library_offset) noexcept {
+    constexpr std::size_t least_to_map = 4U << 10U;
+    constexpr std::size_t least_to_pull = 32U << 10U;
+    if (bytes.size() < least_to_map) return std::nullopt;
+    const Ring& ring = out_.ring();
+    if (ring.reader_maps.load(std::memory_order_relaxed) == 0) library_offset = Reference::not_library_memory;
+    if (socket_ && library_offset == Reference::not_library_memory &&
+        (bytes.size() < least_to_pull || ring.reader_cannot_pull.load(std::memory_order_relaxed) != 0)) {
+        return std::nullopt;
+    }
+    last_reference_ = out_.written();
+    return Reference{.address = reinterpret_cast<std::uintptr_t>(bytes.data()),
+                     .library_offset = library_offset,
+                     .size = static_cast<std::uint32_t>(std::min<std::size_t>(bytes.size(), Reference::max_size)),
+                     .epoch = epoch_};
+}
+
+bool Link::references_unread() noexcept {
+    if (last_reference_ && out_.unread() < out_.written() - *last_reference_) last_reference_.reset();
+    return last_reference_.has_value();
+}
+
+void Link::revoke_references() noexcept {
+    if (!references_unread()) return;
+    out_.ring().reference_epoch.exchange(++epoch_);
+    last_reference_.reset();
+}
+
+bool Link::follow(const Reference& reference, std::uint32_t offset, std::span<std::byte> to) {
+    Ring& ring = in_.ring();
+    if (ring.reference_epoch.load() != reference.epoch) return false;
+    if (!socket_) {
+        std::memmove(to.data(), reinterpret_cast<const void*>(reference.address + offset), to.size());
+        return true;
+    }
+    const PeerMemory::Outcome outcome = peer_memory_.read(process_.id, reference, offset, to);
+    if (outcome == PeerMemory::Outcome::cannot_map) ring.reader_maps = 0;
+    if (outcome == PeerMemory::Outcome::cannot_pull) ring.reader_cannot_pull = 1;
+    // A read-modify-write, since a plain load could be done before the copy.
+    return outcome == PeerMemory::Outcome::copied && ring.reference_epoch.fetch_add(0) == reference.epoch;
+}
+
+void Link::attach_peer_memory(UniqueFd library_memory) noexcept {
+    if (peer_memory_.attach(std::move(library_memory))) in_.ring().reader_maps = 1;
+}
+
+bool Link::request_doorbell() noexcept {
+    std::atomic<std::uint32_t>& awake = in_.ring().reader_awake;
+    return socket_ && awake.load() != 0 && awake.exchange(0) != 0;
+}
+
+void Link::ring_if_asleep() noexcept {
+    constexpr std::uint32_t fenced_packets = 256;
+    if (out_.ring().reader_awake.exchange(1) == 0) {
+        caution_ = fenced_packets;
+        ring_doorbell();
+    } else if (caution_ != 0) {
+        --caution_;
+    }
+}
+
+void Link::ring_doorbell() const noexcept {
+    // If the socket is full the peer has been rung, and if it is closed the device's thread hears of that.
+    const std::byte bell{};
+    static_cast<void>(socket_.send({&bell, 1}));
+}
+
+void Link::nudge() noexcept {
+    const std::uint32_t unread = out_.unread();
+    const std::uint32_t read = out_.written() - unread;
+    // A peer that is following a reference is busy, not absent.
+    const bool stalled = unread != 0 && read == read_at_last_nudge_ && !references_unread();
+    read_at_last_nudge_ = read;
+    idle_nudges_ = stalled ? idle_nudges_ + 1 : 0;
+    if (idle_nudges_ == 2) ring_doorbell();
+}
+
+}  // namespace rdmx::embedded

@@ -1,0 +1,123 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "embedded/fabric/rendezvous.hpp"
+#include "embedded/fabric/ring.hpp"
+#include "embedded/fabric/sanitizer.hpp"
+#include "embedded/fabric/shared_memory.hpp"
+
+namespace rdmx::embedded {
+
+/// What two nodes share. The first ring is written by the one that connected.
+using LinkMemory = std::array<Ring, 2>;
+
+/// The first record on a link's socket, each way. Its descriptors are the LinkMemory, from the node that connects,
+/// and then the sender's library memory if it shares that. Every later record is a doorbell.
+struct Greeting {
+    std::uint32_t node = 0;
+};
+
+/// The way to one other node, shared by all connections with it; or a node's way to itself, which has no socket.
+class Link {
+public:
+    enum class Side : std::uint8_t { connecting, accepting, loop };
+
+    Link(Side side, std::uint32_t node, Mapping memory, Socket socket = {}, PeerProcess process = {});
+
+    [[nodiscard]] std::uint32_t node() const noexcept { return node_; }
+    [[nodiscard]] const Socket& socket() const noexcept { return socket_; }
+    [[nodiscard]] const PeerProcess& process() const noexcept { return process_; }
+    [[nodiscard]] bool broken() const noexcept { return broken_ || in_.corrupt() || out_.corrupt(); }
+    void mark_broken() noexcept { broken_ = true; }
+
+    /// Where to put the next packet's payload. After null, wait_for_room() says when to try again.
+    std::byte* reserve(std::uint32_t size) noexcept {
+        std::byte* payload = backlog_.empty() ? out_.reserve(size) : nullptr;
+        return payload != nullptr || !backlog_.empty() ? payload : reserve_or_ask(size);
+    }
+    /// Sends the packet that was last reserved.
+    void commit(const Packet& packet) noexcept {
+        publish_to_sanitizer();
+        out_.commit(packet);
+        notify();
+    }
+    /// Sends a short packet in order, keeping it here for as long as the ring is full.
+    void send(Packet packet, std::span<const std::byte> payload = {});
+
+    void wait_for_room(std::uint32_t queue_pair) { waiting_.push_back(queue_pair); }
+    [[nodiscard]] bool congested() const noexcept { return !backlog_.empty() || !waiting_.empty(); }
+    /// Moves the backlog into the ring; true if any of it went.
+    bool flush_backlog();
+    /// The queue pair that has waited longest, if any packet would fit now.
+    std::optional<std::uint32_t> next_to_resume();
+
+    /// A reference to these bytes, if the peer can follow one and that beats copying. It may cover only their start.
+    std::optional<Reference> refer_to(std::span<const std::byte> bytes, std::uint64_t library_offset) noexcept;
+    /// Makes the peer disregard every reference that it has been sent, without waiting for it.
+    void revoke_references() noexcept;
+    /// Fetches part of what the peer refers to; false if that failed or the reference was revoked meanwhile.
+    bool follow(const Reference& reference, std::uint32_t offset, std::span<std::byte> to);
+    void attach_peer_memory(UniqueFd library_memory) noexcept;
+
+    [[nodiscard]] bool has_news() const noexcept { return in_.changed(); }
+    /// As RingReader::next().
+    const std::byte* next(Packet& packet) noexcept {
+        const std::byte* payload = in_.next(packet);
+        if (payload != nullptr) learn_from_sanitizer();
+        return payload;
+    }
+    void release() noexcept {
+        if (in_.release()) ring_if_asleep();
+    }
+
+    /// Asks the peer to ring for its next packet; false if that had been asked already.
+    bool request_doorbell() noexcept;
+    /// Rings for a peer that was polling but has read nothing since the last call.
+    void nudge() noexcept;
+
+private:
+    struct Deferred {
+        Packet packet;
+        std::vector<std::byte> payload;
+    };
+
+    // For a reader that polls, this costs one load. One that has only just stopped can be missed, and so looks again a
+    // moment later; one that has slept lately gets the fence that rules the race out.
+    void notify() noexcept {
+        if (caution_ != 0 || out_.ring().reader_awake.load(std::memory_order_relaxed) == 0) [[unlikely]] {
+            ring_if_asleep();
+        }
+    }
+    void ring_if_asleep() noexcept;
+    void ring_doorbell() const noexcept;
+    std::byte* reserve_or_ask(std::uint32_t size) noexcept;
+    bool try_send(const Packet& packet, std::span<const std::byte> payload) noexcept;
+    [[nodiscard]] bool references_unread() noexcept;
+
+    Mapping memory_;
+    RingReader in_;
+    RingWriter out_;
+    std::uint32_t node_;
+    std::uint32_t caution_ = 0;
+    bool broken_ = false;
+    std::deque<Deferred> backlog_;
+    std::deque<std::uint32_t> waiting_;
+
+    std::uint32_t epoch_ = 0;
+    std::optional<std::uint32_t> last_reference_;  // How many packets had been written before it.
+    std::uint32_t read_at_last_nudge_ = 0;
+    std::uint32_t idle_nudges_ = 0;
+
+    Socket socket_;
+    PeerProcess process_;
+    PeerMemory peer_memory_;
+};
+
+}  // namespace rdmx::embedded

@@ -1,0 +1,165 @@
+#include "embedded/fabric/rendezvous.hpp"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <csignal>
+#include <cstring>
+#include <set>
+
+#include "base/errors.hpp"
+#include "base/no_cancel.hpp"
+#include "base/text.hpp"
+#include "base/try.hpp"
+#include "embedded/fabric/packet.hpp"
+
+namespace rdmx::embedded {
+namespace {
+
+struct alignas(cmsghdr) DescriptorSpace {
+    std::array<std::byte, CMSG_SPACE(2 * sizeof(int))> bytes{};
+};
+
+// Makes a socket and gives it to bind(2) or connect(2).
+Result<Socket> socket_at(std::string_view name, int (*attach)(int, const sockaddr*, socklen_t)) {
+    constexpr std::string_view operation = "open a Unix socket for the embedded device";
+    sockaddr_un address{};
+    address.sun_family = AF_UNIX;
+    if (name.size() >= sizeof address.sun_path) return errno_error(operation, ENAMETOOLONG);
+    std::ranges::copy(name, &address.sun_path[1]);
+    const auto size = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + name.size());
+
+    const NoCancel no_cancel;
+    Socket made(UniqueFd(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0)));
+    if (!made || attach(made.fd(), reinterpret_cast<const sockaddr*>(&address), size) != 0) {
+        return errno_error(operation, errno);
+    }
+    return made;
+}
+
+Result<std::string> read_socket_table() {
+    constexpr std::string_view operation = "read /proc/net/unix, where the embedded device finds ports";
+    const NoCancel no_cancel;
+    UniqueFd file(open("/proc/thread-self/net/unix", O_RDONLY | O_CLOEXEC));
+    if (!file) file.reset(open("/proc/net/unix", O_RDONLY | O_CLOEXEC));
+    if (!file) return errno_error(operation, errno);
+    std::string text;
+    std::array<char, 4096> chunk{};
+    for (;;) {
+        const std::ptrdiff_t count = file.read(std::as_writable_bytes(std::span(chunk)));
+        if (count < 0) return errno_error(operation, errno);
+        if (count == 0) return text;
+        text.append(chunk.data(), static_cast<std::size_t>(count));
+    }
+}
+
+}  // namespace
+
+Socket& Socket::operator=(Socket&& other) noexcept {
+    const Socket old(std::exchange(fd_, std::move(other.fd_)));
+    return *this;
+}
+
+Socket::~Socket() {
+    if (fd_) shutdown(fd_.get(), SHUT_RDWR);
+}
+
+bool Socket::send(std::span<const std::byte> record, std::span<const int> descriptors) const noexcept {
+    iovec part{const_cast<std::byte*>(record.data()), record.size()};
+    DescriptorSpace space;
+    msghdr message{};
+    message.msg_iov = &part;
+    message.msg_iovlen = 1;
+    if (!descriptors.empty()) {
+        message.msg_control = &space;
+        message.msg_controllen = CMSG_SPACE(descriptors.size_bytes());
+        auto* header = reinterpret_cast<cmsghdr*>(&space);
+        header->cmsg_level = SOL_SOCKET;
+        header->cmsg_type = SCM_RIGHTS;
+        header->cmsg_len = CMSG_LEN(descriptors.size_bytes());
+        std::memcpy(CMSG_DATA(header), descriptors.data(), descriptors.size_bytes());
+    }
+    const NoCancel no_cancel;
+    return sendmsg(fd_.get(), &message, MSG_DONTWAIT | MSG_NOSIGNAL) >= 0;
+}
+
+std::optional<std::size_t> Socket::receive(std::span<std::byte> record, std::vector<UniqueFd>& descriptors) const {
+    iovec part{record.data(), record.size()};
+    DescriptorSpace space;
+    msghdr message{};
+    message.msg_iov = &part;
+    message.msg_iovlen = 1;
+    message.msg_control = &space;
+    message.msg_controllen = sizeof space;
+    const NoCancel no_cancel;
+    ssize_t size = recvmsg(fd_.get(), &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+    // A peer that left records unread causes this once, ahead of what it had sent.
+    if (size < 0 && errno == ECONNRESET) size = recvmsg(fd_.get(), &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+    if (size < 0) return errno == EAGAIN || errno == EINTR ? std::nullopt : std::optional<std::size_t>(0);
+    if (const cmsghdr* header = CMSG_FIRSTHDR(&message); header != nullptr && header->cmsg_type == SCM_RIGHTS) {
+        for (std::size_t offset = 0; CMSG_LEN(offset) < header->cmsg_len; offset += sizeof(int)) {
+            int descriptor = -1;
+            std::memcpy(&descriptor, CMSG_DATA(header) + offset, sizeof descriptor);
+            descriptors.emplace_back(descriptor);
+        }
+    }
+    return static_cast<std::size_t>(size);
+}
+
+std::optional<PeerProcess> PeerProcess::of(const Socket& socket) {
+    ucred credentials{};
+    socklen_t size = sizeof credentials;
+    if (getsockopt(socket.fd(), SOL_SOCKET, SO_PEERCRED, &credentials, &size) != 0 || credentials.uid != geteuid()) {
+        return std::nullopt;
+    }
+    PeerProcess process;
+    process.id = credentials.pid;
+    if (process.id != 0) process.watch.reset(static_cast<int>(syscall(SYS_pidfd_open, process.id, 0)));
+    return process;
+}
+
+bool PeerProcess::has_ended() const noexcept {
+    if (!watch) return id != 0 && kill(id, 0) != 0 && errno == ESRCH;
+    const NoCancel no_cancel;
+    pollfd polled{.fd = watch.get(), .events = POLLIN, .revents = 0};
+    return poll(&polled, 1, 0) > 0;
+}
+
+Rendezvous::Rendezvous(std::string_view fabric)
+    : prefix_(concat("rdmx", protocol_version, '/', geteuid(), '/', fabric, '/')) {}
+
+Result<Socket> Rendezvous::listen(std::string_view name) const {
+    RDMX_ASSIGN(Socket listener, socket_at(concat(prefix_, name), ::bind));
+    if (::listen(listener.fd(), SOMAXCONN) != 0) return errno_error("listen on a Unix socket", errno);
+    return listener;
+}
+
+Result<Socket> Rendezvous::connect(std::string_view name) const { return socket_at(concat(prefix_, name), ::connect); }
+
+Result<std::vector<std::string>> Rendezvous::list(std::string_view start) const {
+    RDMX_ASSIGN(const std::string table, read_socket_table());
+    const std::string wanted = concat(" @", prefix_, start);
+    std::set<std::string> names;  // A connection is listed under its listener's name.
+    for (std::size_t at = table.find(wanted); at != std::string::npos; at = table.find(wanted, at)) {
+        at += wanted.size();
+        names.insert(table.substr(at, table.find('\n', at) - at));
+    }
+    std::vector<std::string> live;
+    for (const std::string& name : names) {
+        const Result<Socket> probe = connect(concat(start, name));
+        const int error = probe ? 0 : probe.error().system_errno();
+        if (error == EMFILE || error == ENFILE || error == ENOMEM) return probe.error();
+        const auto holder = probe ? PeerProcess::of(*probe) : std::nullopt;
+        if ((holder && !holder->has_ended()) || error == EAGAIN) live.push_back(name);
+    }
+    return live;
+}
+
+}  // namespace rdmx::embedded

@@ -1,0 +1,156 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+
+#include "embedded/fabric/packet.hpp"
+
+namespace rdmx::embedded {
+
+/// Carries packets one way between two nodes. All zeros is an empty ring whose reader wants the doorbell.
+struct Ring {
+    static constexpr std::uint32_t slot_count = 1024;
+    static constexpr std::uint32_t slot_payload = 80;
+    static constexpr std::uint32_t bulk_size = 512U << 10U;
+    static constexpr std::uint32_t max_payload = 32U << 10U;
+
+    /// The reader polls the stamp, so a packet of up to 16 bytes costs it one cache line and no index.
+    struct alignas(128) Slot {
+        std::atomic<std::uint32_t> stamp;  ///< The number of packets written, this one included.
+        Packet packet;
+        std::array<std::byte, slot_payload> payload;
+    };
+
+    /// Written by the reader: the slots that it has finished with, and above them its position in `bulk`.
+    alignas(128) std::atomic<std::uint64_t> consumed;
+
+    /// Set by whoever rings the doorbell, and cleared by the reader before it sleeps.
+    alignas(128) std::atomic<std::uint32_t> reader_awake;
+    std::atomic<std::uint32_t> writer_wants_room;
+    std::atomic<std::uint32_t> reader_maps;         ///< It holds the writer's library memory.
+    std::atomic<std::uint32_t> reader_cannot_pull;  ///< It is denied process_vm_readv.
+
+    alignas(128) std::atomic<std::uint32_t> reference_epoch;
+
+    std::array<Slot, slot_count> slots;
+    /// Longer payloads, in order. Both ends work their places out from the sizes, so there is no offset to distrust.
+    alignas(128) std::array<std::byte, bulk_size> bulk;
+};
+
+/// How far one end has come. It is kept in private memory.
+struct RingPosition {
+    std::uint32_t slots = 0;
+    std::uint32_t bulk = 0;
+
+    /// Steps over a packet, and returns where its payload lies. `size` is at most Ring::max_payload.
+    std::byte* advance(Ring& ring, std::uint32_t size) noexcept {
+        Ring::Slot& slot = ring.slots[slots++ % Ring::slot_count];
+        if (size <= Ring::slot_payload) return slot.payload.data();
+        constexpr std::uint32_t line = 64;
+        const std::uint32_t length = (size + line - 1) / line * line;
+        if (const std::uint32_t left = Ring::bulk_size - bulk % Ring::bulk_size; length > left) bulk += left;
+        std::byte* start = &ring.bulk[bulk % Ring::bulk_size];
+        bulk += length;
+        return start;
+    }
+
+    /// Whether a writer can be here while the reader is at `reader`.
+    [[nodiscard]] bool within_reach_of(const RingPosition& reader) const noexcept {
+        return slots - reader.slots <= Ring::slot_count && bulk - reader.bulk <= Ring::bulk_size;
+    }
+};
+
+class RingWriter {
+public:
+    explicit RingWriter(Ring& ring) noexcept : ring_(ring) {}
+
+    [[nodiscard]] Ring& ring() const noexcept { return ring_; }
+    [[nodiscard]] bool corrupt() const noexcept { return corrupt_; }
+    [[nodiscard]] std::uint32_t written() const noexcept { return written_.slots; }
+
+    /// How many packets the reader has yet to finish with.
+    std::uint32_t unread() noexcept {
+        const std::uint64_t consumed = ring_.consumed.load();
+        const RingPosition reader{static_cast<std::uint32_t>(consumed), static_cast<std::uint32_t>(consumed >> 32U)};
+        if (written_.within_reach_of(reader)) {
+            reader_ = reader;
+        } else {
+            corrupt_ = true;
+        }
+        return written_.slots - reader_.slots;
+    }
+
+    /// Where to put the next packet's payload, or null if the ring is full. It commits to nothing.
+    std::byte* reserve(std::uint32_t size) noexcept {
+        reserved_ = written_;
+        std::byte* payload = reserved_.advance(ring_, size);
+        if (reserved_.within_reach_of(reader_)) [[likely]] {
+            return payload;
+        }
+        unread();
+        return reserved_.within_reach_of(reader_) ? payload : nullptr;
+    }
+
+    /// Publishes the packet that was last reserved.
+    void commit(const Packet& packet) noexcept {
+        Ring::Slot& slot = ring_.slots[written_.slots % Ring::slot_count];
+        written_ = reserved_;
+        slot.packet = packet;
+        slot.stamp.store(written_.slots, std::memory_order_release);
+    }
+
+private:
+    Ring& ring_;
+    RingPosition written_;
+    RingPosition reserved_;
+    RingPosition reader_;
+    bool corrupt_ = false;
+};
+
+class RingReader {
+public:
+    explicit RingReader(Ring& ring) noexcept : ring_(ring) {}
+
+    [[nodiscard]] Ring& ring() const noexcept { return ring_; }
+    [[nodiscard]] bool corrupt() const noexcept { return corrupt_; }
+
+    /// Whether next() has a packet or a corruption to report.
+    [[nodiscard]] bool changed() const noexcept {
+        return ring_.slots[read_.slots % Ring::slot_count].stamp.load(std::memory_order_relaxed) != old_stamp();
+    }
+
+    /// Copies the next packet out and returns its payload, which lasts until release(); or null if there is none.
+    const std::byte* next(Packet& packet) noexcept {
+        const Ring::Slot& slot = ring_.slots[read_.slots % Ring::slot_count];
+        const std::uint32_t stamp = slot.stamp.load(std::memory_order_acquire);
+        if (stamp == old_stamp()) return nullptr;
+        packet = slot.packet;
+        // The writer could change the slot, so what is checked must be the copy and never a second load.
+        std::atomic_signal_fence(std::memory_order_seq_cst);
+        if (stamp != read_.slots + 1 || packet.size > Ring::max_payload) [[unlikely]] {
+            corrupt_ = true;
+            return nullptr;
+        }
+        lapped_ = lapped_ || stamp == Ring::slot_count;
+        return read_.advance(ring_, packet.size);
+    }
+
+    /// Gives what has been read back to the writer; true if that is waiting for room.
+    bool release() noexcept {
+        ring_.consumed.store(std::uint64_t{read_.bulk} << 32U | read_.slots);
+        return ring_.writer_wants_room.load() != 0 && ring_.writer_wants_room.exchange(0) != 0;
+    }
+
+private:
+    [[nodiscard]] std::uint32_t old_stamp() const noexcept { return lapped_ ? read_.slots + 1 - Ring::slot_count : 0; }
+
+    Ring& ring_;
+    RingPosition read_;
+    bool lapped_ = false;
+    bool corrupt_ = false;
+};
+
+}  // namespace rdmx::embedded

@@ -1,0 +1,132 @@
+#include "embedded/fabric/shared_memory.hpp"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstring>
+
+#include "base/errors.hpp"
+#include "base/no_cancel.hpp"
+#include "base/try.hpp"
+
+namespace rdmx::embedded {
+namespace {
+
+constexpr std::uint64_t library_file_size = std::uint64_t{1} << 56U;
+constexpr std::size_t smallest_shared_block = 64U << 10U;
+// Windows overlap by the longest reference, so that each reference lies within one.
+constexpr std::uint64_t window_step = 64U << 20U;
+constexpr std::size_t window_size = window_step + Reference::max_size;
+constexpr std::size_t most_windows = 256;
+
+std::uint64_t whole_pages(std::size_t size) noexcept {
+    const auto page = static_cast<std::uint64_t>(sysconf(_SC_PAGESIZE));
+    return (size + page - 1) / page * page;
+}
+
+}  // namespace
+
+Result<UniqueFd> create_sealed_file(const char* label, std::uint64_t size) {
+    constexpr std::string_view operation = "create shared memory for the embedded device";
+    // Going over this limit would raise SIGXFSZ.
+    if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < size) {
+        return errno_error(operation, EFBIG);
+    }
+    UniqueFd file(memfd_create(label, MFD_CLOEXEC | MFD_ALLOW_SEALING));
+    if (!file || ftruncate(file.get(), static_cast<off_t>(size)) != 0 ||
+        fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
+        return errno_error(operation, errno);
+    }
+    return file;
+}
+
+std::uint64_t sealed_size(const UniqueFd& file) noexcept {
+    const int seals = fcntl(file.get(), F_GET_SEALS);
+    struct stat status{};
+    if (seals < 0 || (seals & F_SEAL_SHRINK) == 0 || fstat(file.get(), &status) != 0) return 0;
+    return static_cast<std::uint64_t>(status.st_size);
+}
+
+LibraryMemory::LibraryMemory() {
+    // A process that has shut its memory to others of its user keeps it shut.
+    if (prctl(PR_GET_DUMPABLE) != 1) return;
+    file_ = create_sealed_file("rdmx-memory", library_file_size).value_or(UniqueFd());
+}
+
+Result<Mapping> LibraryMemory::allocate(std::size_t size) {
+    if (!file_ || size < smallest_shared_block || size > (library_file_size - used_) / 2) {
+        return Mapping::anonymous(size);
+    }
+    // Shared pages escape the kernel's check for an impossible size, so a private mapping asks for them.
+    RDMX_TRY(Mapping::anonymous(size));
+    RDMX_ASSIGN(Mapping block, Mapping::shared(file_.get(), used_, size));
+    // A forked child's writes would reach its parent.
+    if (madvise(block.bytes().data(), size, MADV_DONTFORK) != 0) return Mapping::anonymous(size);
+    unclaimed_[block.bytes().data()] = used_;
+    used_ += whole_pages(size);
+    return block;
+}
+
+std::uint64_t LibraryMemory::claim(const std::byte* start) {
+    const auto block = unclaimed_.extract(start);
+    return block ? block.mapped() : Reference::not_library_memory;
+}
+
+void LibraryMemory::discard(std::uint64_t offset, std::size_t size) const noexcept {
+    if (offset == Reference::not_library_memory) return;
+    const NoCancel no_cancel;
+    fallocate(file_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(offset),
+              static_cast<off_t>(whole_pages(size)));
+}
+
+bool PeerMemory::attach(UniqueFd library_memory) noexcept {
+    if (file_) return false;
+    file_size_ = sealed_size(library_memory);
+    if (file_size_ != 0) file_ = std::move(library_memory);
+    return file_size_ != 0;
+}
+
+void PeerMemory::unmap() noexcept {
+    for (const auto& [start, window] : windows_) munmap(window, window_size);
+    windows_.clear();
+}
+
+const std::byte* PeerMemory::window_at(std::uint64_t start) {
+    auto found = windows_.find(start);
+    if (found == windows_.end()) {
+        if (windows_.size() == most_windows) unmap();
+        void* window = mmap(nullptr, window_size, PROT_READ, MAP_SHARED, file_.get(), static_cast<off_t>(start));
+        if (window == MAP_FAILED) return nullptr;
+        // A core dump would otherwise fill every hole.
+        madvise(window, window_size, MADV_DONTDUMP);
+        found = windows_.emplace(start, window).first;
+    }
+    return static_cast<const std::byte*>(found->second);
+}
+
+PeerMemory::Outcome PeerMemory::read(pid_t process, const Reference& from, std::uint32_t offset,
+                                     std::span<std::byte> to) {
+    if (from.library_offset != Reference::not_library_memory) {
+        if (from.library_offset > file_size_ || offset + to.size() > file_size_ - from.library_offset) {
+            return Outcome::failed;
+        }
+        const std::uint64_t position = from.library_offset + offset;
+        const std::byte* window = window_at(position - position % window_step);
+        if (window == nullptr) return Outcome::cannot_map;
+        std::memcpy(to.data(), window + position % window_step, to.size());
+        return Outcome::copied;
+    }
+    const iovec local{to.data(), to.size()};
+    const iovec remote{reinterpret_cast<void*>(from.address + offset), to.size()};
+    const ssize_t count = process_vm_readv(process, &local, 1, &remote, 1, 0);
+    if (count < 0 && errno != EFAULT) return Outcome::cannot_pull;
+    return count == static_cast<ssize_t>(to.size()) ? Outcome::copied : Outcome::failed;
+}
+
+}  // namespace rdmx::embedded

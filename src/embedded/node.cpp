@@ -1,0 +1,176 @@
+#include "embedded/node.hpp"
+
+#include <sched.h>
+#include <sys/epoll.h>
+
+#include <array>
+#include <system_error>
+
+#include "base/errors.hpp"
+#include "base/no_cancel.hpp"
+#include "base/try.hpp"
+#include "base/workers.hpp"
+
+namespace rdmx::embedded {
+namespace {
+
+constexpr int look_again_ms = 1;
+constexpr int until_woken = -1;
+
+}  // namespace
+
+Result<std::shared_ptr<Node>> Node::create(Settings settings) {
+    RDMX_ASSIGN(Epoll epoll, Epoll::create());
+    RDMX_ASSIGN(Timer timer, Timer::create());
+    RDMX_ASSIGN(Signal stop, Signal::create());
+    RDMX_ASSIGN(Signal presence, Signal::create());
+    // A member's "bit" comes back in its event, where the fabric keeps the descriptor itself.
+    for (const int fd : {timer.fd(), stop.fd()}) RDMX_TRY(epoll.add(fd, static_cast<std::uint32_t>(fd)));
+    auto node = std::make_shared<Node>(
+        std::move(settings), Descriptors{std::move(epoll), std::move(timer), std::move(stop), std::move(presence)});
+    RDMX_TRY(node->fabric.start(node->epoll_.fd()));
+    try {
+        node->thread_ = start_thread("rdmx-device", [&running = *node] { running.run(); });
+    } catch (const std::system_error& error) {
+        return errno_error("start the embedded device's thread", error.code().value());
+    }
+    return node;
+}
+
+Node::Node(Settings chosen, Descriptors descriptors)
+    : settings(std::move(chosen)),
+      gids(settings.gids),
+      alarms(std::move(descriptors.timer)),
+      fabric(*this, alarms, settings.fabric),
+      adapter(fabric, alarms, gids, settings.limits),
+      connections(fabric, alarms, gids, settings),
+      epoll_(std::move(descriptors.epoll)),
+      stop_(std::move(descriptors.stop)),
+      presence_(std::move(descriptors.presence)) {}
+
+Node::~Node() {
+    const NoCancel no_cancel;
+    stop_.raise();
+    if (thread_.joinable()) thread_.join();
+}
+
+int Node::post(QueuePair& queue_pair, detail::RawSend* first, detail::RawSend** refused) {
+    const Visit visit(*this);
+    return queue_pair.post(first, refused);
+}
+
+int Node::post(QueuePair& queue_pair, detail::RawReceive* first, detail::RawReceive** refused) {
+    const Visit visit(*this);
+    return queue_pair.post(first, refused);
+}
+
+int Node::poll(CompletionQueue& queue, int capacity, detail::RawCompletion* completions) {
+    constexpr std::uint32_t patience = 1024;
+    const auto wanted = static_cast<std::uint32_t>(std::max(capacity, 0));
+    {
+        const Visit visit(*this);
+        polls_.store(polls_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+        // Taking in more while completions wait would use receives up faster than they can be posted again.
+        const bool moved = queue.size() == 0 && fabric.progress();
+        if (moved || queue.size() != 0) {
+            empty_polls_ = 0;
+            return static_cast<int>(adapter.take_completions(queue, wanted, completions));
+        }
+        if (++empty_polls_ % patience != 0) return 0;
+        fabric.nudge_peers();
+    }
+    sched_yield();  // The peer may be waiting for this processor.
+    return 0;
+}
+
+Result<Mapping> Node::allocate(std::size_t size) {
+    const Visit visit(*this);
+    return fabric.library_memory().allocate(size);
+}
+
+std::uint64_t Node::claim(const std::byte* start) {
+    const Visit visit(*this);
+    return fabric.library_memory().claim(start);
+}
+
+void Node::set_present(bool now_present) {
+    const Visit visit(*this);
+    if (std::exchange(present_, now_present) == now_present) return;
+    connections.set_present(now_present);
+    if (now_present) {
+        ++incarnation_;
+    } else {
+        adapter.on_device_removed();
+    }
+    presence_.raise();
+}
+
+void Node::deliver(const Arrival& arrival) {
+    if (arrival.packet.kind != PacketKind::handshake) [[likely]] {
+        return adapter.deliver(arrival);
+    }
+    adapter.finish_deliveries();  // An answer to the handshake must not overtake an acknowledgement.
+    connections.deliver(arrival);
+}
+
+void Node::resume(std::uint32_t queue_pair) {
+    if (QueuePair* waiting = adapter.find_queue_pair(queue_pair)) waiting->resume();
+}
+
+void Node::lose(std::uint32_t node) {
+    adapter.queue_pairs.for_each([node](std::uint32_t /*index*/, QueuePair& each) { each.on_node_lost(node); });
+    connections.on_node_lost(node);
+}
+
+void Node::expect_sleep() {
+    polls_.store(0, std::memory_order_relaxed);
+    standing_by_.store(false, std::memory_order_relaxed);
+    // A doorbell is off only if it has rung or the thread stands by, so the thread is about to look in any case.
+    if (fabric.request_doorbells()) doorbells_are_new_ = true;
+    constexpr int most_rounds = 64;
+    for (int round = 0; round < most_rounds && fabric.progress(); ++round) continue;
+}
+
+// A few polls are usual between two sleeps, so it takes more to begin standing by than to go on.
+bool Node::application_polls() noexcept {
+    constexpr std::uint32_t steady_polling = 32;
+    const std::uint32_t needed = standing_by_.load(std::memory_order_relaxed) ? 1 : steady_polling;
+    if (polls_.load(std::memory_order_relaxed) < needed) return false;
+    polls_.store(0, std::memory_order_relaxed);
+    return true;
+}
+
+// Returns how many milliseconds the thread may sleep.
+int Node::take_turn() {
+    const bool standing_by = application_polls();
+    standing_by_.store(standing_by, std::memory_order_relaxed);
+    if (fabric.progress()) return 0;
+    if (standing_by) return look_again_ms;
+    if (fabric.request_doorbells()) doorbells_are_new_ = true;
+    if (fabric.progress()) return 0;
+    // A peer may have written without yet seeing the request; see Link::notify().
+    return std::exchange(doorbells_are_new_, false) ? look_again_ms : until_woken;
+}
+
+void Node::run() {
+    std::array<epoll_event, 32> events{};
+    for (int timeout = until_woken;;) {
+        const int count = std::max(epoll_wait(epoll_.fd(), events.data(), events.size(), timeout), 0);
+        if (count == 0 && standing_by_.load(std::memory_order_relaxed) && polls_.exchange(0) != 0) {
+            timeout = look_again_ms;
+            continue;
+        }
+        const Visit visit(*this);
+        for (const epoll_event& event : std::span(events).first(static_cast<std::size_t>(count))) {
+            if (event.data.fd == stop_.fd()) return;
+            if (event.data.fd == alarms.fd()) {
+                alarms.ring();
+            } else {
+                fabric.handle(event.data.fd);
+            }
+        }
+        timeout = take_turn();
+    }
+}
+
+}  // namespace rdmx::embedded

@@ -1,0 +1,131 @@
+#pragma once
+
+#include <atomic>
+#include <cerrno>
+#include <cstdint>
+#include <memory>
+#include <new>
+#include <span>
+#include <thread>
+
+#include "embedded/cm/connection_manager.hpp"
+#include "embedded/lock.hpp"
+#include "embedded/verbs/adapter.hpp"
+
+namespace rdmx::embedded {
+
+enum class CommandSet : std::uint8_t { connection_manager, verbs };
+
+struct CommandName {
+    CommandSet set;
+    std::uint32_t number;
+};
+
+/// One context's share of the embedded device. One lock guards all of it. Whoever polls does the device's work; its
+/// thread does it only while nobody polls.
+class Node final : private Fabric::Client {
+public:
+    /// Holds the lock, and before letting go delivers what the node has sent to itself.
+    class Visit {
+    public:
+        explicit Visit(Node& node) noexcept : node_(node) { node_.lock_.lock(); }
+        Visit(const Visit&) = delete;
+        Visit& operator=(const Visit&) = delete;
+        ~Visit() {
+            node_.fabric.settle();
+            node_.lock_.unlock();
+        }
+
+    private:
+        Node& node_;
+    };
+
+    /// Lets go of the lock during a Visit.
+    class Absence {
+    public:
+        explicit Absence(Node& node) noexcept : node_(node) { node_.lock_.unlock(); }
+        Absence(const Absence&) = delete;
+        Absence& operator=(const Absence&) = delete;
+        ~Absence() { node_.lock_.lock(); }
+
+    private:
+        Node& node_;
+    };
+
+    struct Descriptors {
+        Epoll epoll;
+        Timer timer;
+        Signal stop;
+        Signal presence;
+    };
+
+    static Result<std::shared_ptr<Node>> create(Settings settings);
+    Node(Settings chosen, Descriptors descriptors);
+    Node(const Node&) = delete;
+    Node& operator=(const Node&) = delete;
+    ~Node();
+
+    /// Every command of every file runs through here. `body` returns 0 or an errno.
+    template <class Body>
+    int run_command(CommandName /*name*/, Body body) {
+        const Visit visit(*this);
+        fabric.progress();  // What reached the device before the command takes effect before it.
+        try {
+            return body();
+        } catch (const std::bad_alloc&) {
+            return ENOMEM;
+        }
+    }
+
+    // The data path, which any number of threads may call at once.
+    int post(QueuePair& queue_pair, detail::RawSend* first, detail::RawSend** refused);
+    int post(QueuePair& queue_pair, detail::RawReceive* first, detail::RawReceive** refused);
+    int poll(CompletionQueue& queue, int capacity, detail::RawCompletion* completions);
+
+    /// See LibraryMemory. These take the lock.
+    Result<Mapping> allocate(std::size_t size);
+    std::uint64_t claim(const std::byte* start);
+
+    /// Removes the device, or restores it as a new one. Takes the lock.
+    void set_present(bool now_present);
+    /// Raised by each such change.
+    [[nodiscard]] const Signal& presence_signal() const noexcept { return presence_; }
+
+    // The rest needs a Visit.
+    [[nodiscard]] bool present() const noexcept { return present_; }
+    [[nodiscard]] std::uint64_t incarnation() const noexcept { return incarnation_; }
+    /// The application is about to wait for an event, so the thread takes over at once.
+    void expect_sleep();
+
+    const Settings settings;
+    GidTable gids;
+    Alarms alarms;
+    Fabric fabric;
+    Adapter adapter;
+    ConnectionManager connections;
+
+private:
+    void deliver(const Arrival& arrival) override;
+    void finish_deliveries() override { adapter.finish_deliveries(); }
+    void resume(std::uint32_t queue_pair) override;
+    void lose(std::uint32_t node) override;
+
+    void run();
+    int take_turn();
+    bool application_polls() noexcept;
+
+    Epoll epoll_;
+    Signal stop_;
+    Signal presence_;
+    bool present_ = true;
+    std::uint64_t incarnation_ = 1;
+
+    alignas(64) Lock lock_;
+    std::atomic<std::uint32_t> polls_{0};  // Since the thread last took note, or the application prepared to sleep.
+    std::atomic<bool> standing_by_{false};
+    std::uint32_t empty_polls_ = 0;
+    bool doorbells_are_new_ = false;
+    std::thread thread_;
+};
+
+}  // namespace rdmx::embedded

@@ -1,0 +1,71 @@
+#include "embedded/platform.hpp"
+
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/text.hpp"
+#include "base/try.hpp"
+#include "embedded/cm/cm_file.hpp"
+#include "embedded/verbs/verbs_file.hpp"
+
+namespace rdmx::embedded {
+
+Result<std::shared_ptr<Platform>> Platform::create(Settings settings) {
+    RDMX_ASSIGN(auto node, Node::create(std::move(settings)));
+    return std::make_shared<Platform>(std::move(node));
+}
+
+Platform::Platform(std::shared_ptr<Node> node) noexcept
+    : node_(std::move(node)), watch_fd_(node_->presence_signal().fd()) {}
+
+Result<std::vector<discovery::DeviceRecord>> Platform::devices() {
+    const Node::Visit visit(*node_);
+    std::vector<discovery::DeviceRecord> found;
+    if (node_->present()) {
+        found.push_back({.info = {"rdmx0", device_guid, device_index, Transport::roce, only_port},
+                         .driver = discovery::Driver::embedded,
+                         .driver_abi = protocol_version,
+                         .incarnation = node_->incarnation()});
+    }
+    return found;
+}
+
+bool Platform::present(const discovery::DeviceRecord& device) {
+    const Node::Visit visit(*node_);
+    return node_->present() && node_->incarnation() == device.incarnation;
+}
+
+bool Platform::drain_watch() {
+    std::uint64_t changes = 0;
+    return syscall(SYS_read, watch_fd_, &changes, sizeof changes) > 0;  // read() would be a cancellation point.
+}
+
+Result<> Platform::check(const discovery::DeviceRecord& device, std::uint8_t port, std::string_view operation) {
+    if (!present(device)) return Error(Errc::device_removed, operation, "rdmx0 has been removed");
+    if (port != only_port) return Error(Errc::invalid_argument, operation, concat("rdmx0 has no port ", port));
+    return {};
+}
+
+Result<std::unique_ptr<abi::DeviceFile>> Platform::open_cm() {
+    RDMX_ASSIGN(Signal signal, Signal::create());
+    return std::make_unique<CmFile>(node_, std::move(signal));
+}
+
+Result<std::unique_ptr<abi::DeviceFile>> Platform::open_verbs(const discovery::DeviceRecord& device) {
+    RDMX_TRY(check(device, only_port, "open a device"));
+    RDMX_ASSIGN(Signal signal, Signal::create());
+    return std::make_unique<VerbsFile>(node_, std::move(signal));
+}
+
+Result<std::vector<GidEntry>> Platform::gids(const discovery::DeviceRecord& device, std::uint8_t port) {
+    RDMX_TRY(check(device, port, "read a GID table"));
+    const Node::Visit visit(*node_);
+    return node_->gids.entries();
+}
+
+Result<std::vector<std::uint16_t>> Platform::pkeys(const discovery::DeviceRecord& device, std::uint8_t port) {
+    RDMX_TRY(check(device, port, "read a P_Key table"));
+    return std::vector{default_pkey};
+}
+
+}  // namespace rdmx::embedded

@@ -1,0 +1,94 @@
+#include "embedded/verbs/adapter.hpp"
+
+#include <cerrno>
+
+namespace rdmx::embedded {
+
+void Adapter::deliver(const Arrival& arrival) {
+    const Packet& packet = arrival.packet;
+    if (node_of(packet.source) != arrival.link->node() || packet.kind > PacketKind::atomic_response) [[unlikely]] {
+        arrival.link->mark_broken();
+        return;
+    }
+    QueuePair* target = find_queue_pair(packet.destination);
+    const bool datagram = packet.kind == PacketKind::datagram;
+    const bool wanted = target != nullptr && target->takes_packets() &&
+                        datagram == (target->description.type == QueuePairType::datagram) &&
+                        packet.has(Packet::reliable) == target->reliable() &&
+                        (datagram || packet.source == target->context.peer);
+    if (packet.kind >= PacketKind::acknowledge) {
+        if (wanted && target->reliable()) target->requester.on_response(arrival);
+    } else if (wanted) {
+        target->responder.on_request(arrival);
+    } else {
+        drop(packet);
+    }
+}
+
+void Adapter::drop(const Packet& request) {
+    if (!request.has(Packet::reliable)) return;
+    if (Link* link = fabric.route(node_of(request.source))) link->send(response_to(request, PacketKind::refuse));
+}
+
+void Adapter::finish_deliveries() {
+    for (const std::uint32_t number : owing_) {
+        if (QueuePair* queue_pair = find_queue_pair(number)) queue_pair->responder.acknowledge();
+    }
+    owing_.clear();
+}
+
+std::uint32_t Adapter::take_completions(CompletionQueue& queue, std::uint32_t capacity,
+                                        detail::RawCompletion* completions) {
+    const std::uint32_t count = std::min(capacity, queue.size());
+    for (std::uint32_t i = 0; i < count; ++i) {
+        const CompletionQueue::Entry& entry = queue.pop();
+        completions[i] = entry.completion;
+        if (entry.life == 0) continue;
+        QueuePair* sender = find_queue_pair(entry.completion.queue_pair);
+        if (sender != nullptr) sender->requester.free_slots(entry.life, entry.frees_up_to);
+    }
+    return count;
+}
+
+int Adapter::check_route(const ib_uverbs_qp_dest& route) {
+    if (route.port_num != only_port || route.is_global == 0 || route.sgid_index >= gids.size()) return EINVAL;
+    const Gid destination{std::to_array(route.dgid)};
+    const bool local = gids.find(destination).has_value();
+    if (gids.at(route.sgid_index) == nullptr) return ENODATA;
+    return local ? 0 : ENETUNREACH;
+}
+
+void Adapter::deregister(std::uint32_t number) {
+    fabric.revoke_references();
+    const Region& region = *regions.find(number);
+    // After a removal the application keeps its bytes, and the pages go when the context does.
+    if (files.contains(region.owner)) fabric.library_memory().discard(region.library_offset, region.memory.size());
+    regions.remove(number);
+}
+
+void Adapter::close(const AsyncEvents* owner) {
+    const auto empty = [owner](auto& table) {
+        table.for_each([&](std::uint32_t number, const Owned& object) {
+            if (object.owner == owner) table.remove(number);
+        });
+    };
+    empty(queue_pairs);
+    completion_queues.for_each([owner](std::uint32_t /*number*/, CompletionQueue& queue) {
+        if (queue.owner == owner) queue.withdraw_notifications();
+    });
+    empty(completion_queues);
+    empty(address_handles);
+    fabric.revoke_references();
+    empty(regions);
+    empty(domains);
+}
+
+void Adapter::on_device_removed() {
+    for (AsyncEvents* file : std::exchange(files, {})) {
+        file->push(
+            {.element = 0, .event_type = static_cast<std::uint32_t>(AsyncEventKind::device_fatal), .reserved = 0});
+    }
+    queue_pairs.for_each([](std::uint32_t /*number*/, QueuePair& queue_pair) { queue_pair.fail(); });
+}
+
+}  // namespace rdmx::embedded

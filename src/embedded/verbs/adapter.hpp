@@ -1,0 +1,65 @@
+#pragma once
+
+#include <cstdint>
+#include <set>
+#include <vector>
+
+#include "embedded/fabric/fabric.hpp"
+#include "embedded/gid_table.hpp"
+#include "embedded/settings.hpp"
+#include "embedded/verbs/queue_pair.hpp"
+
+namespace rdmx::embedded {
+
+/// The verbs half of a node: its objects, and the packets between its queue pairs and others.
+class Adapter {
+public:
+    Adapter(Fabric& links, Alarms& timers, GidTable& addresses, const Limits& most) noexcept
+        : fabric(links), alarms(timers), gids(addresses), limits(most) {}
+
+    [[nodiscard]] QueuePair* find_queue_pair(std::uint32_t number) const noexcept {
+        return queue_pairs.find(number - (fabric.node() << queue_pair_bits));
+    }
+
+    void deliver(const Arrival& arrival);
+    /// Has the queue pair's responder acknowledge at the end of this run of deliveries.
+    void owe_acknowledgement(std::uint32_t queue_pair) { owing_.push_back(queue_pair); }
+    void finish_deliveries();
+    /// Answers a request that no queue pair will take.
+    void drop(const Packet& request);
+
+    /// Takes up to `capacity` completions, which frees the send slots behind them.
+    std::uint32_t take_completions(CompletionQueue& queue, std::uint32_t capacity, detail::RawCompletion* completions);
+
+    /// 0, or the errno that refuses a route.
+    int check_route(const ib_uverbs_qp_dest& route);
+    void deregister(std::uint32_t number);
+    /// Destroys all that a file has made.
+    void close(const AsyncEvents* owner);
+    /// Tells every open file, and silences every queue pair.
+    void on_device_removed();
+
+    std::uint32_t next_life() noexcept { return ++lives_ != 0 ? lives_ : ++lives_; }
+    /// Never 0, so no key is.
+    std::uint32_t next_key_byte() noexcept { return keys_ = keys_ % UINT8_MAX + 1; }
+
+    Fabric& fabric;
+    Alarms& alarms;
+    GidTable& gids;
+    const Limits& limits;
+    std::set<AsyncEvents*> files;
+
+    // Each is declared after those that it depends on.
+    Table<Domain> domains;
+    Regions regions;
+    Table<AddressHandle> address_handles{1024};
+    Table<CompletionQueue> completion_queues;
+    Table<QueuePair> queue_pairs{1U << queue_pair_bits};
+
+private:
+    std::vector<std::uint32_t> owing_;
+    std::uint32_t lives_ = 0;
+    std::uint32_t keys_ = 0;
+};
+
+}  // namespace rdmx::embedded

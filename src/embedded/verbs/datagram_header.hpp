@@ -1,0 +1,16 @@
+#pragma once
+
+#include <cstdint>
+
+#include <rdmx/base/gid.hpp>
+
+#include "embedded/verbs/objects.hpp"
+
+/// The 40 bytes before a received datagram, as on RoCE v2: an IPv6 header, or an IPv4 header in the last 20.
+namespace rdmx::embedded {
+
+DatagramHeader make_datagram_header(const Gid& source, const ib_uverbs_global_route& route) noexcept;
+/// Adds the lengths and the checksum for a datagram of `size` bytes.
+void finish_datagram_header(DatagramHeader& header, std::uint32_t size, bool with_immediate) noexcept;
+
+}  // namespace rdmx::embedded

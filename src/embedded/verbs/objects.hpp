@@ -1,0 +1,142 @@
+#pragma once
+
+#include <rdma/ib_user_verbs.h>
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include <rdmx/verbs/async_event.hpp>
+#include <rdmx/verbs/detail/data_path.hpp>
+#include <rdmx/verbs/route.hpp>
+
+#include "embedded/event_queue.hpp"
+#include "embedded/fabric/packet.hpp"
+#include "embedded/table.hpp"
+
+namespace rdmx::embedded {
+
+using AsyncEvents = EventQueue<ib_uverbs_async_event_desc>;
+using CompletionEvents = EventQueue<ib_uverbs_comp_event_desc>;
+
+/// The kernel's IB_ACCESS_* bits.
+namespace permit {
+inline constexpr std::uint32_t local_read = 0;
+inline constexpr std::uint32_t local_write = 1U << 0U;
+inline constexpr std::uint32_t remote_write = 1U << 1U;
+inline constexpr std::uint32_t remote_read = 1U << 2U;
+inline constexpr std::uint32_t remote_atomic = 1U << 3U;
+}  // namespace permit
+
+/// What every verbs object has. The queue of asynchronous events also stands for the file that made the object.
+struct Owned {
+    AsyncEvents* owner = nullptr;
+    std::uint32_t users = 0;  ///< Other objects that depend on it.
+};
+
+/// An object that asynchronous events can be about.
+struct EventSource : Owned {
+    std::uint64_t token = 0;
+    std::uint32_t events_raised = 0;
+
+    void raise(AsyncEventKind kind) {
+        ++events_raised;
+        owner->push({.element = token, .event_type = static_cast<std::uint32_t>(kind), .reserved = 0});
+    }
+};
+
+/// Counts as a user of another object for as long as it exists.
+template <class T>
+class Use {
+public:
+    explicit Use(T& used) noexcept : used_(used) { ++used_.users; }
+    Use(const Use&) = delete;
+    Use& operator=(const Use&) = delete;
+    ~Use() { --used_.users; }
+
+    T& operator*() const noexcept { return used_; }
+    T* operator->() const noexcept { return &used_; }
+
+private:
+    T& used_;
+};
+
+struct Domain : Owned {};
+
+struct Region : Owned {
+    explicit Region(Domain& parent) noexcept : Owned{parent.owner}, domain(parent) {}
+
+    Use<Domain> domain;
+    std::span<std::byte> memory;
+    std::uint64_t address = 0;  ///< By which work requests name its first byte.
+    std::uint32_t key = 0;      ///< Its number in the table, and below that a byte that changes with each use of it.
+    std::uint32_t access = 0;
+    std::uint64_t library_offset = Reference::not_library_memory;
+};
+
+using DatagramHeader = std::array<std::byte, datagram_header_size>;
+
+struct AddressHandle : Owned {
+    explicit AddressHandle(Domain& parent) noexcept : Owned{parent.owner}, domain(parent) {}
+
+    Use<Domain> domain;
+    DatagramHeader header{};  ///< What a receiver finds before the data, less the lengths.
+};
+
+/// Registered bytes that have passed every check.
+struct Extent {
+    std::span<std::byte> bytes;
+    std::uint64_t library_offset = Reference::not_library_memory;
+
+    explicit operator bool() const noexcept { return bytes.data() != nullptr; }
+    [[nodiscard]] Extent part(std::uint64_t offset, std::uint32_t size) const noexcept {
+        const bool shared = library_offset != Reference::not_library_memory;
+        return {bytes.subspan(offset, size), library_offset + (shared ? offset : 0)};
+    }
+};
+
+/// The one place where keys are checked. Nothing keeps an Extent past the lock, so deregistering is a fence.
+class Regions : public Table<Region> {
+public:
+    static constexpr unsigned key_shift = 8;
+
+    Regions() noexcept : Table(1024) {}
+
+    [[nodiscard]] Extent resolve(const Domain& domain, const detail::RawSlice& slice,
+                                 std::uint32_t access) const noexcept {
+        const Region* region = find(slice.key >> key_shift);
+        if (region == nullptr || region->key != slice.key || &*region->domain != &domain ||
+            (region->access & access) != access) {
+            return {};
+        }
+        const std::uint64_t offset = slice.address - region->address;
+        if (offset > region->memory.size() || slice.size > region->memory.size() - offset) return {};
+        return Extent{region->memory, region->library_offset}.part(offset, slice.size);
+    }
+
+    /// Calls `visit(position, extent)` for each piece of `size` bytes from `offset` in a list of slices, the position
+    /// counting from `offset`. False at a bad key, or if the list is too short.
+    template <class Visit>
+    bool visit(const Domain& domain, std::span<const detail::RawSlice> slices, std::uint32_t offset, std::uint32_t size,
+               std::uint32_t access, Visit visit) const {
+        std::uint32_t done = 0;
+        for (const detail::RawSlice& slice : slices) {
+            if (done == size) break;
+            if (offset >= slice.size) {
+                offset -= slice.size;
+                continue;
+            }
+            const Extent whole = resolve(domain, slice, access);
+            if (!whole) return false;
+            const std::uint32_t length = std::min(slice.size - offset, size - done);
+            visit(done, whole.part(offset, length));
+            done += length;
+            offset = 0;
+        }
+        return done == size;
+    }
+};
+
+}  // namespace rdmx::embedded

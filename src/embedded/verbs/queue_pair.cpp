@@ -1,0 +1,187 @@
+#include "embedded/verbs/queue_pair.hpp"
+
+#include <unistd.h>
+
+#include <cerrno>
+
+#include "embedded/verbs/adapter.hpp"
+#include "verbs/transitions.hpp"
+#include "verbs/wire.hpp"
+
+namespace rdmx::embedded {
+namespace {
+
+/// Calls `visit(bit, kept, raw)` for each attribute. The change and the reply to a query name their fields alike.
+template <class Context, class Raw, class Visit>
+void each_attribute(Context& context, Raw& raw, Visit visit) {
+    namespace mask = wire::mask;
+    visit(mask::route, context.route, raw.dest);
+    visit(mask::alternate_path, context.alternate_route, raw.alt_dest);
+    visit(mask::alternate_path, context.alternate_port, raw.alt_port_num);
+    visit(mask::alternate_path, context.alternate_timeout, raw.alt_timeout);
+    visit(mask::qkey, context.qkey, raw.qkey);
+    visit(mask::receive_psn, context.receive_sequence, raw.rq_psn);
+    visit(mask::send_psn, context.send_sequence, raw.sq_psn);
+    visit(mask::remote_queue_pair, context.peer, raw.dest_qp_num);
+    visit(mask::access, context.access, raw.qp_access_flags);
+    visit(mask::path_mtu, context.path_mtu, raw.path_mtu);
+    visit(mask::migration_state, context.migration_state, raw.path_mig_state);
+    visit(mask::initiator_depth, context.initiator_depth, raw.max_rd_atomic);
+    visit(mask::responder_resources, context.responder_resources, raw.max_dest_rd_atomic);
+    visit(mask::receiver_not_ready_delay, context.not_ready_delay, raw.min_rnr_timer);
+    visit(mask::port, context.port, raw.port_num);
+    visit(mask::ack_timeout, context.timeout, raw.timeout);
+    visit(mask::retry_count, context.retry_count, raw.retry_cnt);
+    visit(mask::receiver_not_ready_retry_count, context.not_ready_retry_count, raw.rnr_retry);
+}
+
+template <class Request, class Push>
+int push_each(Request* first, Request** refused, Push push) {
+    for (Request* request = first; request != nullptr; request = request->next) {
+        if (const int error = push(*request); error != 0) {
+            *refused = request;
+            return error;
+        }
+    }
+    return 0;
+}
+
+}  // namespace
+
+QueuePair::QueuePair(Adapter& device, Domain& parent, CompletionQueue& send_queue, CompletionQueue& receive_queue,
+                     const Description& wanted)
+    : adapter(device),
+      domain(parent),
+      send_completions(send_queue),
+      receive_completions(receive_queue),
+      description(wanted),
+      requester(*this, wanted.capacity),
+      responder(*this, wanted.capacity) {}
+
+QueuePair::~QueuePair() { stop(); }
+
+int QueuePair::check(const ib_uverbs_modify_qp& change) const {
+    namespace mask = wire::mask;
+    constexpr std::uint32_t known_bits = (mask::remote_queue_pair << 1U) - 1;
+    constexpr std::uint32_t privileged_qkey = 1U << 31U;
+    constexpr std::uint8_t longest_time = 31;
+    constexpr auto last_state = static_cast<std::uint8_t>(QueuePairState::error);
+    const auto has = [&change](std::uint32_t bit) { return (change.attr_mask & bit) != 0; };
+    if (has(~known_bits)) return EOPNOTSUPP;
+    if ((has(mask::state) && change.qp_state > last_state) ||
+        (has(mask::current_state) && change.cur_qp_state != static_cast<std::uint8_t>(state_))) {
+        return EINVAL;
+    }
+    if (has(mask::qkey) && (change.qkey & privileged_qkey) != 0 && geteuid() != 0) return EPERM;
+    if (const int error = has(mask::route) ? adapter.check_route(change.dest) : 0; error != 0) return error;
+    if (const int error = has(mask::alternate_path) ? adapter.check_route(change.alt_dest) : 0; error != 0) {
+        return error;
+    }
+    const QueuePairState next = has(mask::state) ? QueuePairState{change.qp_state} : state_;
+    const bool valid = transition_allowed(description.type, state_, next, change.attr_mask) &&
+                       (!has(mask::port) || change.port_num == only_port) &&
+                       (!has(mask::pkey_index) || change.pkey_index == 0) &&
+                       (!has(mask::path_mtu) || (change.path_mtu != 0 && change.path_mtu <= mtu_code)) &&
+                       (!has(mask::ack_timeout) || change.timeout <= longest_time) &&
+                       (!has(mask::initiator_depth) || change.max_rd_atomic <= adapter.limits.read_depth) &&
+                       (!has(mask::responder_resources) || change.max_dest_rd_atomic <= adapter.limits.read_depth);
+    return valid ? 0 : EINVAL;
+}
+
+void QueuePair::apply(const ib_uverbs_modify_qp& change) noexcept {
+    each_attribute(context, change, [&change](std::uint32_t bit, auto& kept, const auto& raw) {
+        if ((change.attr_mask & bit) != 0) kept = raw;
+    });
+    context.receive_sequence &= sequence_mask;
+    context.send_sequence &= sequence_mask;
+}
+
+int QueuePair::modify(const ib_uverbs_modify_qp& change) {
+    if (const int error = check(change); error != 0) return error;
+    apply(change);
+    if ((change.attr_mask & wire::mask::state) == 0) return 0;
+    const QueuePairState next{change.qp_state};
+    if (next == QueuePairState::error) {
+        fail();
+    } else if (next == QueuePairState::reset) {
+        stop();
+        requester.reset();
+        responder.receives().clear();
+        context = {};
+        state_ = next;
+    } else if (std::exchange(state_, next) != next && next == QueuePairState::drained) {
+        requester.pause((change.attr_mask & wire::mask::notify_when_drained) != 0 && change.en_sqd_async_notify != 0);
+    } else if (next == QueuePairState::ready_to_send) {
+        requester.transmit();
+    }
+    return 0;
+}
+
+void QueuePair::query(ib_uverbs_query_qp_resp& reply) const {
+    each_attribute(context, reply, [](std::uint32_t /*bit*/, const auto& kept, auto& raw) { raw = kept; });
+    reply.qp_state = static_cast<std::uint8_t>(state_);
+    reply.cur_qp_state = reply.qp_state;
+    reply.sq_draining = state_ == QueuePairState::drained && requester.draining() ? 1 : 0;
+    reply.sq_sig_all = description.signal_all ? 1 : 0;
+    reply.max_send_wr = description.capacity.send_depth;
+    reply.max_recv_wr = description.capacity.receive_depth;
+    reply.max_send_sge = description.capacity.send_slices;
+    reply.max_recv_sge = description.capacity.receive_slices;
+    reply.max_inline_data = description.capacity.inline_bytes;
+}
+
+int QueuePair::post(detail::RawSend* first, detail::RawSend** refused) {
+    const int error = push_each(first, refused, [this](const detail::RawSend& request) {
+        return state_ < QueuePairState::ready_to_send ? EINVAL : requester.push(request);
+    });
+    if (state_ == QueuePairState::error) {
+        requester.flush();
+    } else {
+        requester.transmit();
+    }
+    return error;
+}
+
+int QueuePair::post(detail::RawReceive* first, detail::RawReceive** refused) {
+    const int error = push_each(first, refused, [this](const detail::RawReceive& request) {
+        return state_ == QueuePairState::reset ? EINVAL : responder.receives().push(request);
+    });
+    if (state_ == QueuePairState::error) responder.flush();
+    return error;
+}
+
+// The application may now reuse every buffer that was posted.
+void QueuePair::stop() {
+    responder.stop();
+    waiting_for_node_ = 0;
+    if (reliable() && takes_packets()) {
+        if (Link* link = adapter.fabric.existing_route(node_of(context.peer))) link->revoke_references();
+    }
+}
+
+void QueuePair::fail() {
+    stop();
+    state_ = QueuePairState::error;
+    requester.flush();
+    responder.flush();
+}
+
+void QueuePair::wait_for_room(Link& link) {
+    if (std::exchange(waiting_for_node_, link.node()) != link.node()) link.wait_for_room(description.number);
+}
+
+void QueuePair::resume() {
+    waiting_for_node_ = 0;
+    responder.serve_reads();
+    requester.transmit();
+}
+
+void QueuePair::on_node_lost(std::uint32_t node) {
+    if (reliable() && takes_packets() && node_of(context.peer) == node) {
+        responder.stop();
+        requester.on_peer_lost();
+    }
+    if (waiting_for_node_ == node) resume();
+}
+
+}  // namespace rdmx::embedded

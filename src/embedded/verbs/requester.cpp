@@ -1,0 +1,248 @@
+// From work requests to packets.
+
+#include "embedded/verbs/requester.hpp"
+
+#include <cerrno>
+#include <cstring>
+
+#include "embedded/verbs/adapter.hpp"
+#include "embedded/verbs/datagram_header.hpp"
+
+namespace rdmx::embedded {
+namespace {
+
+using detail::Opcode;
+using detail::RawSend;
+
+constexpr bool is_atomic(Opcode opcode) noexcept {
+    return opcode == Opcode::compare_swap || opcode == Opcode::fetch_add;
+}
+constexpr bool is_write(Opcode opcode) noexcept { return opcode <= Opcode::write_with_immediate; }
+
+constexpr bool suits(QueuePairType type, Opcode opcode) noexcept {
+    if (type == QueuePairType::reliable) return opcode <= Opcode::fetch_add;
+    return opcode <= Opcode::send_with_immediate && (type == QueuePairType::unreliable || !is_write(opcode));
+}
+
+}  // namespace
+
+Requester::Requester(QueuePair& owner, const QueuePairCapacity& capacity)
+    : owner_(owner),
+      queue_(capacity.send_depth, capacity.send_slices, capacity.inline_bytes),
+      life_(owner.adapter.next_life()),
+      retry_(owner.adapter.alarms, [this] { retry(); }) {}
+
+int Requester::push(const RawSend& request) {
+    const QueuePair::Description& limits = owner_.description;
+    if (!suits(limits.type, request.opcode) ||
+        static_cast<std::uint32_t>(request.slice_count) > limits.capacity.send_slices) {
+        return EINVAL;
+    }
+    const auto slices = slices_of(request);
+    const std::uint64_t size = total_size(slices);
+    const bool is_inline = (request.flags & RawSend::inline_data) != 0;
+    if ((is_inline && (size > limits.capacity.inline_bytes || request.opcode >= Opcode::read)) ||
+        (is_atomic(request.opcode) && size != sizeof(std::uint64_t))) {
+        return EINVAL;
+    }
+    if (size > owner_.adapter.limits.message_size) return EMSGSIZE;
+    if (posted_ - freed_ == limits.capacity.send_depth) return ENOMEM;
+
+    Entry& entry = queue_[posted_];
+    if (limits.type == QueuePairType::datagram) {
+        const auto number = reinterpret_cast<std::uintptr_t>(request.remote.datagram.address_handle) - 1;
+        const AddressHandle* handle = owner_.adapter.address_handles.find(static_cast<std::uint32_t>(number));
+        if (handle == nullptr || &*handle->domain != &*owner_.domain) return EINVAL;
+        entry.header = handle->header;
+        entry.destination = request.remote.datagram.queue_pair;
+        entry.key = request.remote.datagram.qkey;
+    } else {
+        entry.destination = owner_.context.peer;
+        if (is_atomic(request.opcode)) {
+            const RawSend::Atomic& atomic = request.remote.atomic;
+            entry.remote = {atomic.address, atomic.compare_or_add, atomic.swap};
+            entry.key = atomic.key;
+        } else {
+            const bool aimed = is_write(request.opcode) || request.opcode == Opcode::read;
+            entry.remote = {aimed ? request.remote.memory.address : 0, 0, 0};
+            entry.key = aimed ? request.remote.memory.key : 0;
+        }
+    }
+    entry.id = request.id;
+    entry.opcode = request.opcode;
+    entry.flags = request.flags | (limits.signal_all ? RawSend::signalled : 0);
+    entry.size = static_cast<std::uint32_t>(size);
+    entry.slice_count = static_cast<std::uint32_t>(slices.size());
+    const bool with_immediate =
+        request.opcode == Opcode::send_with_immediate || request.opcode == Opcode::write_with_immediate;
+    entry.immediate = with_immediate ? request.immediate_or_key : 0;
+    entry.sequence = owner_.context.send_sequence;
+    owner_.context.send_sequence = (entry.sequence + 1) & sequence_mask;
+    if (is_inline) {
+        std::byte* to = queue_.inline_data(posted_);
+        for (const detail::RawSlice& slice : slices) {
+            to = std::copy_n(reinterpret_cast<const std::byte*>(slice.address), slice.size, to);
+        }
+    } else {
+        std::ranges::copy(slices, queue_.slices(posted_).begin());
+    }
+    ++posted_;
+    return 0;
+}
+
+// Only reads follow a read before it completes. Going back then never repeats a request that has had an effect.
+bool Requester::may_start(const Entry& entry) const noexcept {
+    if (probing_ && sent_ != completed_) return false;
+    if (sent_ == begun_ && owner_.state() != QueuePairState::ready_to_send) return false;
+    const std::uint32_t fetching = reads_ + atomics_;
+    if (fetching == 0) return true;
+    if ((entry.flags & RawSend::fence) != 0 || (reads_ != 0 && entry.opcode != Opcode::read)) return false;
+    return entry.opcode < Opcode::read || fetching < owner_.context.initiator_depth;
+}
+
+void Requester::transmit() {
+    while (sent_ != posted_ && !backing_off_) {
+        const Entry& entry = queue_[sent_];
+        if (sent_bytes_ == 0 && !may_start(entry)) return;
+        if (sent_ == begun_) ++begun_;
+        Link* link = owner_.adapter.fabric.route(node_of(entry.destination));
+        if (link == nullptr && owner_.reliable()) return on_refusal(Refusal::dropped, 0);
+
+        const Step step = transmit_one(entry, link);
+        if (step == Step::blocked) return owner_.wait_for_room(*link);
+        if (step != Step::sent) {
+            // Completions come in order, so the failure is found again when it is this request's turn.
+            if (sent_ == completed_) fail(status_of(step));
+            return;
+        }
+        ++sent_;
+        sent_bytes_ = 0;
+        if (!owner_.reliable()) complete(CompletionStatus::success);
+    }
+}
+
+CompletionStatus Requester::status_of(Step failure) noexcept {
+    if (failure == Step::bad_key) return CompletionStatus::local_protection_error;
+    return failure == Step::too_long ? CompletionStatus::local_length_error : CompletionStatus::local_operation_error;
+}
+
+Requester::Step Requester::transmit_one(const Entry& entry, Link* link) {
+    if (entry.opcode >= Opcode::read) return transmit_fetch(entry, *link);
+    // With one slice, the first fragment's check covers them all.
+    if (sent_bytes_ == 0 && (entry.slice_count > 1 || link == nullptr) && !keys_valid(sent_, permit::local_read)) {
+        return Step::bad_key;
+    }
+    if (owner_.description.type == QueuePairType::datagram) return transmit_datagram(entry, link);
+    return link != nullptr ? transmit_message(entry, *link) : Step::sent;
+}
+
+Packet Requester::packet_for(const Entry& entry) const noexcept {
+    const bool with_immediate =
+        entry.opcode == Opcode::send_with_immediate || entry.opcode == Opcode::write_with_immediate;
+    return {.kind = is_write(entry.opcode) ? PacketKind::write : PacketKind::send,
+            .flags = static_cast<std::uint8_t>((owner_.reliable() ? Packet::reliable : 0) |
+                                               (with_immediate ? Packet::with_immediate : 0) |
+                                               ((entry.flags & RawSend::solicited) != 0 ? Packet::solicited : 0)),
+            .attempt = attempt_,
+            .destination = entry.destination,
+            .source = owner_.description.number,
+            .sequence = entry.sequence,
+            .total = entry.size,
+            .immediate = entry.immediate,
+            .key = entry.key};
+}
+
+bool Requester::keys_valid(std::uint32_t index, std::uint32_t access) const {
+    const Entry& entry = queue_[index];
+    return (entry.flags & RawSend::inline_data) != 0 ||
+           owner_.adapter.regions.visit(*owner_.domain, queue_.slices(index), 0, entry.size, access,
+                                        [](std::uint32_t /*position*/, const Extent& /*extent*/) {});
+}
+
+// Copies the next bytes of the request that is being sent.
+bool Requester::gather(std::uint32_t size, std::byte* to) const {
+    if ((queue_[sent_].flags & RawSend::inline_data) != 0) {
+        std::memcpy(to, queue_.inline_data(sent_) + sent_bytes_, size);
+        return true;
+    }
+    return owner_.adapter.regions.visit(*owner_.domain, queue_.slices(sent_), sent_bytes_, size, permit::local_read,
+                                        [to](std::uint32_t position, const Extent& extent) {
+                                            std::memcpy(to + position, extent.bytes.data(), extent.bytes.size());
+                                        });
+}
+
+std::optional<Reference> Requester::refer_to_next(const Entry& entry, Link& link) const {
+    // A target may watch a write's last word, so that comes by itself, when the rest is known to be good.
+    const std::uint32_t kept = is_write(entry.opcode) ? sizeof(std::uint64_t) : 0;
+    const std::uint32_t left = entry.size - sent_bytes_;
+    if (left <= mtu_bytes || !owner_.reliable() || copy_only_) return std::nullopt;
+    Extent first;
+    owner_.adapter.regions.visit(*owner_.domain, queue_.slices(sent_), sent_bytes_, left - kept, permit::local_read,
+                                 [&first](std::uint32_t position, const Extent& extent) {
+                                     if (position == 0) first = extent;
+                                 });
+    return link.refer_to(first.bytes, first.library_offset);
+}
+
+Requester::Step Requester::transmit_message(const Entry& entry, Link& link) {
+    Packet packet = packet_for(entry);
+    packet.set_address(entry.remote.address);
+    const std::uint8_t flags = packet.flags;
+    do {
+        const std::optional<Reference> reference = refer_to_next(entry, link);
+        const std::uint32_t length =
+            reference ? reference->size : std::min(entry.size - sent_bytes_, Ring::max_payload);
+        packet.flags = reference ? flags | Packet::by_reference : flags;
+        packet.size = reference ? sizeof(Reference) : length;
+        packet.offset = sent_bytes_;
+        std::byte* payload = link.reserve(packet.size);
+        if (payload == nullptr) return Step::blocked;
+        if (reference) {
+            std::memcpy(payload, &*reference, sizeof(Reference));
+        } else if (!gather(length, payload)) {
+            return Step::bad_key;
+        }
+        link.commit(packet);
+        sent_bytes_ += length;
+    } while (sent_bytes_ != entry.size);
+    return Step::sent;
+}
+
+Requester::Step Requester::transmit_fetch(const Entry& entry, Link& link) {
+    if (owner_.context.initiator_depth == 0) return Step::not_allowed;
+    if (!keys_valid(sent_, permit::local_write)) return Step::bad_key;
+    const bool is_read = entry.opcode == Opcode::read;
+    Packet packet = packet_for(entry);
+    packet.kind = entry.opcode == Opcode::fetch_add ? PacketKind::fetch_add : PacketKind::compare_swap;
+    if (is_read) packet.kind = PacketKind::read;
+    if (copy_only_) packet.flags |= Packet::wants_copy;
+    packet.set_address(entry.remote.address);
+    const AtomicOperands operands{entry.remote.compare_or_add, entry.remote.swap};
+    packet.size = is_read ? 0 : sizeof operands;
+    std::byte* payload = link.reserve(packet.size);
+    if (payload == nullptr) return Step::blocked;
+    std::memcpy(payload, &operands, packet.size);
+    link.commit(packet);
+    ++(is_read ? reads_ : atomics_);
+    return Step::sent;
+}
+
+// Every datagram leaves through here.
+Requester::Step Requester::transmit_datagram(const Entry& entry, Link* link) {
+    constexpr std::uint32_t use_own_qkey = 1U << 31U;
+    if (entry.size > mtu_bytes) return Step::too_long;
+    if (link == nullptr) return Step::sent;
+    Packet packet = packet_for(entry);
+    packet.kind = PacketKind::datagram;
+    packet.size = packet.total = entry.size + static_cast<std::uint32_t>(datagram_header_size);
+    if ((entry.key & use_own_qkey) != 0) packet.key = owner_.context.qkey;
+    std::byte* payload = link->reserve(packet.size);
+    if (payload == nullptr) return Step::blocked;
+    DatagramHeader header = entry.header;
+    finish_datagram_header(header, entry.size, packet.has(Packet::with_immediate));
+    if (!gather(entry.size, std::ranges::copy(header, payload).out)) return Step::bad_key;
+    link->commit(packet);
+    return Step::sent;
+}
+
+}  // namespace rdmx::embedded

@@ -1,0 +1,110 @@
+#pragma once
+
+#include <cstdint>
+
+#include <rdmx/verbs/completion.hpp>
+#include <rdmx/verbs/queue_pair_attributes.hpp>
+
+#include "embedded/alarm.hpp"
+#include "embedded/fabric/arrival.hpp"
+#include "embedded/verbs/objects.hpp"
+#include "embedded/verbs/work_queue.hpp"
+
+namespace rdmx::embedded {
+
+class QueuePair;
+
+/// A queue pair's send queue: it turns work requests into packets, and responses into completions. After a refusal it
+/// goes back to the oldest request, as an adapter does, so one connection never holds up the ring that all share.
+class Requester {
+public:
+    Requester(QueuePair& owner, const QueuePairCapacity& capacity);
+
+    /// 0 or an errno. Nothing is sent before transmit().
+    int push(const detail::RawSend& request);
+    /// Sends what the state, the ordering rules and the ring allow.
+    void transmit();
+    void on_response(const Arrival& arrival);
+    /// The peer's node has gone, so what is in flight will not be answered.
+    void on_peer_lost();
+
+    /// A completion has been polled.
+    void free_slots(std::uint32_t life, std::uint32_t up_to) noexcept {
+        if (life == life_) freed_ = up_to;
+    }
+    /// Sends nothing new until the state is ready_to_send again.
+    void pause(bool notify);
+    [[nodiscard]] bool draining() const noexcept { return completed_ != begun_; }
+    void flush();
+    void reset();
+
+private:
+    struct Entry {
+        std::uint64_t id;
+        detail::Opcode opcode;
+        std::uint32_t flags;
+        std::uint32_t size;
+        std::uint32_t slice_count;
+        std::uint32_t sequence;
+        std::uint32_t immediate;
+        std::uint32_t key;  // The remote key, or the Q_Key.
+        std::uint32_t destination;
+        union {
+            struct {
+                std::uint64_t address;
+                std::uint64_t compare_or_add;
+                std::uint64_t swap;
+            } remote;
+            DatagramHeader header;
+        };
+    };
+    enum class Step : std::uint8_t { sent, blocked, bad_key, too_long, not_allowed };
+
+    static CompletionStatus status_of(Step failure) noexcept;
+    [[nodiscard]] bool may_start(const Entry& entry) const noexcept;
+    [[nodiscard]] Packet packet_for(const Entry& entry) const noexcept;
+    [[nodiscard]] bool keys_valid(std::uint32_t index, std::uint32_t access) const;
+    bool gather(std::uint32_t size, std::byte* to) const;
+    Step transmit_one(const Entry& entry, Link* link);
+    Step transmit_message(const Entry& entry, Link& link);
+    Step transmit_fetch(const Entry& entry, Link& link);
+    Step transmit_datagram(const Entry& entry, Link* link);
+    std::optional<Reference> refer_to_next(const Entry& entry, Link& link) const;
+
+    void on_acknowledgement(std::uint32_t sequence);
+    void on_refusal(Refusal refusal, std::uint32_t delay_code);
+    void on_fetched(const Arrival& arrival);
+    void go_back();
+    void forget();
+    void retry();
+    void complete(CompletionStatus status);
+    void fail(CompletionStatus status);
+    void report_if_drained();
+
+    QueuePair& owner_;
+    WorkStorage<Entry> queue_;
+    std::uint32_t life_;  // Changes at a reset, so that older completions free no slot.
+
+    // freed_ <= completed_ <= sent_ <= begun_ <= posted_
+    std::uint32_t freed_ = 0;
+    std::uint32_t completed_ = 0;
+    std::uint32_t sent_ = 0;
+    std::uint32_t begun_ = 0;
+    std::uint32_t posted_ = 0;
+    std::uint32_t sent_bytes_ = 0;     // Of request sent_.
+    std::uint32_t fetched_bytes_ = 0;  // Of request completed_.
+    std::uint32_t reads_ = 0;          // In flight, as are atomics_.
+    std::uint32_t atomics_ = 0;
+
+    std::uint8_t attempt_ = 0;
+    std::uint8_t retries_ = 0;
+    std::uint8_t not_ready_retries_ = 0;
+    bool backing_off_ = false;
+    bool probing_ = false;  // After a refusal only the oldest request goes, until it succeeds.
+    bool copy_only_ = false;
+    bool timed_out_ = false;
+    bool notify_when_drained_ = false;
+    Alarm retry_;
+};
+
+}  // namespace rdmx::embedded

@@ -1,0 +1,237 @@
+#include "embedded/verbs/responder.hpp"
+
+#include <atomic>
+#include <cstring>
+
+#include "embedded/verbs/adapter.hpp"
+
+namespace rdmx::embedded {
+
+Responder::Responder(QueuePair& owner, const QueuePairCapacity& capacity)
+    : owner_(owner), receives_(capacity.receive_depth, capacity.receive_slices) {}
+
+void Responder::on_request(const Arrival& arrival) {
+    const Packet& packet = arrival.packet;
+    if (packet.kind == PacketKind::datagram) return take_datagram(arrival);
+    if (!in_sequence(packet)) return refuse(packet, {Refusal::dropped});
+    if (const Outcome failure = execute(arrival)) refuse(packet, *failure);
+}
+
+bool Responder::in_sequence(const Packet& packet) {
+    std::uint32_t& expected = owner_.context.receive_sequence;
+    if (packet.offset != 0) {
+        return packet.sequence == expected && packet.offset == received_bytes_ && packet.attempt == attempt_;
+    }
+    // A requester that goes back may ask again for reads that were answered, and an unreliable one never goes back.
+    const bool repeated = packet.kind == PacketKind::read && packet.attempt != attempt_ &&
+                          ((expected - packet.sequence) & sequence_mask) <= owner_.adapter.limits.read_depth;
+    if (packet.sequence != expected && !repeated && owner_.reliable()) return false;
+    if (repeated) reads_.clear();
+    expected = packet.sequence & sequence_mask;
+    attempt_ = packet.attempt;
+    received_bytes_ = 0;
+    return true;
+}
+
+bool Responder::allows(std::uint32_t access) const noexcept { return (owner_.context.access & access) != 0; }
+
+Responder::Outcome Responder::execute(const Arrival& arrival) {
+    const Packet& packet = arrival.packet;
+    if (packet.kind == PacketKind::send || packet.kind == PacketKind::write) [[likely]] {
+        if (!arrival.within_message()) return Failure{Refusal::invalid_request};
+        return packet.kind == PacketKind::send ? take_send(arrival) : take_write(arrival);
+    }
+    if (!owner_.reliable() || packet.offset != 0 || reads_.size() >= owner_.context.responder_resources) {
+        return Failure{Refusal::invalid_request};
+    }
+    return packet.kind == PacketKind::read ? take_read(packet) : take_atomic(arrival);
+}
+
+Responder::Outcome Responder::scatter(const Arrival& arrival) {
+    bool copied = true;
+    if (arrival.packet.total > receives_.front().size ||
+        !owner_.adapter.regions.visit(*owner_.domain, receives_.front_slices(), arrival.packet.offset, arrival.length,
+                                      permit::local_write, [&](std::uint32_t position, const Extent& extent) {
+                                          copied = copied && arrival.copy(position, extent.bytes);
+                                      })) {
+        return Failure{Refusal::operation_error, CompletionStatus::local_operation_error};
+    }
+    return copied ? Outcome() : Failure{Refusal::unreadable};
+}
+
+Responder::Outcome Responder::take_send(const Arrival& arrival) {
+    if (receives_.empty()) return Failure{Refusal::not_ready};
+    if (const Outcome failure = scatter(arrival)) return failure;
+    if (arrival.ends_message()) complete(CompletionStatus::success, arrival.packet);
+    finish_fragment(arrival);
+    return std::nullopt;
+}
+
+Responder::Outcome Responder::take_write(const Arrival& arrival) {
+    const Packet& packet = arrival.packet;
+    const bool takes_receive = packet.has(Packet::with_immediate);
+    if (!allows(permit::remote_write)) return Failure{Refusal::invalid_request};
+    if (takes_receive && receives_.empty()) return Failure{Refusal::not_ready};
+    // A write of nothing needs no key.
+    if (packet.total != 0) {
+        const Extent target = owner_.adapter.regions.resolve(
+            *owner_.domain, {packet.address(), packet.total, packet.key}, permit::remote_write);
+        if (!target) {
+            if (!takes_receive || !owner_.reliable()) return Failure{Refusal::access_error};
+            return Failure{Refusal::access_error, CompletionStatus::remote_access_error};
+        }
+        // The last word lands last, since applications watch it to learn that the rest is there.
+        const std::span<std::byte> bytes = target.bytes.subspan(packet.offset, arrival.length);
+        const bool split = arrival.ends_message() && arrival.length > sizeof(std::uint64_t);
+        const std::uint32_t head = split ? arrival.length - static_cast<std::uint32_t>(sizeof(std::uint64_t)) : 0;
+        if (split && !arrival.copy(0, bytes.first(head))) return Failure{Refusal::unreadable};
+        order_stores();
+        if (!arrival.copy(head, bytes.subspan(head))) return Failure{Refusal::unreadable};
+    }
+    if (takes_receive && arrival.ends_message()) complete(CompletionStatus::success, packet);
+    finish_fragment(arrival);
+    return std::nullopt;
+}
+
+void Responder::finish_fragment(const Arrival& arrival) {
+    received_bytes_ += arrival.length;
+    if (!arrival.ends_message()) return;
+    advance();
+    if (!owner_.reliable()) return;
+    if (!owed_) owner_.adapter.owe_acknowledgement(owner_.description.number);
+    owed_ = response_to(arrival.packet, PacketKind::acknowledge);
+}
+
+void Responder::advance() noexcept {
+    received_bytes_ = 0;
+    owner_.context.receive_sequence = (owner_.context.receive_sequence + 1) & sequence_mask;
+}
+
+// A read is checked when its turn comes, so that a refusal cannot overtake the data of an earlier one.
+Responder::Outcome Responder::take_read(const Packet& packet) {
+    advance();
+    acknowledge();
+    reads_.push_back(packet);
+    serve_reads();
+    return std::nullopt;
+}
+
+void Responder::serve_reads() {
+    Link* link = reads_.empty() ? nullptr : owner_.adapter.fabric.existing_route(node_of(owner_.context.peer));
+    while (link != nullptr && !reads_.empty()) {
+        Packet& read = reads_.front();
+        const Extent source =
+            owner_.adapter.regions.resolve(*owner_.domain, {read.address(), read.total, read.key}, permit::remote_read);
+        if (!allows(permit::remote_read) || (!source && read.total != 0)) {
+            const Packet refused = read;
+            reads_.clear();
+            return refuse(refused, {allows(permit::remote_read) ? Refusal::access_error : Refusal::invalid_request});
+        }
+        const Extent rest = source.part(read.offset, read.total - read.offset);
+        const auto reference =
+            read.has(Packet::wants_copy) ? std::nullopt : link->refer_to(rest.bytes, rest.library_offset);
+        const std::uint32_t length =
+            reference ? reference->size : std::min(read.total - read.offset, Ring::max_payload);
+        const auto payload =
+            reference ? std::as_bytes(std::span(&*reference, 1)) : std::as_bytes(rest.bytes.first(length));
+
+        Packet response = response_to(read, PacketKind::read_response);
+        if (reference) response.flags |= Packet::by_reference;
+        response.size = static_cast<std::uint32_t>(payload.size());
+        response.offset = read.offset;
+        response.total = read.total;
+        std::byte* place = link->reserve(response.size);
+        if (place == nullptr) return owner_.wait_for_room(*link);
+        std::ranges::copy(payload, place);
+        link->commit(response);
+        read.offset += length;
+        if (read.offset == read.total) reads_.pop_front();
+    }
+}
+
+Responder::Outcome Responder::take_atomic(const Arrival& arrival) {
+    const Packet& packet = arrival.packet;
+    const auto operands = arrival.as<AtomicOperands>();
+    if (!operands || !allows(permit::remote_atomic)) return Failure{Refusal::invalid_request};
+    std::uint64_t before = operands->compare_or_add;
+    const Extent target = owner_.adapter.regions.resolve(*owner_.domain, {packet.address(), sizeof before, packet.key},
+                                                         permit::remote_atomic);
+    if (!target) return Failure{Refusal::access_error};
+    if (reinterpret_cast<std::uintptr_t>(target.bytes.data()) % sizeof before != 0) {
+        return Failure{Refusal::invalid_request};
+    }
+    const std::atomic_ref word(*reinterpret_cast<std::uint64_t*>(target.bytes.data()));
+    if (packet.kind == PacketKind::fetch_add) {
+        before = word.fetch_add(operands->compare_or_add);
+    } else {
+        word.compare_exchange_strong(before, operands->swap);
+    }
+    advance();
+    Packet response = response_to(packet, PacketKind::atomic_response);
+    response.total = sizeof before;
+    respond(response, std::as_bytes(std::span(&before, 1)));
+    return std::nullopt;
+}
+
+void Responder::take_datagram(const Arrival& arrival) {
+    const Packet& packet = arrival.packet;
+    if (packet.key != owner_.context.qkey || receives_.empty() || packet.has(Packet::by_reference) ||
+        packet.offset != 0 || packet.total != packet.size || packet.total < datagram_header_size ||
+        packet.total > receives_.front().size) {
+        return;
+    }
+    if (const Outcome failure = scatter(arrival)) return refuse(packet, *failure);
+    detail::RawCompletion& done = complete(CompletionStatus::success, packet);
+    done.flags |= detail::RawCompletion::with_header;
+    done.source_queue_pair = packet.source;
+}
+
+void Responder::refuse(const Packet& request, const Failure& failure) {
+    if (owner_.reliable()) {
+        Packet response = response_to(request, PacketKind::refuse);
+        response.refusal = failure.refusal;
+        response.immediate = owner_.context.not_ready_delay;
+        respond(response);
+    }
+    if (failure.receive_status) complete(*failure.receive_status);
+    if (failure.receive_status || (owner_.reliable() && failure.refusal >= Refusal::invalid_request)) owner_.fail();
+}
+
+void Responder::respond(const Packet& response, std::span<const std::byte> payload) {
+    acknowledge();
+    if (Link* link = owner_.adapter.fabric.route(node_of(response.destination))) link->send(response, payload);
+}
+
+void Responder::acknowledge() {
+    if (!owed_) return;
+    if (Link* link = owner_.adapter.fabric.route(node_of(owed_->destination))) link->send(*owed_);
+    owed_.reset();
+}
+
+detail::RawCompletion& Responder::complete(CompletionStatus status, const Packet& packet) {
+    detail::RawCompletion& done = owner_.receive_completions->push(status, packet.has(Packet::solicited)).completion;
+    done.id = receives_.front().id;
+    receives_.pop();
+    done.queue_pair = owner_.description.number;
+    done.opcode = static_cast<std::uint32_t>(packet.kind == PacketKind::write ? CompletionKind::remote_write
+                                                                              : CompletionKind::receive);
+    done.size = packet.total;
+    if (packet.has(Packet::with_immediate)) {
+        done.flags = detail::RawCompletion::with_immediate;
+        done.immediate_or_key = packet.immediate;
+    }
+    return done;
+}
+
+void Responder::stop() {
+    acknowledge();
+    if (!reads_.empty()) owner_.adapter.drop(reads_.front());
+    reads_.clear();
+    received_bytes_ = 0;
+}
+
+void Responder::flush() {
+    while (!receives_.empty()) complete(CompletionStatus::flushed);
+}
+
+}  // namespace rdmx::embedded

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <cstdint>
+#include <list>
+#include <optional>
+
+#include <rdmx/verbs/completion.hpp>
+#include <rdmx/verbs/queue_pair_attributes.hpp>
+
+#include "embedded/fabric/arrival.hpp"
+#include "embedded/verbs/receive_queue.hpp"
+
+namespace rdmx::embedded {
+
+class QueuePair;
+
+/// The response to `request`, with the addresses and the numbers that it must echo.
+inline Packet response_to(const Packet& request, PacketKind kind) noexcept {
+    return {.kind = kind,
+            .flags = Packet::reliable,
+            .attempt = request.attempt,
+            .destination = request.source,
+            .source = request.destination,
+            .sequence = request.sequence};
+}
+
+/// A queue pair's receiving side: it carries out the peer's requests on this process's memory, and answers them.
+class Responder {
+public:
+    Responder(QueuePair& owner, const QueuePairCapacity& capacity);
+
+    [[nodiscard]] ReceiveQueue& receives() noexcept { return receives_; }
+    void on_request(const Arrival& arrival);
+    /// Sends the acknowledgement that is owed, which covers every message so far.
+    void acknowledge();
+    /// Sends the data of reads, as far as the ring allows.
+    void serve_reads();
+
+    /// Takes no more requests, and tells the peer of reads that will stay unanswered.
+    void stop();
+    void flush();
+
+private:
+    struct Failure {
+        Refusal refusal;
+        std::optional<CompletionStatus> receive_status{};  // For the receive that the message had taken.
+    };
+    using Outcome = std::optional<Failure>;
+
+    [[nodiscard]] bool in_sequence(const Packet& packet);
+    [[nodiscard]] bool allows(std::uint32_t access) const noexcept;
+    Outcome execute(const Arrival& arrival);
+    Outcome take_send(const Arrival& arrival);
+    Outcome take_write(const Arrival& arrival);
+    Outcome take_read(const Packet& packet);
+    Outcome take_atomic(const Arrival& arrival);
+    void take_datagram(const Arrival& arrival);
+    Outcome scatter(const Arrival& arrival);
+    void finish_fragment(const Arrival& arrival);
+    void advance() noexcept;
+    void refuse(const Packet& request, const Failure& failure);
+    void respond(const Packet& response, std::span<const std::byte> payload = {});
+    detail::RawCompletion& complete(CompletionStatus status, const Packet& packet = {});
+
+    QueuePair& owner_;
+    ReceiveQueue receives_;
+    std::uint32_t received_bytes_ = 0;  // Of the message that is arriving.
+    std::uint8_t attempt_ = 0;
+    std::optional<Packet> owed_;
+    std::list<Packet> reads_;  // Their `offset` counts the bytes sent.
+};
+
+}  // namespace rdmx::embedded

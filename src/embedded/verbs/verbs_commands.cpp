@@ -1,0 +1,292 @@
+// What each uverbs command does.
+
+#include <endian.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstring>
+
+#include "base/no_cancel.hpp"
+#include "embedded/verbs/datagram_header.hpp"
+#include "embedded/verbs/verbs_file.hpp"
+
+namespace rdmx::embedded {
+namespace {
+
+template <class T>
+DriverWord word_for(T& object) noexcept {
+    return reinterpret_cast<std::uintptr_t>(&object);
+}
+
+// Makes the pages present, as pinning would, which also finds those that are unmapped or protected.
+bool usable_memory(std::uint64_t start, std::uint64_t length, bool written) noexcept {
+    constexpr int populate_read = 22;  // Linux 5.14.
+    constexpr int populate_write = 23;
+    const auto page = static_cast<std::uint64_t>(sysconf(_SC_PAGESIZE));
+    auto* first = reinterpret_cast<void*>(start - start % page);
+    const std::size_t size = length + start % page;
+    if (length == 0 || madvise(first, size, written ? populate_write : populate_read) == 0) return true;
+    if (madvise(first, 0, populate_read) == 0) return false;
+    const NoCancel no_cancel;
+    return msync(first, size, MS_ASYNC) == 0;
+}
+
+}  // namespace
+
+int VerbsFile::get_context(ib_uverbs_get_context_resp& reply) {
+    if (async_) return EINVAL;
+    Result<Signal> signal = Signal::create();
+    if (!signal) return signal.error().system_errno();
+    async_ = std::make_shared<AsyncEvents>(std::move(*signal));
+    node_->adapter.files.insert(async_.get());
+    reply.async_fd = static_cast<std::uint32_t>(async_->fd());
+    reply.num_comp_vectors = node_->adapter.limits.completion_vectors;
+    driver_word_ = word_for(*node_);
+    return 0;
+}
+
+int VerbsFile::query_device(ib_uverbs_query_device_resp& reply) const {
+    constexpr std::uint32_t atomic_everywhere = 2;
+    const Limits& limits = node_->adapter.limits;
+    reply.node_guid = reply.sys_image_guid = htobe64(device_guid);
+    reply.max_mr_size = limits.region_size;
+    reply.page_size_cap = ~std::uint64_t{0xFFF};
+    reply.device_cap_flags = IB_UVERBS_DEVICE_SYS_IMAGE_GUID | IB_UVERBS_DEVICE_RC_RNR_NAK_GEN;
+    reply.max_qp = limits.queue_pairs;
+    reply.max_qp_wr = limits.queue_depth;
+    reply.max_sge = reply.max_sge_rd = limits.slices;
+    reply.max_cq = limits.completion_queues;
+    reply.max_cqe = limits.completion_queue_capacity;
+    reply.max_mr = limits.regions;
+    reply.max_pd = limits.protection_domains;
+    reply.max_qp_rd_atom = reply.max_qp_init_rd_atom = limits.read_depth;
+    reply.max_res_rd_atom = limits.read_depth * limits.queue_pairs;
+    reply.atomic_cap = atomic_everywhere;
+    reply.max_ah = limits.address_handles;
+    reply.max_pkeys = 1;
+    reply.local_ca_ack_delay = 15;
+    reply.phys_port_cnt = 1;
+    return 0;
+}
+
+int VerbsFile::query_port(const ib_uverbs_query_port& request, ib_uverbs_query_port_resp& reply) const {
+    constexpr std::uint32_t has_connection_manager = 1U << 16U;
+    constexpr std::uint32_t has_ip_gids = 1U << 26U;
+    constexpr std::uint8_t link_up = 5;
+    constexpr std::uint8_t ethernet = 2;
+    constexpr std::uint8_t header_required = 1;
+    if (request.port_num != only_port) return EINVAL;
+    reply.port_cap_flags = has_connection_manager | has_ip_gids;
+    reply.max_msg_sz = node_->adapter.limits.message_size;
+    reply.gid_tbl_len = node_->gids.size();
+    reply.pkey_tbl_len = 1;
+    reply.state = static_cast<std::uint8_t>(PortState::active);
+    reply.max_mtu = reply.active_mtu = mtu_code;
+    reply.max_vl_num = reply.active_width = reply.active_speed = 1;
+    reply.phys_state = link_up;
+    reply.link_layer = ethernet;
+    reply.flags = header_required;
+    return 0;
+}
+
+int VerbsFile::create_domain(ib_uverbs_alloc_pd_resp& reply) {
+    Adapter& adapter = node_->adapter;
+    const auto number = adapter.domains.vacancy(adapter.limits.protection_domains);
+    if (!number) return ENOMEM;
+    adapter.domains.add(*number, std::make_unique<Domain>()).owner = async_.get();
+    reply.pd_handle = *number;
+    return 0;
+}
+
+int VerbsFile::destroy_domain(const ib_uverbs_dealloc_pd& request) {
+    const Domain* domain = owned(node_->adapter.domains, request.pd_handle);
+    if (domain == nullptr) return EINVAL;
+    if (domain->users != 0) return EBUSY;
+    node_->adapter.domains.remove(request.pd_handle);
+    return 0;
+}
+
+int VerbsFile::register_region(const ib_uverbs_reg_mr& request, ib_uverbs_reg_mr_resp& reply) {
+    constexpr std::uint32_t window_bind = 1U << 4U;
+    constexpr std::uint32_t huge_pages = 1U << 7U;
+    constexpr std::uint32_t optional_bits = 0x3FFU << 20U;
+    constexpr std::uint32_t unsupported = 3U << 5U;  // Zero-based and on-demand.
+    constexpr std::uint32_t writes = permit::remote_write | permit::remote_atomic;
+    constexpr std::uint32_t known =
+        permit::local_write | permit::remote_read | writes | window_bind | huge_pages | unsupported | optional_bits;
+    Adapter& adapter = node_->adapter;
+    const std::uint64_t library_offset = driver_word_.value_or(Reference::not_library_memory);
+    const bool written = (request.access_flags & permit::local_write) != 0;
+    if ((request.access_flags & ~known) != 0 || ((request.access_flags & writes) != 0 && !written) ||
+        (request.start - request.hca_va) % static_cast<std::uint64_t>(sysconf(_SC_PAGESIZE)) != 0 ||
+        request.length > adapter.limits.region_size || request.start + request.length < request.start) {
+        return EINVAL;
+    }
+    if ((request.access_flags & unsupported) != 0) return EOPNOTSUPP;
+    {
+        const Node::Absence absence(*node_);  // This takes long for a large region.
+        if (!usable_memory(request.start, request.length, written)) return EFAULT;
+    }
+    Domain* domain = owned(adapter.domains, request.pd_handle);
+    if (domain == nullptr) return EINVAL;
+    const auto number = adapter.regions.vacancy(adapter.limits.regions);
+    if (!number) return ENOMEM;
+    Region& region = adapter.regions.add(*number, std::make_unique<Region>(*domain));
+    region.memory = {reinterpret_cast<std::byte*>(request.start), request.length};
+    region.address = request.hca_va;
+    region.access = request.access_flags;
+    region.key = *number << Regions::key_shift | adapter.next_key_byte();
+    region.library_offset = library_offset;
+    reply.mr_handle = *number;
+    reply.lkey = reply.rkey = region.key;
+    driver_word_.reset();
+    return 0;
+}
+
+int VerbsFile::deregister_region(const ib_uverbs_dereg_mr& request) {
+    const Region* region = owned(node_->adapter.regions, request.mr_handle);
+    if (region == nullptr) return EINVAL;
+    if (region->users != 0) return EBUSY;
+    node_->adapter.deregister(request.mr_handle);
+    return 0;
+}
+
+int VerbsFile::create_address_handle(const ib_uverbs_create_ah& request, ib_uverbs_create_ah_resp& reply) {
+    Adapter& adapter = node_->adapter;
+    Domain* domain = owned(adapter.domains, request.pd_handle);
+    if (domain == nullptr) return EINVAL;
+    ib_uverbs_qp_dest route{};
+    std::memcpy(route.dgid, request.attr.grh.dgid, sizeof route.dgid);
+    route.sgid_index = request.attr.grh.sgid_index;
+    route.is_global = request.attr.is_global;
+    route.port_num = request.attr.port_num;
+    if (const int error = adapter.check_route(route); error != 0) return error;
+    const auto number = adapter.address_handles.vacancy(adapter.limits.address_handles);
+    if (!number) return ENOMEM;
+    adapter.address_handles.add(*number, std::make_unique<AddressHandle>(*domain)).header =
+        make_datagram_header(adapter.gids.at(route.sgid_index)->gid, request.attr.grh);
+    reply.ah_handle = *number;
+    return 0;
+}
+
+int VerbsFile::destroy_address_handle(const ib_uverbs_destroy_ah& request) {
+    if (owned(node_->adapter.address_handles, request.ah_handle) == nullptr) return EINVAL;
+    node_->adapter.address_handles.remove(request.ah_handle);
+    return 0;
+}
+
+int VerbsFile::create_channel(ib_uverbs_create_comp_channel_resp& reply) {
+    Result<Signal> signal = Signal::create();
+    if (!signal) return signal.error().system_errno();
+    const auto channel = std::make_shared<CompletionEvents>(std::move(*signal));
+    channels_[channel->fd()] = unadopted_[channel->fd()] = channel;
+    reply.fd = static_cast<std::uint32_t>(channel->fd());
+    return 0;
+}
+
+int VerbsFile::create_completion_queue(const ib_uverbs_create_cq& request, ib_uverbs_create_cq_resp& reply) {
+    Adapter& adapter = node_->adapter;
+    if (request.cqe == 0 || request.cqe > adapter.limits.completion_queue_capacity ||
+        request.comp_vector >= adapter.limits.completion_vectors) {
+        return EINVAL;
+    }
+    const auto found = channels_.find(request.comp_channel);
+    auto channel = found != channels_.end() ? found->second.lock() : nullptr;
+    if (request.comp_channel >= 0 && !channel) return EBADF;
+    const auto number = adapter.completion_queues.vacancy(adapter.limits.completion_queues);
+    if (!number) return ENOMEM;
+    CompletionQueue& queue =
+        adapter.completion_queues.add(*number, std::make_unique<CompletionQueue>(request.cqe, std::move(channel)));
+    queue.owner = async_.get();
+    queue.token = request.user_handle;
+    reply.cq_handle = *number;
+    reply.cqe = request.cqe;
+    driver_word_ = word_for(queue);
+    return 0;
+}
+
+// Takes back the events that are unread, and returns how many have been read.
+std::uint32_t VerbsFile::withdraw_events(const EventSource& source) {
+    if (source.events_raised == 0) return 0;
+    return source.events_raised - async_->discard([&](const ib_uverbs_async_event_desc& event) {
+        const AsyncEventKind kind{event.event_type};
+        const bool of_queue =
+            kind < AsyncEventKind::device_fatal ||
+            (kind >= AsyncEventKind::shared_receive_queue_error && kind <= AsyncEventKind::last_receive_reached);
+        return of_queue && event.element == source.token;
+    });
+}
+
+int VerbsFile::destroy_completion_queue(const ib_uverbs_destroy_cq& request, ib_uverbs_destroy_cq_resp& reply) {
+    CompletionQueue* queue = owned(node_->adapter.completion_queues, request.cq_handle);
+    if (queue == nullptr) return EINVAL;
+    if (queue->users != 0) return EBUSY;
+    reply.comp_events_reported = queue->withdraw_notifications();
+    reply.async_events_reported = withdraw_events(*queue);
+    node_->adapter.completion_queues.remove(request.cq_handle);
+    return 0;
+}
+
+int VerbsFile::arm(const ib_uverbs_req_notify_cq& request) {
+    CompletionQueue* queue = owned(node_->adapter.completion_queues, request.cq_handle);
+    if (queue == nullptr) return EINVAL;
+    queue->arm(request.solicited_only != 0);
+    node_->expect_sleep();
+    return 0;
+}
+
+int VerbsFile::create_queue_pair(const ib_uverbs_create_qp& request, ib_uverbs_create_qp_resp& reply) {
+    Adapter& adapter = node_->adapter;
+    const Limits& limits = adapter.limits;
+    const QueuePairType type{request.qp_type};
+    if (type < QueuePairType::reliable || type > QueuePairType::datagram) return EOPNOTSUPP;
+    Domain* domain = owned(adapter.domains, request.pd_handle);
+    CompletionQueue* sends = owned(adapter.completion_queues, request.send_cq_handle);
+    CompletionQueue* receives = owned(adapter.completion_queues, request.recv_cq_handle);
+    if (domain == nullptr || sends == nullptr || receives == nullptr || request.is_srq != 0 ||
+        std::max(request.max_send_wr, request.max_recv_wr) > limits.queue_depth ||
+        std::max(request.max_send_sge, request.max_recv_sge) > limits.slices ||
+        request.max_inline_data > limits.inline_bytes) {
+        return EINVAL;
+    }
+    const auto index = adapter.queue_pairs.vacancy(std::min(limits.queue_pairs, Limits().queue_pairs));
+    if (!index) return ENOMEM;
+    const QueuePair::Description description{
+        .number = adapter.fabric.node() << queue_pair_bits | *index,
+        .type = type,
+        .capacity = {reply.max_send_wr = request.max_send_wr, reply.max_recv_wr = request.max_recv_wr,
+                     reply.max_send_sge = request.max_send_sge, reply.max_recv_sge = request.max_recv_sge,
+                     reply.max_inline_data = request.max_inline_data},
+        .signal_all = request.sq_sig_all != 0};
+    QueuePair& made =
+        adapter.queue_pairs.add(*index, std::make_unique<QueuePair>(adapter, *domain, *sends, *receives, description));
+    made.owner = async_.get();
+    made.token = request.user_handle;
+    reply.qp_handle = *index;
+    reply.qpn = description.number;
+    driver_word_ = word_for(made);
+    return 0;
+}
+
+int VerbsFile::modify_queue_pair(const ib_uverbs_modify_qp& request) {
+    QueuePair* queue_pair = owned(node_->adapter.queue_pairs, request.qp_handle);
+    return queue_pair != nullptr ? queue_pair->modify(request) : EINVAL;
+}
+
+int VerbsFile::query_queue_pair(const ib_uverbs_query_qp& request, ib_uverbs_query_qp_resp& reply) const {
+    const QueuePair* queue_pair = owned(node_->adapter.queue_pairs, request.qp_handle);
+    if (queue_pair == nullptr) return EINVAL;
+    queue_pair->query(reply);
+    return 0;
+}
+
+int VerbsFile::destroy_queue_pair(const ib_uverbs_destroy_qp& request, ib_uverbs_destroy_qp_resp& reply) {
+    const QueuePair* queue_pair = owned(node_->adapter.queue_pairs, request.qp_handle);
+    if (queue_pair == nullptr) return EINVAL;
+    reply.events_reported = withdraw_events(*queue_pair);
+    node_->adapter.queue_pairs.remove(request.qp_handle);
+    return 0;
+}
+
+}  // namespace rdmx::embedded

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+
+#include "abi/uverbs_commands.hpp"
+#include "embedded/command_file.hpp"
+
+namespace rdmx::embedded {
+
+/// The driver data of the embedded device. The replies to GET_CONTEXT, CREATE_CQ and CREATE_QP end with the address of
+/// the Node, the CompletionQueue and the QueuePair, which take the place of a kernel driver's rings. REG_MR may end
+/// with what Node::claim() returned.
+using DriverWord = std::uint64_t;
+
+/// An open uverbs node.
+class VerbsFile final : public CommandFile {
+public:
+    VerbsFile(std::shared_ptr<Node> node, Signal never_raised) noexcept
+        : CommandFile(std::move(node)), signal_(std::move(never_raised)) {}
+    ~VerbsFile() override;
+
+    abi::Transfer write(std::span<const std::byte> command) override;
+    Result<std::unique_ptr<abi::DeviceFile>> adopt(int descriptor) override;
+    [[nodiscard]] int fd() const noexcept override { return signal_.fd(); }
+
+private:
+    /// A command whose framing has been checked.
+    struct Call {
+        std::uint32_t number = 0;
+        std::span<const std::byte> request;
+        std::span<std::byte> reply;
+    };
+
+    static int unframe(std::span<const std::byte> command, Call& call);
+    int dispatch(const Call& call);
+    template <class C, class Handler>
+    int run(const Call& call, Handler handler);
+
+    /// Null if there is none, or it is another file's.
+    template <class T>
+    T* owned(const Table<T>& table, std::uint32_t handle) const noexcept {
+        T* object = table.find(handle);
+        return object != nullptr && object->owner == async_.get() ? object : nullptr;
+    }
+    std::uint32_t withdraw_events(const EventSource& source);
+
+    // Each returns 0 or an errno. `driver_word_` holds the driver's part of the request, and then of the reply.
+    int get_context(ib_uverbs_get_context_resp& reply);
+    int query_device(ib_uverbs_query_device_resp& reply) const;
+    int query_port(const ib_uverbs_query_port& request, ib_uverbs_query_port_resp& reply) const;
+    int create_domain(ib_uverbs_alloc_pd_resp& reply);
+    int destroy_domain(const ib_uverbs_dealloc_pd& request);
+    int register_region(const ib_uverbs_reg_mr& request, ib_uverbs_reg_mr_resp& reply);
+    int deregister_region(const ib_uverbs_dereg_mr& request);
+    int create_address_handle(const ib_uverbs_create_ah& request, ib_uverbs_create_ah_resp& reply);
+    int destroy_address_handle(const ib_uverbs_destroy_ah& request);
+    int create_channel(ib_uverbs_create_comp_channel_resp& reply);
+    int create_completion_queue(const ib_uverbs_create_cq& request, ib_uverbs_create_cq_resp& reply);
+    int destroy_completion_queue(const ib_uverbs_destroy_cq& request, ib_uverbs_destroy_cq_resp& reply);
+    int arm(const ib_uverbs_req_notify_cq& request);
+    int create_queue_pair(const ib_uverbs_create_qp& request, ib_uverbs_create_qp_resp& reply);
+    int modify_queue_pair(const ib_uverbs_modify_qp& request);
+    int query_queue_pair(const ib_uverbs_query_qp& request, ib_uverbs_query_qp_resp& reply) const;
+    int destroy_queue_pair(const ib_uverbs_destroy_qp& request, ib_uverbs_destroy_qp_resp& reply);
+
+    Signal signal_;
+    std::shared_ptr<AsyncEvents> async_;
+    std::map<int, std::weak_ptr<CompletionEvents>> channels_;
+    std::map<int, std::shared_ptr<CompletionEvents>> unadopted_;
+    std::optional<DriverWord> driver_word_;
+};
+
+}  // namespace rdmx::embedded

@@ -1,0 +1,131 @@
+#include "providers/embedded/device.hpp"
+
+#include <cerrno>
+
+#include "base/errors.hpp"
+#include "base/try.hpp"
+#include "embedded/node.hpp"
+#include "providers/native/data_path.hpp"
+#include "providers/native/device.hpp"
+
+// The device is in this process, so the data path calls it directly where a kernel driver would have rings.
+namespace rdmx::provider::embedded {
+namespace {
+
+namespace device = rdmx::embedded;
+using native::DriverData;
+
+Error explain_route(const Error& error) {
+    if (error.system_errno() != ENETUNREACH) return error;
+    return explained(error, Errc::unreachable, error.operation(),
+                     "the GID is not this host's, and the embedded device reaches no other; between hosts, set up "
+                     "Soft-RoCE on both with `modprobe rdma_rxe` and `rdma link add rxe0 type rxe netdev INTERFACE`");
+}
+
+class DirectCompletionQueue final : public native::CompletionQueue {
+public:
+    DirectCompletionQueue(native::Device& owner, device::Node& node) noexcept
+        : native::CompletionQueue(owner.file(), owner.next_token()), node_(node) {
+        poll = {native::Thunk<&DirectCompletionQueue::take>::call, this};
+    }
+
+    Result<> start(std::uint32_t wanted, provider::CompletionChannel* channel, std::uint32_t vector) {
+        std::uint64_t address = 0;
+        RDMX_TRY(create(wanted, channel, vector, DriverData::into(address)));
+        queue_ = reinterpret_cast<device::CompletionQueue*>(address);
+        return {};
+    }
+
+private:
+    int take(int most, detail::RawCompletion* completions) { return node_.poll(*queue_, most, completions); }
+
+    device::Node& node_;
+    device::CompletionQueue* queue_ = nullptr;
+};
+
+class DirectQueuePair final : public native::QueuePair {
+public:
+    DirectQueuePair(native::Device& owner, device::Node& node) noexcept
+        : native::QueuePair(owner.file(), owner.next_token()), node_(node) {
+        post_send = {native::Thunk<&DirectQueuePair::post<detail::RawSend>>::call, this};
+        post_receive = {native::Thunk<&DirectQueuePair::post<detail::RawReceive>>::call, this};
+    }
+
+    Result<> start(const QueuePairRequest& request) {
+        std::uint64_t address = 0;
+        RDMX_TRY(create(request, DriverData::into(address)));
+        queue_pair_ = reinterpret_cast<device::QueuePair*>(address);
+        return {};
+    }
+
+    Result<> modify(const QueuePairAttributes& attributes) override {
+        const Result<> outcome = native::QueuePair::modify(attributes);
+        return outcome ? outcome : explain_route(outcome.error());
+    }
+
+private:
+    template <class Request>
+    int post(Request* first, Request** refused) {
+        return node_.post(*queue_pair_, first, refused);
+    }
+
+    device::Node& node_;
+    device::QueuePair* queue_pair_ = nullptr;
+};
+
+class DirectDevice final : public native::Device {
+public:
+    explicit DirectDevice(std::unique_ptr<abi::DeviceFile> file) noexcept
+        : native::Device(std::move(file), Transport::roce, std::nullopt) {}
+
+    Result<> attach() {
+        std::uint64_t address = 0;
+        RDMX_TRY(start(DriverData::into(address)));
+        node_ = reinterpret_cast<device::Node*>(address);
+        return {};
+    }
+
+    Result<Mapping> allocate(std::size_t size) override { return node_->allocate(size); }
+
+    Created<MemoryRegion> register_memory(ProtectionDomain& domain, std::span<std::byte> memory,
+                                          Access access) override {
+        const std::uint64_t library_offset = node_->claim(memory.data());
+        auto region = std::make_unique<native::MemoryRegion>(file());
+        RDMX_TRY(region->create(domain, memory, access, {.request = std::as_bytes(std::span(&library_offset, 1))}));
+        return region;
+    }
+
+    Created<AddressHandle> create_address_handle(ProtectionDomain& domain, const Route& route) override {
+        auto handle = std::make_unique<native::AddressHandle>(file());
+        if (const Result<> created = handle->create(domain, route); !created) return explain_route(created.error());
+        // A number and not a pointer, so that a request which outlives its handle cannot fault.
+        handle->address = reinterpret_cast<void*>(std::uintptr_t{handle->handle()} + 1);
+        return handle;
+    }
+
+    Created<CompletionQueue> create_completion_queue(std::uint32_t capacity, CompletionChannel* channel,
+                                                     std::uint32_t vector) override {
+        auto queue = std::make_unique<DirectCompletionQueue>(*this, *node_);
+        RDMX_TRY(queue->start(capacity, channel, vector));
+        return queue;
+    }
+
+    Created<QueuePair> create_queue_pair(const QueuePairRequest& request) override {
+        auto queue_pair = std::make_unique<DirectQueuePair>(*this, *node_);
+        RDMX_TRY(queue_pair->start(request));
+        return queue_pair;
+    }
+
+private:
+    device::Node* node_ = nullptr;
+};
+
+}  // namespace
+
+Created<Device> open(std::unique_ptr<abi::DeviceFile> file) {
+    auto opened = std::make_unique<DirectDevice>(std::move(file));
+    RDMX_TRY(opened->attach());
+    return opened;
+}
+
+}  // namespace rdmx::provider::embedded
