@@ -4,6 +4,7 @@
 
 #include <rdmx/cm/event_channel.hpp>
 #include <rdmx/cm/name_lookup.hpp>
+#include <rdmx/cm/service.hpp>
 #include <rdmx/discovery/device_watch.hpp>
 #include <rdmx/discovery/devices.hpp>
 #include <rdmx/discovery/resources.hpp>

@@ -18,15 +18,28 @@ namespace rdmx {
 namespace {
 
 constexpr std::size_t ipv4_offset_in_gid = 12;
+constexpr std::string_view infiniband_prefix = "ib:[";
+
+/// The kernel's sockaddr_ib, which its user headers leave out. All but the family and the scope are big-endian.
+struct InfinibandSockaddr {
+    sa_family_t family;
+    std::uint16_t pkey;
+    std::uint32_t flow;
+    Gid gid;
+    std::uint64_t service_id;
+    std::uint64_t service_mask;
+    std::uint64_t scope;
+};
+static_assert(sizeof(InfinibandSockaddr) == 48);
 
 Error malformed_address(std::string_view text, std::string_view cause) {
     return {Errc::invalid_argument, concat("read the address ", quote(text)), cause};
 }
 
 template <class Number>
-std::optional<Number> whole_number(std::string_view text) {
+std::optional<Number> whole_number(std::string_view text, int base = 10) {
     Number number = 0;
-    const auto [end, failure] = std::from_chars(text.data(), text.data() + text.size(), number);
+    const auto [end, failure] = std::from_chars(text.data(), text.data() + text.size(), number, base);
     if (failure != std::errc() || end != text.data() + text.size()) return std::nullopt;
     return number;
 }
@@ -34,7 +47,7 @@ std::optional<Number> whole_number(std::string_view text) {
 template <class Sockaddr>
 Sockaddr view_as(const Address& address) noexcept {
     Sockaddr native{};
-    std::memcpy(&native, address.as_sockaddr(), sizeof native);
+    std::memcpy(static_cast<void*>(&native), address.as_sockaddr(), sizeof native);
     return native;
 }
 
@@ -43,9 +56,30 @@ void store_in(std::span<std::byte> storage, const Sockaddr& native) noexcept {
     std::memcpy(storage.data(), &native, sizeof native);
 }
 
+template <class Number>
+std::optional<Number> decimal_or_hex(std::string_view text) {
+    return text.starts_with("0x") ? whole_number<Number>(text.substr(2), 16) : whole_number<Number>(text);
+}
+
+Result<Address> parse_infiniband(std::string_view text) {
+    const std::size_t close = text.find(']');
+    if (close == std::string_view::npos) return malformed_address(text, "the closing bracket is missing");
+    const auto gid = Gid::parse(text.substr(infiniband_prefix.size(), close - infiniband_prefix.size()));
+    const std::size_t slash = std::min(text.find('/', close), text.size());
+    const std::string_view service = text.substr(close + 1, slash - close - 1);
+    std::optional<std::uint64_t> service_id;
+    if (service.empty()) service_id = 0;
+    if (service.starts_with(':')) service_id = decimal_or_hex<std::uint64_t>(service.substr(1));
+    const auto pkey = slash == text.size() ? std::optional<std::uint16_t>(0xffff)
+                                           : decimal_or_hex<std::uint16_t>(text.substr(slash + 1));
+    if (gid && service_id && pkey) return Address::infiniband(*gid, *service_id, *pkey);
+    return malformed_address(text, "expected ib:[GID]:SERVICE/PKEY, such as ib:[fe80::1]:7471");
+}
+
 }  // namespace
 
 Result<HostPort> split_host_port(std::string_view text) {
+    if (text.starts_with(infiniband_prefix)) return HostPort{.host = text, .numeric = true};
     constexpr auto absent = std::string_view::npos;
     if (text.find('\0') != absent) return malformed_address(text, "it contains a NUL character");
     HostPort parts{.host = text};
@@ -76,6 +110,7 @@ Result<HostPort> split_host_port(std::string_view text) {
 }
 
 Result<Address> Address::parse(std::string_view text) {
+    if (text.starts_with(infiniband_prefix)) return parse_infiniband(text);
     RDMX_ASSIGN(const HostPort parts, split_host_port(text));
     const std::size_t percent = parts.host.find('%');
     const std::string host(parts.host.substr(0, percent));
@@ -105,7 +140,14 @@ Result<Address> Address::parse(std::string_view text) {
     return address.with_port(parts.port);
 }
 
+Address Address::infiniband(const Gid& gid, std::uint64_t service_id, std::uint16_t pkey) noexcept {
+    Address address;
+    store_in(address.storage_, InfinibandSockaddr{AF_IB, htobe16(pkey), 0, gid, htobe64(service_id), UINT64_MAX, 0});
+    return address;
+}
+
 Address Address::any(AddressFamily family, std::uint16_t port) noexcept {
+    if (family == AddressFamily::infiniband) return infiniband({}, port);
     Address address;
     if (family == AddressFamily::ipv4) store_in(address.storage_, sa_family_t{AF_INET});
     if (family == AddressFamily::ipv6) store_in(address.storage_, sa_family_t{AF_INET6});
@@ -138,7 +180,7 @@ Result<Address> Address::from_sockaddr(const sockaddr* address, std::size_t size
     Address result;
     store_in(result.storage_, family);
     if (result.family() == AddressFamily::none) {
-        return Error(Errc::not_supported, operation, concat("family ", family, " is neither AF_INET nor AF_INET6"));
+        return Error(Errc::not_supported, operation, concat("family ", family, " is not AF_INET, AF_INET6 or AF_IB"));
     }
     if (size < result.sockaddr_size()) {
         return Error(Errc::invalid_argument, operation,
@@ -154,15 +196,29 @@ AddressFamily Address::family() const noexcept {
     switch (view_as<sa_family_t>(*this)) {
         case AF_INET: return AddressFamily::ipv4;
         case AF_INET6: return AddressFamily::ipv6;
+        case AF_IB: return AddressFamily::infiniband;
         default: return AddressFamily::none;
     }
 }
 
 static_assert(offsetof(sockaddr_in, sin_port) == offsetof(sockaddr_in6, sin6_port));
 
-std::uint16_t Address::port() const noexcept { return ntohs(view_as<sockaddr_in>(*this).sin_port); }
+std::uint16_t Address::port() const noexcept {
+    if (family() == AddressFamily::infiniband) return static_cast<std::uint16_t>(service_id());
+    return ntohs(view_as<sockaddr_in>(*this).sin_port);
+}
+
+std::uint64_t Address::service_id() const noexcept {
+    const auto native = view_as<InfinibandSockaddr>(*this);
+    return family() == AddressFamily::infiniband ? be64toh(native.service_id & native.service_mask) : 0;
+}
+
+std::uint16_t Address::pkey() const noexcept {
+    return family() == AddressFamily::infiniband ? be16toh(view_as<InfinibandSockaddr>(*this).pkey) : 0;
+}
 
 Address Address::with_port(std::uint16_t port) const noexcept {
+    if (family() == AddressFamily::infiniband) return infiniband(gid(), service_id() >> 16U << 16U | port, pkey());
     Address address = *this;
     if (family() != AddressFamily::none) {
         store_in(std::span(address.storage_).subspan(offsetof(sockaddr_in, sin_port)), htons(port));
@@ -170,9 +226,12 @@ Address Address::with_port(std::uint16_t port) const noexcept {
     return address;
 }
 
-std::uint32_t Address::scope() const noexcept { return view_as<sockaddr_in6>(*this).sin6_scope_id; }
+std::uint32_t Address::scope() const noexcept {
+    return family() == AddressFamily::ipv6 ? view_as<sockaddr_in6>(*this).sin6_scope_id : 0;
+}
 
 Gid Address::gid() const noexcept {
+    if (family() == AddressFamily::infiniband) return view_as<InfinibandSockaddr>(*this).gid;
     Gid gid;
     if (family() == AddressFamily::ipv4) {
         const in_addr ipv4 = view_as<sockaddr_in>(*this).sin_addr;
@@ -193,11 +252,20 @@ bool Address::is_loopback() const noexcept {
     return std::memcmp(own.bytes.data(), &in6addr_loopback, own.bytes.size()) == 0;
 }
 
-bool Address::is_link_local() const noexcept { return gid().is_link_local(); }
+bool Address::is_multicast() const noexcept {
+    const Gid own = gid();
+    return own.is_ipv4() ? own.bytes[ipv4_offset_in_gid] >> 4U == 0xe : own.bytes[0] == 0xff;
+}
+
+bool Address::is_link_local() const noexcept { return family() == AddressFamily::ipv6 && gid().is_link_local(); }
 
 std::string Address::to_string() const {
     if (family() == AddressFamily::none) return "(no address)";
     std::string host = gid().to_string();
+    if (family() == AddressFamily::infiniband) {
+        return concat(infiniband_prefix, host, ']', service_id() == 0 ? "" : ":" + hex(service_id()),
+                      pkey() == 0xffff ? "" : "/" + hex(pkey()));
+    }
     if (family() == AddressFamily::ipv4) {
         host.erase(0, host.rfind(':') + 1);
         return port() == 0 ? host : concat(host, ':', port());
@@ -216,6 +284,7 @@ std::size_t Address::sockaddr_size() const noexcept {
     switch (family()) {
         case AddressFamily::ipv4: return sizeof(sockaddr_in);
         case AddressFamily::ipv6: return sizeof(sockaddr_in6);
+        case AddressFamily::infiniband: return sizeof(InfinibandSockaddr);
         case AddressFamily::none: break;
     }
     return 0;

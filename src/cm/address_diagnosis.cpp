@@ -80,6 +80,9 @@ public:
                std::ranges::any_of(entries_, [](const auto& entry) { return entry.address.is_loopback(); });
     }
 
+    /// Linux looks for the GID of an AF_IB address only on InfiniBand ports, or cannot route from it elsewhere.
+    [[nodiscard]] bool serve_infiniband() const { return embedded_ || infiniband_; }
+
     [[nodiscard]] std::string advice() const {
         constexpr std::size_t most_listed = 12;
         constexpr std::string_view add_rxe = "`modprobe rdma_rxe` and `rdma link add rxe0 type rxe netdev INTERFACE`";
@@ -118,6 +121,13 @@ Result<> check_address(ContextState& context, std::string_view operation, const 
             concat("a link-local address needs a scope, as in [fe80::1%eth0]; ", UsableAddresses(context).advice()),
             {.system_errno = EINVAL, .stage = stage});
     }
+    if (address.family() == AddressFamily::infiniband) {
+        const UsableAddresses usable(context);
+        if (usable.serve_infiniband()) return {};
+        return Error(Errc::not_supported, operation,
+                     concat("AF_IB addresses need an InfiniBand port, so use an IP address; ", usable.advice()),
+                     {.system_errno = ENODEV, .stage = stage});
+    }
     // The embedded device owns the loopback addresses, so connecting to it need not pay for this look.
     if (!address.is_loopback() || context.backend() == Backend::embedded) return {};
     const UsableAddresses usable(context);
@@ -145,6 +155,10 @@ Error bind_error(ContextState& context, std::string_view operation, const Addres
     if (number == EACCES && address.port() != 0 && address.port() < 1024) {
         return explained(error, Errc::permission_denied, operation,
                          "ports below 1024 need CAP_NET_BIND_SERVICE; use a higher one");
+    }
+    if (number == EPROTONOSUPPORT && address.family() == AddressFamily::infiniband) {
+        return explained(error, Errc::invalid_argument, operation,
+                         "above its low 16 bits, a service id must be 0 or the number of the id's port space");
     }
     if (number != EADDRINUSE && number != EADDRNOTAVAIL && number != ENODEV) return during(operation, error);
 

@@ -59,7 +59,7 @@ Result<std::optional<Event>> ChannelState::deliver(bool pull, std::size_t& count
                 return std::move(next->event);
             } else if (next->event.is<ConnectResponse>()) {
                 const Lock lock(*next->id);
-                static_cast<void>(next->id->reject({}));
+                static_cast<void>(next->id->reject({}, RejectReason::by_application));
             }
         }
         return std::nullopt;

@@ -1,5 +1,7 @@
 #include <rdmx/cm/event_channel.hpp>
 
+#include <cerrno>
+
 #include "cm/channel_state.hpp"
 #include "cm/id_state.hpp"
 
@@ -7,6 +9,17 @@ namespace rdmx::cm {
 namespace {
 
 constexpr std::string_view waiting_for_events = "wait for a connection event";
+
+Result<IdKind> kind_of(std::string_view operation, PortSpace space, const IdOptions& options) {
+    const bool datagram = space == PortSpace::udp || space == PortSpace::ipoib;
+    const QueuePairType usual = datagram ? QueuePairType::datagram : QueuePairType::reliable;
+    const QueuePairType type = options.type.value_or(usual);
+    if (type == usual || space == PortSpace::ib) return IdKind{space, type, options.manual};
+    return Error(Errc::invalid_argument, operation,
+                 concat("this port space is for ", to_string(usual), " queue pairs; for ", to_string(type),
+                        " use PortSpace::ib"),
+                 {.system_errno = EINVAL});
+}
 
 }  // namespace
 
@@ -22,9 +35,10 @@ Result<Id> EventChannel::create_id(PortSpace space, const IdOptions& options) co
     constexpr std::string_view operation = "create an id";
     RDMX_ASSIGN(const auto state, Internal::use<ChannelState>(*this, operation));
     const IdKey key{state->context->next_serial()};
-    auto kernel = KernelId::create(state->file, space, static_cast<std::uint64_t>(key));
+    RDMX_ASSIGN(const IdKind kind, kind_of(operation, space, options));
+    auto kernel = KernelId::create(state->file, kind, static_cast<std::uint64_t>(key));
     if (!kernel) return during(operation, kernel.error());
-    auto id = std::make_shared<IdState>(state, key, space, options.manual, std::move(*kernel));
+    auto id = std::make_shared<IdState>(state, key, kind, std::move(*kernel));
     const ChannelState::Lock lock(state);
     state->add(id);
     return Internal::wrap<Id>(std::move(id));

@@ -53,13 +53,15 @@ std::vector<std::byte> private_data_of(const rdma_ucm_event_resp& raw, bool data
     return datagram ? copy_private_data(raw.param.ud) : copy_private_data(raw.param.conn);
 }
 
-PeerParameters peer_parameters_of(const rdma_ucm_conn_param& parameters) {
+PeerParameters peer_parameters_of(const rdma_ucm_event_resp& raw) {
+    const rdma_ucm_conn_param& parameters = raw.param.conn;
     return {.queue_pair = parameters.qp_num,
             .depths = {parameters.responder_resources, parameters.initiator_depth},
             .retry_count = parameters.retry_count,
             .receiver_not_ready_retry_count = parameters.rnr_retry_count,
             .shared_receive_queue = parameters.srq != 0,
-            .flow_control = parameters.flow_control != 0};
+            .flow_control = parameters.flow_control != 0,
+            .ece = {raw.ece.vendor_id, raw.ece.attr_mod}};
 }
 
 Destination destination_of(const rdma_ucm_ud_param& parameters) {
@@ -70,7 +72,7 @@ RawEvent raw_event_of(const rdma_ucm_event_resp& raw, bool datagram) {
     return {.number = raw.event,
             .status = static_cast<std::int32_t>(raw.status),
             .private_data = private_data_of(raw, datagram),
-            .peer = datagram ? PeerParameters{} : peer_parameters_of(raw.param.conn),
+            .peer = datagram ? PeerParameters{} : peer_parameters_of(raw),
             .destination = datagram ? std::optional(destination_of(raw.param.ud)) : std::nullopt};
 }
 

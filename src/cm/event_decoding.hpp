@@ -11,7 +11,7 @@
 namespace rdmx::cm {
 
 std::vector<std::byte> private_data_of(const rdma_ucm_event_resp& raw, bool datagram);
-PeerParameters peer_parameters_of(const rdma_ucm_conn_param& parameters);
+PeerParameters peer_parameters_of(const rdma_ucm_event_resp& raw);
 Destination destination_of(const rdma_ucm_ud_param& parameters);
 RawEvent raw_event_of(const rdma_ucm_event_resp& raw, bool datagram);
 

@@ -91,6 +91,27 @@ Result<> Id::resolve_route(std::chrono::milliseconds timeout) {
     return with_id(*this, "resolve a route", [&](IdState& state) { return state.resolve_route(timeout); });
 }
 
+Result<> Id::set_path(const PathRecord& path) {
+    return with_id(*this, "set a path", [&](IdState& state) { return state.set_path(path); });
+}
+
+Result<std::vector<PathRecord>> Id::paths() const {
+    return with_id(*this, "get paths", [](IdState& state) { return state.paths(); });
+}
+
+Result<> Id::join(const Address& group, QueuePair& queue_pair, const JoinOptions& options) {
+    RDMX_ASSIGN(const auto own, Internal::use<QueuePairCore>(queue_pair, "join a group"));
+    return with_id(*this, "join a group", [&](IdState& state) { return state.join(group, own, options); });
+}
+
+Result<> Id::join(const Address& group, const JoinOptions& options) {
+    return with_id(*this, "join a group", [&](IdState& state) { return state.join(group, nullptr, options); });
+}
+
+Result<> Id::leave(const Address& group) {
+    return with_id(*this, "leave a group", [&](IdState& state) { return state.leave(group); });
+}
+
 Result<> Id::connect(QueuePair& queue_pair, const ConnectionOptions& options) {
     RDMX_ASSIGN(const auto own, Internal::use<QueuePairCore>(queue_pair, "connect"));
     return with_id(*this, "connect", [&](IdState& state) { return state.connect(own, {}, options); });
@@ -120,8 +141,8 @@ Result<> Id::accept(ExternalQueuePair queue_pair, const ConnectionOptions& optio
     return with_id(*this, "accept", [&](IdState& state) { return state.accept(nullptr, queue_pair, options); });
 }
 
-Result<> Id::reject(std::span<const std::byte> private_data) {
-    return with_id(*this, "reject", [&](IdState& state) { return state.reject(private_data); });
+Result<> Id::reject(std::span<const std::byte> private_data, RejectReason reason) {
+    return with_id(*this, "reject", [&](IdState& state) { return state.reject(private_data, reason); });
 }
 
 Result<> Id::migrate(EventChannel& channel) {
@@ -177,9 +198,9 @@ Result<Id> ConnectRequest::accept(ExternalQueuePair queue_pair, const Connection
     return std::move(id_);
 }
 
-Result<> ConnectRequest::reject(std::span<const std::byte> private_data) {
+Result<> ConnectRequest::reject(std::span<const std::byte> private_data, RejectReason reason) {
     RDMX_TRY(check_unanswered(id_, "reject"));
-    RDMX_TRY(id_.reject(private_data));
+    RDMX_TRY(id_.reject(private_data, reason));
     id_ = {};
     return {};
 }

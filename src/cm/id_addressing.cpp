@@ -12,11 +12,6 @@
 namespace rdmx::cm {
 namespace {
 
-std::uint16_t store_address(__kernel_sockaddr_storage& storage, const Address& address) {
-    std::memcpy(&storage, address.as_sockaddr(), address.sockaddr_size());
-    return static_cast<std::uint16_t>(address.sockaddr_size());
-}
-
 Result<std::uint32_t> kernel_timeout(std::string_view operation, std::chrono::milliseconds timeout) {
     if (timeout.count() <= 0) return Error(Errc::invalid_argument, operation, "the timeout must be at least 1 ms");
     return static_cast<std::uint32_t>(std::min<std::int64_t>(timeout.count(), INT_MAX));
@@ -25,6 +20,16 @@ Result<std::uint32_t> kernel_timeout(std::string_view operation, std::chrono::mi
 constexpr std::string_view resolve_once = "resolve a new or a bound id, once";
 
 }  // namespace
+
+std::uint16_t IdState::store_address(__kernel_sockaddr_storage& storage, const Address& address) const {
+    Address whole = address;
+    if (!manual_ && address.family() == AddressFamily::infiniband && address.service_id() == address.port()) {
+        const auto prefix = static_cast<std::uint64_t>(kind_.space) << 16U;
+        whole = Address::infiniband(address.gid(), prefix | address.port(), address.pkey());
+    }
+    std::memcpy(&storage, whole.as_sockaddr(), whole.sockaddr_size());
+    return static_cast<std::uint16_t>(whole.sockaddr_size());
+}
 
 Result<> IdState::set_option(std::string_view operation, Option option) {
     const bool before_bind = option.name == RDMA_OPTION_ID_REUSEADDR || option.name == RDMA_OPTION_ID_AFONLY;
@@ -136,7 +141,7 @@ Result<> IdState::send_resolve(const Address& peer, const ResolveOptions& option
 }
 
 Result<> IdState::renew_kernel_id() {
-    RDMX_ASSIGN(kernel_, KernelId::create(channel_->file, space_, static_cast<std::uint64_t>(key)));
+    RDMX_ASSIGN(kernel_, KernelId::create(channel_->file, kind_, static_cast<std::uint64_t>(key)));
     stale_kernel_id_ = false;
     for (const Option& option : options_) RDMX_TRY(send_option(option));
     return {};

@@ -109,6 +109,7 @@ void IdState::drop_kernel_id() {
 void IdState::on_handle_released() noexcept {
     const ChannelState::Lock lock(*this);
     if (const auto own = queue_pair()) own->flush();
+    for (const Membership& membership : std::exchange(groups_, {})) membership.detach();
     drop_kernel_id();
     phase_ = Phase::closed;
     if (!handlers_.empty()) channel_->discard(std::exchange(handlers_, {}));

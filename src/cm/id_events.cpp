@@ -12,6 +12,13 @@ using detail::Internal;
 void IdState::on_kernel_event(const rdma_ucm_event_resp& raw) {
     using Number = abi::cm::EventNumber;
     const Number number{raw.event};
+    const auto status = static_cast<std::int32_t>(raw.status);
+    // An error can come with a status of 0.
+    const int failure = status < 0 && status > -4096 ? status : -EPROTO;
+    if (number == Number::multicast_join || number == Number::multicast_error) {
+        on_multicast_event(raw, number == Number::multicast_join ? 0 : failure);
+        return;
+    }
     if (manual_ || number > Number::timewait_exit) {
         if (manual_ || phase_ != Phase::closed) emit(raw_event_of(raw, is_datagram()));
         return;
@@ -21,9 +28,6 @@ void IdState::on_kernel_event(const rdma_ucm_event_resp& raw) {
         return;
     }
 
-    const auto status = static_cast<std::int32_t>(raw.status);
-    // An error can come with a status of 0.
-    const int failure = status < 0 && status > -4096 ? status : -EPROTO;
     const auto error = [&] { return handshake_error(handshake_name(), handshake_stage(), raw, is_datagram()); };
     switch (number) {
         case Number::addr_resolved: on_address_event(0, true); break;
@@ -35,7 +39,8 @@ void IdState::on_kernel_event(const rdma_ucm_event_resp& raw) {
         case Number::route_resolved: on_route_event(0, true); break;
         case Number::route_error: on_route_event(failure, false); break;
         case Number::connect_response:
-            if (phase_ == Phase::connecting && !is_datagram()) on_response(raw.param.conn, private_data_of(raw, false));
+            if (phase_ == Phase::connecting && !is_datagram())
+                on_response(peer_parameters_of(raw), private_data_of(raw, false));
             break;
         case Number::established:
             if (phase_ == Phase::connecting && is_datagram()) {
@@ -65,9 +70,10 @@ void IdState::on_kernel_event(const rdma_ucm_event_resp& raw) {
             if (location_ && location_->device) context_->revoke_device(*location_->device);
             on_device_removed();
             break;
-        case Number::multicast_join: emit(MulticastJoined{destination_of(raw.param.ud)}); break;
-        case Number::multicast_error: emit(MulticastError{errno_error("join a multicast group", -failure)}); break;
+
         case Number::addr_change: emit(AddressChanged{}); break;
+        case Number::multicast_join:
+        case Number::multicast_error:
         case Number::timewait_exit:
         case Number::connect_request: break;
     }
@@ -75,8 +81,7 @@ void IdState::on_kernel_event(const rdma_ucm_event_resp& raw) {
 
 void IdState::on_request(const rdma_ucm_event_resp& raw, std::shared_ptr<KernelId> kernel) {
     if (!manual_ && phase_ != Phase::listening) return;
-    const auto child =
-        std::make_shared<IdState>(channel_, IdKey{context_->next_serial()}, space_, manual_, std::move(kernel));
+    const auto child = std::make_shared<IdState>(channel_, IdKey{context_->next_serial()}, kind_, std::move(kernel));
     RawEvent decoded = raw_event_of(raw, is_datagram());
     child->phase_ = Phase::requested;
     child->passive_ = true;

@@ -35,8 +35,10 @@ Result<> store_private_data(std::string_view operation, Message& message, std::s
     return {};
 }
 
-Result<> check_queue_pair(std::string_view operation, QueuePairCore& queue_pair, const DeviceState& device,
-                          bool datagram) {
+}  // namespace
+
+Result<> IdState::check_queue_pair(std::string_view operation, QueuePairCore& queue_pair,
+                                   const DeviceState& device) const {
     const auto invalid = [operation](std::string_view cause) {
         return Error(Errc::invalid_argument, operation, cause);
     };
@@ -44,21 +46,19 @@ Result<> check_queue_pair(std::string_view operation, QueuePairCore& queue_pair,
         return invalid(
             concat("the queue pair was not made on this id's ", quote(device.name()), "; make it on device()"));
     }
-    if (queue_pair.type != (datagram ? QueuePairType::datagram : QueuePairType::reliable)) {
-        return invalid(datagram ? "this port space needs a datagram queue pair"
-                                : "this port space needs a reliable queue pair");
+    if (queue_pair.type != kind_.type) {
+        return invalid(concat("this id needs a ", to_string(kind_.type), " queue pair, and was given one that is ",
+                              to_string(queue_pair.type)));
     }
     const QueuePairCore::Known known = queue_pair.known();
-    if (datagram && known.state == QueuePairState::ready_to_send) {
-        if (known.qkey == default_qkey) return {};
+    if (is_datagram() && known.state == QueuePairState::ready_to_send) {
+        if (known.qkey == default_qkey || kind_.space == PortSpace::ipoib) return {};
         return invalid(concat("the queue pair is active with Q_Key ", hex(known.qkey), ", but needs default_qkey"));
     }
     if (known.state <= QueuePairState::init && queue_pair.owner == 0) return {};
     return Error(Errc::invalid_state, operation,
                  "the queue pair serves, or has served, another connection; use a new one, or move it to reset");
 }
-
-}  // namespace
 
 std::string IdState::handshake_name() const {
     return concat(passive_ ? "accept from " : "connect to ", peer_.to_string());
@@ -76,6 +76,7 @@ Result<rdma_ucm_conn_param> IdState::prepare_handshake(const std::shared_ptr<Que
     parameters.flow_control = options.flow_control ? 1 : 0;
     parameters.retry_count = options.retry_count;
     parameters.rnr_retry_count = options.receiver_not_ready_retry_count;
+    parameters.qkey = named.qkey;
     parameters.valid = 1;
     if (manual_) {
         if (own) return Error(Errc::invalid_argument, operation, "a manual id takes only an ExternalQueuePair");
@@ -86,10 +87,12 @@ Result<rdma_ucm_conn_param> IdState::prepare_handshake(const std::shared_ptr<Que
 
     if (options.timeout.count() <= 0)
         return Error(Errc::invalid_argument, operation, "the timeout must be at least 1 ms");
+    if (options.ece.vendor_id >> 24U != 0)
+        return Error(Errc::invalid_argument, operation, "ece.vendor_id has only 24 bits");
     RDMX_TRY(check_retries(operation, options.retry_count, options.receiver_not_ready_retry_count));
     RDMX_ASSIGN(const auto device, open_device(operation));
     if (is_datagram() && !device->capabilities().datagrams) return lacks(operation, *device, "datagrams");
-    if (own) RDMX_TRY(check_queue_pair(operation, *own, *device, is_datagram()));
+    if (own) RDMX_TRY(check_queue_pair(operation, *own, *device));
     if (is_datagram()) return parameters;
 
     const auto choose = [&](std::string_view field, std::optional<std::uint8_t> asked, std::uint8_t offered,
@@ -191,6 +194,7 @@ Result<> IdState::connect(const std::shared_ptr<QueuePairCore>& own, ExternalQue
     RDMX_TRY(require("connect", {Phase::route_resolved},
                      "connect once, after resolve_address() and resolve_route() have given RouteResolved"));
     rdma_ucm_connect request{};
+    request.ece = {options.ece.vendor_id, options.ece.options};
     RDMX_ASSIGN(request.conn_param, prepare_handshake(own, named, options));
     if (own) RDMX_TRY(prepare_queue_pair(*own));
     const bool can_block = is_iwarp() && !manual_;
@@ -222,12 +226,12 @@ void IdState::connect_on_worker(const rdma_ucm_connect& request) {
     channel_->defer([context = context_, job] { context->workers().run(job); });
 }
 
-void IdState::on_response(const rdma_ucm_conn_param& peer, std::vector<std::byte> private_data) {
-    depths_ = {std::min(depths_.responder_resources, peer.responder_resources),
-               std::min(depths_.initiator_depth, peer.initiator_depth)};
+void IdState::on_response(const PeerParameters& peer, std::vector<std::byte> private_data) {
+    depths_ = {std::min(depths_.responder_resources, peer.depths.responder_resources),
+               std::min(depths_.initiator_depth, peer.depths.initiator_depth)};
     if (external_) {
         phase_ = Phase::responded;
-        emit(ConnectResponse{std::move(private_data), peer_parameters_of(peer)});
+        emit(ConnectResponse{std::move(private_data), peer});
         return;
     }
     const auto confirm = [this]() -> Result<> {
@@ -242,7 +246,7 @@ void IdState::on_response(const rdma_ucm_conn_param& peer, std::vector<std::byte
         fail_handshake(late_failure(confirmed.error()));
         return;
     }
-    on_established(std::move(private_data));
+    on_established(std::move(private_data), peer.ece);
 }
 
 /// The arguments were checked before, so when the kernel finds the id in the wrong state, the peer has put it there.
@@ -267,7 +271,7 @@ Result<> IdState::establish() {
     return {};
 }
 
-void IdState::on_established(std::vector<std::byte> private_data) {
+void IdState::on_established(std::vector<std::byte> private_data, Ece ece) {
     if (const auto own = queue_pair(); own && is_iwarp()) {
         own->assume({.state = std::max(own->known().state, QueuePairState::ready_to_send),
                      .initiator_depth = depths_.initiator_depth});
@@ -275,13 +279,14 @@ void IdState::on_established(std::vector<std::byte> private_data) {
     if (auto pinned = kernel_->unpin()) channel_->discard(std::move(pinned));
     channel_->set_deadline(*this, Clock::time_point::max());
     phase_ = Phase::established;
-    emit(Established{std::move(private_data), depths_});
+    emit(Established{std::move(private_data), depths_, ece});
 }
 
 Result<> IdState::accept(const std::shared_ptr<QueuePairCore>& own, ExternalQueuePair named,
                          const ConnectionOptions& options) {
     RDMX_TRY(require("accept", {Phase::requested}, "only a ConnectRequest can be accepted"));
     rdma_ucm_accept request{};
+    request.ece = {options.ece.vendor_id, options.ece.options};
     request.uid = static_cast<std::uint64_t>(key);
     RDMX_ASSIGN(request.conn_param, prepare_handshake(own, named, options));
     if (manual_) {
@@ -308,11 +313,12 @@ Result<> IdState::accept(const std::shared_ptr<QueuePairCore>& own, ExternalQueu
     return {};
 }
 
-Result<> IdState::reject(std::span<const std::byte> private_data) {
+Result<> IdState::reject(std::span<const std::byte> private_data, RejectReason reason) {
     RDMX_TRY(require("reject", {Phase::requested, Phase::responded}, "only a request or a response can be rejected"));
     RDMX_ASSIGN(const PrivateDataLimits room, private_data_limits("reject"));
     const std::string operation = concat("reject ", peer_.to_string());
     rdma_ucm_reject request{};
+    request.reason = static_cast<std::uint8_t>(reason);
     RDMX_TRY(store_private_data(operation, request, private_data, room.reject));
     const auto sent = kernel_->run<abi::cm::Reject>(request);
     if (manual_) return sent ? Result<>() : during(operation, sent.error());

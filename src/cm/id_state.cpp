@@ -35,12 +35,11 @@ Address address_in(const __kernel_sockaddr_storage& storage) {
 
 }  // namespace
 
-IdState::IdState(std::shared_ptr<ChannelState> channel, IdKey own_key, PortSpace space, bool manual,
-                 std::shared_ptr<KernelId> kernel)
+IdState::IdState(std::shared_ptr<ChannelState> channel, IdKey own_key, IdKind kind, std::shared_ptr<KernelId> kernel)
     : key(own_key),
       context_(channel->context),
-      space_(space),
-      manual_(manual),
+      kind_(kind),
+      manual_(kind.manual),
       channel_(std::move(channel)),
       kernel_(std::move(kernel)) {}
 
@@ -145,8 +144,9 @@ Result<PrivateDataLimits> IdState::private_data_limits(std::string_view operatio
     RDMX_ASSIGN(const Location location, locate_device(operation));
     // iWARP: what the command can hold, less the four bytes in which MPA carries the read depths.
     if (location.device->info.transport == Transport::iwarp) return PrivateDataLimits{251, 251, 251};
-    // InfiniBand's messages, less the 36 bytes in which a request carries the IP addresses.
-    return is_datagram() ? PrivateDataLimits{180, 136, 136} : PrivateDataLimits{56, 196, 148};
+    // InfiniBand's messages, less the bytes in which a request carries IP addresses.
+    const std::size_t addresses = location.local.family() == AddressFamily::infiniband ? 0 : 36;
+    return is_datagram() ? PrivateDataLimits{216 - addresses, 136, 136} : PrivateDataLimits{92 - addresses, 196, 148};
 }
 
 }  // namespace rdmx::cm

@@ -43,11 +43,10 @@ struct Location {
 };
 
 /// One end of a connection. Unless a member says otherwise, it needs the lock of the id's channel. The steps of its
-/// life are in id_addressing.cpp, id_handshake.cpp and id_closing.cpp; id_events.cpp leads kernel events to them.
+/// life are in the other id_*.cpp files; id_events.cpp leads kernel events to them.
 class IdState final : public detail::Object, public std::enable_shared_from_this<IdState> {
 public:
-    IdState(std::shared_ptr<ChannelState> channel, IdKey own_key, PortSpace space, bool manual,
-            std::shared_ptr<KernelId> kernel);
+    IdState(std::shared_ptr<ChannelState> channel, IdKey own_key, IdKind kind, std::shared_ptr<KernelId> kernel);
 
     // These need no lock.
     [[nodiscard]] bool inherited() const noexcept override { return context_->inherited(); }
@@ -79,13 +78,17 @@ public:
     Result<> resolve_address(const Address& peer, const ResolveOptions& options);
     Result<> resolve_name(std::string_view name, const ResolveOptions& options);
     Result<> resolve_route(std::chrono::milliseconds timeout);
+    Result<> set_path(const PathRecord& path);
+    Result<std::vector<PathRecord>> paths();
+    Result<> join(const Address& group, const std::shared_ptr<QueuePairCore>& own, const JoinOptions& options);
+    Result<> leave(const Address& group);
 
     /// `own` is null for an external queue pair.
     Result<> connect(const std::shared_ptr<QueuePairCore>& own, ExternalQueuePair named,
                      const ConnectionOptions& options);
     Result<> accept(const std::shared_ptr<QueuePairCore>& own, ExternalQueuePair named,
                     const ConnectionOptions& options);
-    Result<> reject(std::span<const std::byte> private_data);
+    Result<> reject(std::span<const std::byte> private_data, RejectReason reason);
     Result<> establish();
     Result<> notify_established();
     Result<QueuePairAttributes> queue_pair_attributes(QueuePairState state);
@@ -114,6 +117,15 @@ private:
         std::optional<Error> failure{};
     };
 
+    struct Membership {
+        Address group{};
+        std::uint32_t number = 0;
+        std::weak_ptr<QueuePairCore> receiver{};
+        std::optional<Route> attached{};
+
+        void detach() const;
+    };
+
     template <EventType T>
     void emit(T event, IdKey request = {}) {
         channel_->enqueue(*this, {detail::Internal::make<Event>(key, std::move(event)), request});
@@ -122,12 +134,14 @@ private:
     [[nodiscard]] bool in_handshake() const noexcept {
         return in({Phase::connecting, Phase::responded, Phase::accepting});
     }
-    [[nodiscard]] bool is_datagram() const noexcept { return space_ == PortSpace::udp; }
+    [[nodiscard]] bool is_datagram() const noexcept { return kind_.type == QueuePairType::datagram; }
     [[nodiscard]] bool is_iwarp() const noexcept;
     /// Fails, with `advice`, outside these phases. A manual id passes.
     Result<> require(std::string_view operation, std::initializer_list<Phase> phases, std::string_view advice) const;
     void set_timeout(std::chrono::milliseconds timeout);
 
+    /// Returns the size. An InfiniBand address with only a port gets this id's port space.
+    std::uint16_t store_address(__kernel_sockaddr_storage& storage, const Address& address) const;
     Result<> send_option(Option option) const;
     Result<> send_resolve(const Address& peer, const ResolveOptions& options);
     Result<> renew_kernel_id();
@@ -135,6 +149,7 @@ private:
     void try_next_address(std::optional<Error> failure);
     void on_address_event(int status, bool resolved);
     void on_route_event(int status, bool resolved);
+    void on_multicast_event(const rdma_ucm_event_resp& raw, int failure);
 
     [[nodiscard]] Stage handshake_stage() const noexcept { return passive_ ? Stage::accept : Stage::connect; }
     /// "connect to 192.0.2.1:7471", or "accept from ...".
@@ -143,12 +158,13 @@ private:
                                                   const ConnectionOptions& options);
     void begin_handshake(Phase phase, const std::shared_ptr<QueuePairCore>& own, const ConnectionOptions& options);
     void connect_on_worker(const rdma_ucm_connect& request);
+    Result<> check_queue_pair(std::string_view operation, QueuePairCore& queue_pair, const DeviceState& device) const;
     void tune(QueuePairAttributes& attributes) const;
     Result<> prepare_queue_pair(QueuePairCore& queue_pair);
     Result<> start_queue_pair(QueuePairCore& queue_pair);
-    void on_response(const rdma_ucm_conn_param& peer, std::vector<std::byte> private_data);
+    void on_response(const PeerParameters& peer, std::vector<std::byte> private_data);
     [[nodiscard]] Error late_failure(const Error& error) const;
-    void on_established(std::vector<std::byte> private_data);
+    void on_established(std::vector<std::byte> private_data, Ece ece = {});
 
     /// The queue pair that the library moves, if it still exists and still serves this id.
     [[nodiscard]] std::shared_ptr<QueuePairCore> queue_pair() const;
@@ -158,7 +174,7 @@ private:
     void drop_kernel_id();
 
     const std::shared_ptr<ContextState> context_;
-    const PortSpace space_;
+    const IdKind kind_;
     const bool manual_;
 
     std::mutex channel_mutex_;  // Guards `channel_` for those who hold no channel's lock.
@@ -173,6 +189,7 @@ private:
     std::optional<Location> location_;
     std::shared_ptr<DeviceState> device_;
     Address peer_;
+    std::vector<Membership> groups_;
 
     bool passive_ = false;
     bool external_ = false;

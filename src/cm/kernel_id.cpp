@@ -4,13 +4,12 @@
 
 namespace rdmx::cm {
 
-Result<std::shared_ptr<KernelId>> KernelId::create(std::shared_ptr<abi::DeviceFile> file, PortSpace space,
+Result<std::shared_ptr<KernelId>> KernelId::create(std::shared_ptr<abi::DeviceFile> file, IdKind kind,
                                                    std::uint64_t uid) {
     rdma_ucm_create_id request{};
     request.uid = uid;
-    request.ps = static_cast<std::uint16_t>(space);
-    request.qp_type =
-        static_cast<std::uint8_t>(space == PortSpace::udp ? QueuePairType::datagram : QueuePairType::reliable);
+    request.ps = static_cast<std::uint16_t>(kind.space);
+    request.qp_type = static_cast<std::uint8_t>(kind.type);
     RDMX_ASSIGN(const auto reply, abi::cm::execute<abi::cm::CreateId>(*file, request));
     return std::make_shared<KernelId>(std::move(file), reply.id);
 }

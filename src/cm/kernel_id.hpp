@@ -13,11 +13,18 @@ class QueuePairCore;
 
 namespace rdmx::cm {
 
+/// What an id is created as, and passes on to the ids of its requests.
+struct IdKind {
+    PortSpace space = PortSpace::tcp;
+    QueuePairType type = QueuePairType::reliable;
+    bool manual = false;
+};
+
 /// An id in the kernel, destroyed with the last reference. A worker that is blocked in a command holds one, so nobody
 /// else has to wait for it.
 class KernelId {
 public:
-    static Result<std::shared_ptr<KernelId>> create(std::shared_ptr<abi::DeviceFile> file, PortSpace space,
+    static Result<std::shared_ptr<KernelId>> create(std::shared_ptr<abi::DeviceFile> file, IdKind kind,
                                                     std::uint64_t uid);
     KernelId(std::shared_ptr<abi::DeviceFile> file, std::uint32_t number) noexcept;
     KernelId(const KernelId&) = delete;

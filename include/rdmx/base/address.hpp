@@ -13,7 +13,7 @@ struct sockaddr;
 
 namespace rdmx {
 
-enum class AddressFamily : std::uint8_t { none, ipv4, ipv6 };
+enum class AddressFamily : std::uint8_t { none, ipv4, ipv6, infiniband };
 
 /// A numeric address with a port. For host names see cm::NameLookup and cm::Id::resolve_address().
 class RDMX_API Address {
@@ -22,12 +22,16 @@ public:
     Address() noexcept = default;
 
     /// Reads `192.0.2.1:7471`, `[2001:db8::1]:7471` or `[fe80::1%eth0]:7471`. Without a port, and then with or without
-    /// brackets, the port is 0.
+    /// brackets, the port is 0. An InfiniBand address is `ib:[GID]`, then optionally `:SERVICE` and `/PKEY`, in decimal
+    /// or after 0x.
     static Result<Address> parse(std::string_view text);
     /// The wildcard address of a family.
     static Address any(AddressFamily family, std::uint16_t port = 0) noexcept;
     /// The IP address that a RoCE GID stands for; `scope` is the interface index, used if it is link-local.
     static Address from_gid(const Gid& gid, std::uint32_t scope = 0) noexcept;
+    /// An AF_IB address, which needs no IP on the fabric. The low 16 bits of `service_id` are the port; if the rest are
+    /// 0, an id puts its port space there. Linux takes no other prefix than those of the port spaces.
+    static Address infiniband(const Gid& gid, std::uint64_t service_id = 0, std::uint16_t pkey = 0xffff) noexcept;
     static Result<Address> from_sockaddr(const sockaddr* address, std::size_t size);
 
     [[nodiscard]] AddressFamily family() const noexcept;
@@ -36,10 +40,14 @@ public:
     /// The interface index of an IPv6 address, or 0.
     [[nodiscard]] std::uint32_t scope() const noexcept;
     [[nodiscard]] Gid gid() const noexcept;
+    /// Of an InfiniBand address; otherwise 0.
+    [[nodiscard]] std::uint64_t service_id() const noexcept;
+    [[nodiscard]] std::uint16_t pkey() const noexcept;
 
     [[nodiscard]] bool is_wildcard() const noexcept;
     [[nodiscard]] bool is_loopback() const noexcept;
-    /// True for fe80::/10, which means nothing without a scope.
+    [[nodiscard]] bool is_multicast() const noexcept;
+    /// True for IPv6's fe80::/10, which means nothing without a scope.
     [[nodiscard]] bool is_link_local() const noexcept;
 
     /// The form that parse() reads; a port of 0 is left out.

@@ -27,6 +27,7 @@ public:
     [[nodiscard]] Result<QueuePairAttributes> queue_pair_attributes(QueuePairState state) const {
         return id_.queue_pair_attributes(state);
     }
+    [[nodiscard]] Result<std::vector<PathRecord>> paths() const { return id_.paths(); }
     Result<> migrate(EventChannel& channel) { return id_.migrate(channel); }
 
     /// Accepts with a new queue pair of device(); post its receives first. The returned id gets Established or a
@@ -35,7 +36,7 @@ public:
     Result<Id> accept(QueuePair& queue_pair, const ConnectionOptions& options = {});
     /// The same for a queue pair that the application has moved to ready_to_send.
     Result<Id> accept(ExternalQueuePair queue_pair, const ConnectionOptions& options = {});
-    Result<> reject(std::span<const std::byte> private_data = {});
+    Result<> reject(std::span<const std::byte> private_data = {}, RejectReason reason = RejectReason::by_application);
 
 private:
     friend struct detail::Internal;

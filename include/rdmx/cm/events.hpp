@@ -48,6 +48,7 @@ struct Established {
     static constexpr EventKind kind = EventKind::established;
     std::vector<std::byte> private_data{};  ///< From the peer's accept; empty on the accepting side.
     ReadDepths depths{};                    ///< As agreed.
+    Ece ece{};                              ///< From the peer's accept.
 };
 
 /// A datagram service answered. There is no connection, so Closed follows at once; the queue pair stays usable.
@@ -95,12 +96,14 @@ struct DeviceRemoved {
 /// The id has joined a multicast group.
 struct MulticastJoined {
     static constexpr EventKind kind = EventKind::multicast_joined;
+    Address group{};
     Destination destination{};
 };
 
-/// A multicast group could not be joined, or was lost.
+/// A multicast group could not be joined, or was lost. The id is not in it, and may join again.
 struct MulticastError {
     static constexpr EventKind kind = EventKind::multicast_error;
+    Address group{};
     Error error;
 };
 
@@ -123,6 +126,7 @@ struct RawEvent {
     PeerParameters peer{};                     ///< For a connected id.
     std::optional<Destination> destination{};  ///< For a datagram id.
     Id request{};                              ///< For a connect request: the new id, which is manual too.
+    Address group{};                           ///< For a multicast event.
 };
 
 }  // namespace rdmx::cm

@@ -6,12 +6,14 @@
 #include <memory>
 #include <span>
 #include <string_view>
+#include <vector>
 
 #include <rdmx/base/address.hpp>
 #include <rdmx/base/handle.hpp>
 #include <rdmx/base/result.hpp>
 #include <rdmx/cm/event.hpp>
 #include <rdmx/cm/options.hpp>
+#include <rdmx/cm/path_record.hpp>
 #include <rdmx/verbs/device.hpp>
 
 namespace rdmx::cm {
@@ -55,6 +57,19 @@ public:
     Result<> resolve_address(std::string_view peer, const ResolveOptions& options = {});
     /// Finds the path: RouteResolved, or RouteError.
     Result<> resolve_route(std::chrono::milliseconds timeout = std::chrono::seconds(2));
+    /// In place of resolve_route(), with a path that is known already: RouteResolved follows.
+    Result<> set_path(const PathRecord& path);
+    /// The primary path, then any alternate; none on iWARP.
+    [[nodiscard]] Result<std::vector<PathRecord>> paths() const;
+
+    /// Joins a multicast group with a datagram id that is bound to a device's address, or has resolved the group's.
+    /// `queue_pair` is made ready, and is attached before MulticastJoined is delivered. Otherwise MulticastError
+    /// follows.
+    Result<> join(const Address& group, QueuePair& queue_pair, const JoinOptions& options = {});
+    /// The same, for an application that attaches its queue pairs itself.
+    Result<> join(const Address& group, const JoinOptions& options = {});
+    /// Detaches and leaves. Destroying the id leaves all its groups.
+    Result<> leave(const Address& group);
 
     /// Connects a new queue pair of device(), and moves it through its states; post its receives first. The id refers
     /// to it weakly. Established follows, or for datagrams ServiceResolved, or a failure; and in the end exactly one
@@ -77,7 +92,7 @@ public:
     /// For the id in a manual listener's RawEvent; other requests are answered through ConnectRequest. reject() also
     /// turns down a ConnectResponse.
     Result<> accept(ExternalQueuePair queue_pair, const ConnectionOptions& options = {});
-    Result<> reject(std::span<const std::byte> private_data = {});
+    Result<> reject(std::span<const std::byte> private_data = {}, RejectReason reason = RejectReason::by_application);
 
     /// Moves the id, with its handlers and its undelivered events, to another channel of the same context.
     Result<> migrate(EventChannel& channel);

@@ -7,12 +7,18 @@
 #include <span>
 
 #include <rdmx/base/address.hpp>
+#include <rdmx/verbs/ece.hpp>
 #include <rdmx/verbs/queue_pair_attributes.hpp>
 
 namespace rdmx {
 
-/// Which set of port numbers an id uses: `tcp` for reliable connections, `udp` for datagram service look-up.
-enum class PortSpace : std::uint16_t { tcp = 0x0106, udp = 0x0111 };
+/// Which set of port numbers an id uses.
+enum class PortSpace : std::uint16_t {
+    tcp = 0x0106,    ///< Reliable connections.
+    udp = 0x0111,    ///< Datagram service look-up, and multicast.
+    ib = 0x013f,     ///< Any type of queue pair; see IdOptions::type. Not on iWARP.
+    ipoib = 0x0002,  ///< Datagrams with the Q_Key and the groups of IP over InfiniBand.
+};
 
 }  // namespace rdmx
 
@@ -22,6 +28,8 @@ struct IdOptions {
     /// The library only carries commands and events: it opens no device, checks no state, answers nothing, sets no
     /// deadline and starts no thread. Every event arrives as a RawEvent, and there is no Closed.
     bool manual = false;
+    /// Only PortSpace::ib has a choice, and is reliable unless this is set.
+    std::optional<QueuePairType> type{};
 };
 
 struct ListenOptions {
@@ -53,12 +61,22 @@ struct ConnectionOptions {
     /// How long the peer waits before it does.
     std::chrono::microseconds receiver_not_ready_delay = default_receiver_not_ready_delay;
     bool flow_control = true;
+    /// Vendor options to offer or to grant. Linux carries them since 5.8, and not on iWARP.
+    Ece ece{};
+};
+
+enum class RejectReason : std::uint8_t { by_application = 28, vendor_options = 35 };
+
+struct JoinOptions {
+    /// Sends to the group without receiving from it.
+    bool send_only = false;
 };
 
 /// A queue pair that the application moves through its states itself, with Id::queue_pair_attributes().
 struct ExternalQueuePair {
     std::uint32_t number = 0;
     bool shared_receive_queue = false;
+    std::uint32_t qkey = 0;  ///< For a datagram service at an InfiniBand address; 0 is default_qkey.
 };
 
 /// The most private data that each message carries, in bytes.
@@ -86,6 +104,7 @@ struct PeerParameters {
     std::uint8_t receiver_not_ready_retry_count = 0;
     bool shared_receive_queue = false;
     bool flow_control = false;
+    Ece ece{};
 };
 
 }  // namespace rdmx::cm

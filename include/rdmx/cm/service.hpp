@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <vector>
+
+#include <rdmx/base/address.hpp>
+#include <rdmx/base/wait.hpp>
+#include <rdmx/verbs/context.hpp>
+#include <rdmx/verbs/route.hpp>
+
+namespace rdmx::cm {
+
+struct ServiceOptions {
+    std::span<const std::byte> private_data{};
+    Address source{};  ///< See ResolveOptions.
+};
+
+/// A datagram service that answered.
+struct Service {
+    Device device{};  ///< The one that `destination` is for.
+    Destination destination{};
+    std::vector<std::byte> private_data{};
+};
+
+/// Looks up a datagram service, in PortSpace::udp or for an InfiniBand address in PortSpace::ib, and waits for the
+/// answer. The non-blocking form is Id::connect(), which gives ServiceResolved.
+RDMX_API Result<Service> find_service(const Context& context, const Address& address,
+                                      const ServiceOptions& options = {}, const Wait& wait = {});
+
+}  // namespace rdmx::cm
