@@ -1,6 +1,6 @@
 #pragma once
 
-// The whole API, except rdmx/testing/.
+// The whole API, except rdmx/mad/ and rdmx/testing/.
 
 #include <rdmx/cm/event_channel.hpp>
 #include <rdmx/cm/name_lookup.hpp>

@@ -150,6 +150,15 @@ void restore_scopes(ContextState& context, const discovery::DeviceRecord& device
     }
 }
 
+Result<> check_ipoib(ContextState& context, std::string_view operation, Stage stage) {
+    RDMX_ASSIGN(const auto devices, context.list_devices());
+    if (std::ranges::any_of(devices,
+                            [](const auto& device) { return device->info.transport == Transport::infiniband; }))
+        return {};
+    return Error(Errc::not_supported, operation, "the IPoIB port space needs an InfiniBand port; use PortSpace::udp",
+                 {.system_errno = EINVAL, .stage = stage});
+}
+
 Error bind_error(ContextState& context, std::string_view operation, const Address& address, const Error& error) {
     const int number = error.system_errno();
     if (number == EACCES && address.port() != 0 && address.port() < 1024) {

@@ -13,6 +13,9 @@ Result<> check_address(ContextState& context, std::string_view operation, const 
 /// The kernel leaves the scope out of a request's link-local addresses, without which they cannot be used again.
 void restore_scopes(ContextState& context, const discovery::DeviceRecord& device, Address& local, Address& peer);
 
+/// The same for the IPoIB port space, in which the kernel blames the address when there is no InfiniBand port.
+Result<> check_ipoib(ContextState& context, std::string_view operation, Stage stage);
+
 Error bind_error(ContextState& context, std::string_view operation, const Address& address, const Error& error);
 
 /// For a failure to resolve an address or a route, from the command or as an event.

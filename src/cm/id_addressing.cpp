@@ -67,6 +67,7 @@ Result<> IdState::bind(const Address& address) {
     const std::string operation = concat("bind to ", address.to_string());
     RDMX_TRY(require(operation, {Phase::idle}, "only a new id can be bound"));
     if (!manual_) RDMX_TRY(check_address(*context_, operation, address, Stage::none));
+    if (!manual_ && kind_.space == PortSpace::ipoib) RDMX_TRY(check_ipoib(*context_, operation, Stage::none));
     if (stale_kernel_id_) RDMX_TRY(renew_kernel_id());
     rdma_ucm_bind request{};
     request.addr_size = store_address(request.addr, address);
@@ -116,6 +117,7 @@ Result<> IdState::send_resolve(const Address& peer, const ResolveOptions& option
     constexpr Stage stage = Stage::resolve_address;
     const std::string operation = concat("resolve ", peer.to_string());
     if (!manual_) RDMX_TRY(check_address(*context_, operation, peer, stage));
+    if (!manual_ && kind_.space == PortSpace::ipoib) RDMX_TRY(check_ipoib(*context_, operation, stage));
     if (!manual_ && options.source.family() != AddressFamily::none) {
         RDMX_TRY(
             check_address(*context_, concat(operation, " from ", options.source.to_string()), options.source, stage));

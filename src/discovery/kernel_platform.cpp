@@ -5,7 +5,9 @@
 #include <rdma/rdma_user_cm.h>
 
 #include <algorithm>
+#include <cerrno>
 
+#include "base/errors.hpp"
 #include "base/no_cancel.hpp"
 #include "base/text.hpp"
 #include "discovery/netlink_devices.hpp"
@@ -74,6 +76,21 @@ public:
         // Checked afterwards, since a later device can have the same node and number.
         if (!present(device)) return removed_error("open", device);
         return file;
+    }
+
+    Result<std::unique_ptr<abi::DeviceFile>> open_mad(const DeviceRecord& device, std::uint8_t port) override {
+        const NoCancel no_cancel;
+        RDMX_ASSIGN(const auto node, sysfs_.mad_node(device.info.name, port));
+        if (!present(device)) return removed_error("manage", device);
+        if (!node) {
+            return Error(Errc::no_device, concat("manage ", quote(device.info.name)),
+                         "the kernel offers no management node for it; run `sudo modprobe ib_umad`");
+        }
+        auto file = open_node(options_.root, *node);
+        if (file || file.error().system_errno() != EACCES) return file;
+        // Unlike the other nodes, this one should not be opened to everybody.
+        return explained(file.error(), Errc::permission_denied, file.error().operation(),
+                         "management datagrams can reconfigure the fabric, so they are for root; use sudo");
     }
 
     Result<std::vector<GidEntry>> gids(const DeviceRecord& device, std::uint8_t port) override {

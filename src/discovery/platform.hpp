@@ -42,6 +42,9 @@ public:
     /// A failure to open names the cause and the fix.
     virtual Result<std::unique_ptr<abi::DeviceFile>> open_cm() = 0;
     virtual Result<std::unique_ptr<abi::DeviceFile>> open_verbs(const DeviceRecord& device) = 0;
+    virtual Result<std::unique_ptr<abi::DeviceFile>> open_mad(const DeviceRecord& /*device*/, std::uint8_t /*port*/) {
+        return Error(Errc::not_supported, "create a management agent", "this back end has no management datagrams");
+    }
 
     /// These do not open the device.
     virtual Result<std::vector<GidEntry>> gids(const DeviceRecord& device, std::uint8_t port) = 0;

@@ -24,16 +24,17 @@ Result<std::string> read_or_empty(const std::string& path) {
     return text.value_or("");
 }
 
-Result<std::optional<NodeRecord>> read_node(const std::string& folder, const std::string& name) {
+Result<std::optional<NodeRecord>> read_node(const std::string& folder, const std::string& name,
+                                            const std::string& version_folder) {
     RDMX_ASSIGN(const auto numbers, read_attribute(folder + "/dev"));
-    RDMX_ASSIGN(const auto version, read_attribute(folder + "/abi_version"));
+    RDMX_ASSIGN(const auto version, read_attribute(version_folder + "/abi_version"));
     if (!numbers || !version) return std::nullopt;
     const std::size_t colon = numbers->find(':');
     const auto high = parse_unsigned(numbers->substr(0, colon));
     const auto low = colon == std::string::npos ? std::nullopt : parse_unsigned(numbers->substr(colon + 1));
     if (!high || !low) return malformed_attribute(folder + "/dev", *numbers);
     const auto abi = parse_unsigned(*version);
-    if (!abi) return malformed_attribute(folder + "/abi_version", *version);
+    if (!abi) return malformed_attribute(version_folder + "/abi_version", *version);
     return NodeRecord{.name = name,
                       .device_number = makedev(static_cast<unsigned>(*high), static_cast<unsigned>(*low)),
                       .abi = static_cast<std::uint32_t>(*abi)};
@@ -99,12 +100,28 @@ Result<std::optional<NodeRecord>> Sysfs::verbs_node(std::string_view device) con
     for (const std::string& name : names) {
         const std::string folder = concat(classes_, "infiniband_verbs/", name);
         RDMX_ASSIGN(const auto owner, read_attribute(folder + "/ibdev"));
-        if (owner == sysfs_name(device)) return read_node(folder, name);
+        if (owner == sysfs_name(device)) return read_node(folder, name, folder);
     }
     return std::nullopt;
 }
 
-Result<std::optional<NodeRecord>> Sysfs::cm_node() const { return read_node(classes_ + "misc/rdma_cm", "rdma_cm"); }
+Result<std::optional<NodeRecord>> Sysfs::cm_node() const {
+    const std::string folder = classes_ + "misc/rdma_cm";
+    return read_node(folder, "rdma_cm", folder);
+}
+
+Result<std::optional<NodeRecord>> Sysfs::mad_node(std::string_view device, std::uint8_t port) const {
+    const std::string all = classes_ + "infiniband_mad";
+    RDMX_ASSIGN(const std::vector<std::string> names, list_folder(all));
+    for (const std::string& name : names) {
+        if (!name.starts_with("umad")) continue;
+        const std::string folder = concat(all, '/', name);
+        RDMX_ASSIGN(const auto owner, read_attribute(folder + "/ibdev"));
+        RDMX_ASSIGN(const auto number, read_attribute(folder + "/port"));
+        if (owner == sysfs_name(device) && number == concat(port)) return read_node(folder, name, all);
+    }
+    return std::nullopt;
+}
 
 Driver Sysfs::described_driver(std::string_view device) const {
     const std::string description =

@@ -21,6 +21,7 @@ public:
     /// Nothing if the module is not loaded, or does not serve the device.
     [[nodiscard]] Result<std::optional<NodeRecord>> verbs_node(std::string_view device) const;
     [[nodiscard]] Result<std::optional<NodeRecord>> cm_node() const;
+    [[nodiscard]] Result<std::optional<NodeRecord>> mad_node(std::string_view device, std::uint8_t port) const;
     /// By the node description, which the administrator can change: a last resort.
     [[nodiscard]] Driver described_driver(std::string_view device) const;
 

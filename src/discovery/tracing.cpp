@@ -113,6 +113,9 @@ public:
     Result<std::unique_ptr<DeviceFile>> open_verbs(const DeviceRecord& device) override {
         return traced(platform_->open_verbs(device), TracedProtocol::uverbs, device.info.name);
     }
+    Result<std::unique_ptr<DeviceFile>> open_mad(const DeviceRecord& device, std::uint8_t port) override {
+        return platform_->open_mad(device, port);
+    }
     Result<std::vector<GidEntry>> gids(const DeviceRecord& device, std::uint8_t port) override {
         return platform_->gids(device, port);
     }

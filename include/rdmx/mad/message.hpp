@@ -1,0 +1,75 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include <rdmx/verbs/route.hpp>
+
+/// Management datagrams (MADs): the messages of InfiniBand's subnet and general services, which RoCE carries too.
+namespace rdmx::mad {
+
+/// Any value may be used. 0x09 to 0x0f are vendors' classes; 0x30 to 0x4f are vendors' classes that carry an OUI.
+enum class Class : std::uint8_t {
+    subnet = 0x01,
+    subnet_administration = 0x03,
+    performance = 0x04,
+    baseboard = 0x05,
+    device = 0x06,
+    communication = 0x07,
+    first_vendor = 0x09,
+    device_administration = 0x10,
+    boot_information = 0x12,
+    first_vendor_with_oui = 0x30,
+    last_vendor_with_oui = 0x4f,
+    subnet_directed = 0x81,
+};
+
+/// Any value may be used; those with the top bit set are responses.
+enum class Method : std::uint8_t {
+    get = 0x01,
+    set = 0x02,
+    send = 0x03,
+    trap = 0x05,
+    report = 0x06,
+    trap_repress = 0x07,
+    get_table = 0x12,
+    get_response = 0x81,
+    report_response = 0x86,
+    get_table_response = 0x92,
+};
+
+struct Header {
+    Class management_class = Class::first_vendor;
+    std::uint8_t class_version = 1;
+    Method method = Method::get;
+    std::uint16_t status = 0;
+    std::uint16_t class_specific = 0;
+    /// A request chooses 32 bits, since the kernel uses the rest; a response repeats all 64 of the request it received.
+    std::uint64_t transaction_id = 0;
+    std::uint16_t attribute_id = 0;
+    std::uint32_t attribute_modifier = 0;
+    std::uint32_t oui = 0;  ///< For the classes that carry one.
+
+    friend bool operator==(const Header&, const Header&) = default;
+};
+
+/// The management queue pair of a port.
+struct Peer {
+    Route route{};
+    std::uint16_t pkey_index = 0;
+
+    friend bool operator==(const Peer&, const Peer&) = default;
+};
+
+struct Message {
+    Header header{};
+    /// What follows the common header, the segmentation header and the OUI. Unless it came in segments, it is padded
+    /// with zeros to the end of the 256-byte datagram.
+    std::vector<std::byte> data{};
+    Peer peer{};  ///< Where it came from, and so where to answer.
+    /// No answer came to this agent's own request, of which only `header`, less its OUI, and `peer` are left.
+    bool timed_out = false;
+};
+
+}  // namespace rdmx::mad

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <optional>
+
+#include <rdmx/mad/agent.hpp>
+
+#include "abi/device_file.hpp"
+
+/// The kernel's `umad` file: each write or read is a header with the peer, then one datagram.
+namespace rdmx::mad {
+
+/// An agent as a file knows it. Closing the file unregisters it.
+struct Registration {
+    std::uint32_t number = 0;
+    std::uint32_t queue_pair = 1;
+};
+
+Result<Registration> register_agent(abi::DeviceFile& file, const AgentOptions& options);
+Result<> write_datagram(abi::DeviceFile& file, const Registration& agent, const Peer& peer, const Header& header,
+                        std::span<const std::byte> data, const SendOptions& options);
+Result<std::optional<Message>> read_datagram(abi::DeviceFile& file, std::uint8_t port);
+
+}  // namespace rdmx::mad
