@@ -64,7 +64,8 @@ void run_group(const rdmx::Context& context, const GroupSettings& settings) {
         std::this_thread::sleep_for(std::chrono::seconds(settings.settle));
         std::puts("initiating data transfers");
         for (Member& member : members) {
-            const rdmx::SendTo message{.local = member.outgoing.slice(), .to = &member.group, .immediate = member.queue_pair.number()};
+            const rdmx::SendTo message{
+                .local = member.outgoing.slice(), .to = &member.group, .immediate = member.queue_pair.number()};
             for (std::uint32_t n = 0; n < settings.count; ++n) member.queue_pair.post(message).value();
             member.await_all(member.sent);
         }
@@ -98,10 +99,13 @@ int main(int argc, char** argv) {
             {"--timeout", Number{&settings.timeout, 1}, "Seconds until a silent sender is given up"},
         });
     return example::print_status(example::report_errors([&] {
-        if (settings.group.empty() == settings.group_gid.empty()) throw std::runtime_error("give the group with -m or -M");
+        if (settings.group.empty() == settings.group_gid.empty())
+            throw std::runtime_error("give the group with -m or -M");
         if (!settings.group_gid.empty() && settings.bind_address.empty()) throw std::runtime_error("-M needs -b");
-        if (settings.send_only && !settings.sender) throw std::runtime_error("a send-only member cannot receive; give -s");
-        if (settings.space != 0x111 && settings.space != 0x2) throw std::runtime_error("-p takes a port space, 0x111 or 0x2");
+        if (settings.send_only && !settings.sender)
+            throw std::runtime_error("a send-only member cannot receive; give -s");
+        if (settings.space != 0x111 && settings.space != 0x2)
+            throw std::runtime_error("-p takes a port space, 0x111 or 0x2");
         if (settings.size == 0) settings.count = 0;
         run_group(example::open_context(settings.debug), settings);
     }));

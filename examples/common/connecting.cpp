@@ -24,6 +24,7 @@ rdmx::Context open_context(bool debug) {
 void throw_if_final(const rdmx::cm::Event& event) {
     if (const auto* failed = event.get_if<rdmx::cm::AddressError>()) failed->error.raise();
     if (const auto* failed = event.get_if<rdmx::cm::RouteError>()) failed->error.raise();
+    if (const auto* failed = event.get_if<rdmx::cm::MulticastError>()) failed->error.raise();
     if (event.is<rdmx::cm::DeviceRemoved>()) throw std::runtime_error("the RDMA device was removed");
     if (const auto* closed = event.get_if<rdmx::cm::Closed>()) {
         closed->reason.value();
