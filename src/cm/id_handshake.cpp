@@ -234,9 +234,12 @@ void IdState::on_response(const PeerParameters& peer, std::vector<std::byte> pri
         emit(ConnectResponse{std::move(private_data), peer});
         return;
     }
-    const auto confirm = [this]() -> Result<> {
+    const auto confirm = [&]() -> Result<> {
         const auto own = queue_pair();
         if (!own) return Error(Errc::cancelled, "move the queue pair", "it was destroyed or reset meanwhile");
+        // The application has no turn between the answer and the moves. A device without such options ignores them.
+        if (peer.ece.vendor_id != 0 && own->ece().value_or(Ece{}).vendor_id == peer.ece.vendor_id)
+            RDMX_TRY(own->set_ece(peer.ece));
         RDMX_TRY(start_queue_pair(*own));
         RDMX_TRY(kernel_->run<abi::cm::Accept>());
         return {};

@@ -37,7 +37,7 @@ Result<> IdState::join(const Address& group, const std::shared_ptr<QueuePairCore
             return Error(Errc::invalid_state, operation, "the id has joined it already");
         }
         RDMX_ASSIGN(const auto device, open_device(operation));
-        if (!device->capabilities().datagrams) return lacks(operation, *device, "datagrams");
+        if (!device->capabilities().multicast) return lacks(operation, *device, "multicast");
         if (own) RDMX_TRY(check_queue_pair(operation, *own, *device));
         if (own) RDMX_TRY(prepare_queue_pair(*own));
     }

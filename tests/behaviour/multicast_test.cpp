@@ -11,13 +11,13 @@ protected:
         AddressHandle group;
     };
 
-    /// False where there are no datagrams, after checking that a join says so.
+    /// False where there is none, after checking that a join says so.
     [[nodiscard]] bool has_multicast() const {
-        if (device.capabilities().datagrams) return true;
+        if (device.capabilities().multicast) return true;
         const cm::EventChannel channel = new_channel();
         cm::Id id = channel.create_id(PortSpace::udp).value();
         id.bind(address).value();
-        EXPECT_TRUE(fails(id.join(group), Errc::not_supported, {"datagrams"}));
+        EXPECT_TRUE(fails(id.join(group), Errc::not_supported, {"multicast"}));
         return false;
     }
 

@@ -61,7 +61,8 @@ struct ConnectionOptions {
     /// How long the peer waits before it does.
     std::chrono::microseconds receiver_not_ready_delay = default_receiver_not_ready_delay;
     bool flow_control = true;
-    /// Vendor options to offer or to grant. Linux carries them since 5.8, and not on iWARP.
+    /// Vendor options to offer, from QueuePair::ece(), or to grant, from QueuePair::set_ece(). What the peer grants is
+    /// applied to the connecting queue pair. iWARP does not carry them.
     Ece ece{};
 };
 
