@@ -18,6 +18,8 @@ public:
     [[nodiscard]] int fd() const noexcept { return signal_.fd(); }
     [[nodiscard]] bool empty() const noexcept { return events_.empty(); }
 
+    [[nodiscard]] const Event& front() const noexcept { return events_.front(); }
+
     void push(const Event& event) {
         events_.push_back(event);
         if (events_.size() == 1) signal_.raise();

@@ -44,6 +44,7 @@ Node::Node(Settings chosen, Descriptors descriptors)
       fabric(*this, alarms, settings.fabric),
       adapter(fabric, alarms, gids, settings.limits),
       connections(fabric, alarms, gids, settings),
+      agents(fabric, alarms, gids),
       epoll_(std::move(descriptors.epoll)),
       stop_(std::move(descriptors.stop)),
       presence_(std::move(descriptors.presence)) {}
@@ -106,9 +107,10 @@ void Node::set_present(bool now_present) {
 }
 
 void Node::deliver(const Arrival& arrival) {
-    if (arrival.packet.kind != PacketKind::handshake) [[likely]] {
+    if (arrival.packet.kind < PacketKind::handshake) [[likely]] {
         return adapter.deliver(arrival);
     }
+    if (arrival.packet.kind != PacketKind::handshake) return agents.deliver(arrival);
     adapter.finish_deliveries();  // An answer to the handshake must not overtake an acknowledgement.
     connections.deliver(arrival);
 }
@@ -120,6 +122,7 @@ void Node::resume(std::uint32_t queue_pair) {
 void Node::lose(std::uint32_t node) {
     adapter.queue_pairs.for_each([node](std::uint32_t /*index*/, QueuePair& each) { each.on_node_lost(node); });
     connections.on_node_lost(node);
+    agents.on_node_lost(node);
 }
 
 void Node::expect_sleep() {

@@ -10,6 +10,7 @@
 
 #include "embedded/cm/connection_manager.hpp"
 #include "embedded/lock.hpp"
+#include "embedded/mad/agents.hpp"
 #include "embedded/verbs/adapter.hpp"
 
 namespace rdmx::embedded {
@@ -103,6 +104,7 @@ public:
     Fabric fabric;
     Adapter adapter;
     ConnectionManager connections;
+    Agents agents;
 
 private:
     void deliver(const Arrival& arrival) override;

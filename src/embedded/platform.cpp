@@ -6,6 +6,7 @@
 #include "base/text.hpp"
 #include "base/try.hpp"
 #include "embedded/cm/cm_file.hpp"
+#include "embedded/mad/mad_file.hpp"
 #include "embedded/verbs/verbs_file.hpp"
 
 namespace rdmx::embedded {
@@ -55,6 +56,12 @@ Result<std::unique_ptr<abi::DeviceFile>> Platform::open_verbs(const discovery::D
     RDMX_TRY(check(device, only_port, "open a device"));
     RDMX_ASSIGN(Signal signal, Signal::create());
     return std::make_unique<VerbsFile>(node_, std::move(signal));
+}
+
+Result<std::unique_ptr<abi::DeviceFile>> Platform::open_mad(const discovery::DeviceRecord& device, std::uint8_t port) {
+    RDMX_TRY(check(device, port, "create a management agent"));
+    RDMX_ASSIGN(Signal signal, Signal::create());
+    return std::make_unique<MadFile>(node_, std::move(signal));
 }
 
 Result<std::vector<GidEntry>> Platform::gids(const discovery::DeviceRecord& device, std::uint8_t port) {

@@ -21,6 +21,8 @@ public:
     Result<std::vector<discovery::DeviceRecord>> devices() override;
     Result<std::unique_ptr<abi::DeviceFile>> open_cm() override;
     Result<std::unique_ptr<abi::DeviceFile>> open_verbs(const discovery::DeviceRecord& device) override;
+    Result<std::unique_ptr<abi::DeviceFile>> open_mad(const discovery::DeviceRecord& device,
+                                                      std::uint8_t port) override;
     Result<std::vector<GidEntry>> gids(const discovery::DeviceRecord& device, std::uint8_t port) override;
     Result<std::vector<std::uint16_t>> pkeys(const discovery::DeviceRecord& device, std::uint8_t port) override;
     [[nodiscard]] std::span<const int> watch_fds() const noexcept override { return {&watch_fd_, 1}; }

@@ -53,10 +53,10 @@ int decode_address(const Storage& storage, std::optional<std::size_t> size, Addr
     const auto* raw = reinterpret_cast<const sockaddr*>(&storage);
     sa_family_t family = 0;
     std::memcpy(&family, &storage, sizeof family);
-    if (family == AF_IB) return EAFNOSUPPORT;
-    if (family != AF_INET && family != AF_INET6) return EINVAL;
+
+    if (family != AF_INET && family != AF_INET6 && family != AF_IB) return EINVAL;
     const Result<Address> decoded = Address::from_sockaddr(raw, sizeof storage);
-    if (!decoded || (size && *size != (family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6)))) return EINVAL;
+    if (!decoded || (size && *size != decoded->sockaddr_size())) return EINVAL;
     address = *decoded;
     return 0;
 }
@@ -79,6 +79,14 @@ int resolve_to(ConnectionManager& connections, CmId& id, const Request& request,
     int error = source_family != 0 || source_size ? decode_address(request.src_addr, source_size, source) : 0;
     if (error == 0) error = decode_address(request.dst_addr, destination_size, destination);
     return error != 0 ? error : connections.resolve_address(id, source, destination);
+}
+
+template <class Request>
+int join_at(ConnectionManager& connections, CmId& id, const Request& request, std::optional<std::size_t> size,
+            std::uint32_t& number) {
+    Address group;
+    const int error = decode_address(request.addr, size, group);
+    return error != 0 ? error : connections.join(id, group, request.uid, number);
 }
 
 template <class Value>
@@ -134,6 +142,7 @@ int CmFile::create_id(const Call& call) {
         CmId* id = connections_.create(events_, request.ps, datagram);
         if (id == nullptr) return ENOMEM;
         id->uid = request.uid;
+        id->unreliable = by_type && QueuePairType{request.qp_type} == QueuePairType::unreliable;
         reply.id = id->number();
         return 0;
     });
@@ -183,8 +192,13 @@ int CmFile::set_option(CmId& id, const rdma_ucm_set_option& request) {
         if (request.optlen % sizeof(ib_path_rec_data) != 0) return EINVAL;
         std::vector<ib_path_rec_data> paths(request.optlen / sizeof(ib_path_rec_data));
         std::copy_n(reinterpret_cast<const ib_path_rec_data*>(request.optval), paths.size(), paths.begin());
-        const bool found = std::ranges::find(paths, usable, &ib_path_rec_data::flags) != paths.end();
-        return found ? connections_.resolve_route(id) : EINVAL;
+        const auto found = std::ranges::find(paths, usable, &ib_path_rec_data::flags);
+        if (found == paths.end()) return EINVAL;
+        // On one host, the MTU is all that a path can change.
+        const auto mtu = std::to_integer<std::uint8_t>(std::as_bytes(std::span(found->path_rec))[54] & std::byte{0x3F});
+        const int error = mtu >= 1 && mtu <= mtu_code ? connections_.resolve_route(id) : EINVAL;
+        if (error == 0) id.path_mtu = mtu;
+        return error;
     }
     if (request.level != RDMA_OPTION_ID) return ENOSYS;
     const auto byte = option_value<std::uint8_t>(request);
@@ -282,8 +296,19 @@ int CmFile::dispatch(const Call& call) {
                 return established ? manager.establish(it) : EINVAL;
             });
         case cm::JoinIpMcast::number:
-        case cm::JoinMcast::number: return EOPNOTSUPP;
-        case cm::LeaveMcast::number: return ENOENT;
+            return on_id<cm::JoinIpMcast>(call, device, [&](CmId& it, const auto& request, auto& reply) {
+                return join_at(manager, it, request, std::nullopt, reply.id);
+            });
+        case cm::JoinMcast::number:
+            return on_id<cm::JoinMcast>(call, device, [&](CmId& it, const auto& request, auto& reply) {
+                return request.join_flags >= RDMA_MC_JOIN_FLAG_RESERVED
+                           ? EINVAL
+                           : join_at(manager, it, request, request.addr_size, reply.id);
+            });
+        case cm::LeaveMcast::number:
+            return exchange<cm::LeaveMcast>(call.header, call.body, [&](const auto& request, auto& reply) {
+                return manager.leave(events_, request.id, reply.events_reported);
+            });
         case RDMA_USER_CM_CMD_GET_OPTION: return ENOSYS;
         default: return EINVAL;
     }

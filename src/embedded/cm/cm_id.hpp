@@ -64,6 +64,9 @@ struct CmId {
     State state = State::idle;
     Phase phase = Phase::idle;
     bool datagram = false;
+    bool unreliable = false;
+    std::uint8_t path_mtu = mtu_code;
+    std::uint32_t joins = 0;
     bool has_device = false;
     Claim claim;
     Address local;

@@ -39,6 +39,9 @@ public:
     /// Data has arrived before the handshake's last step.
     int establish(CmId& id);
 
+    int join(CmId& id, const Address& group, std::uint64_t uid, std::uint32_t& number);
+    int leave(const CmEvents& channel, std::uint32_t number, std::uint32_t& events_reported);
+
     void deliver(const Arrival& arrival);
     void on_node_lost(std::uint32_t node);
     void set_present(bool present);
@@ -57,6 +60,7 @@ private:
     void report(CmId& id, EventNumber number, std::int32_t status = 0, rdma_ucm_event_resp record = {});
     void admit_requests(CmId& listener);
     void retire(CmId& id);
+    void leave_all(CmId& id);
 
     /// Every handshake message leaves through here.
     void transmit(std::uint32_t node, const Handshake& message);
@@ -82,6 +86,10 @@ private:
     const Settings& settings_;
     Ports ports_;
     Table<CmId> ids_;
+    struct Join {
+        CmId* id;
+    };
+    Table<Join> joins_;
     std::uint32_t names_ = 0;
     bool present_ = true;
 

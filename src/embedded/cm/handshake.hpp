@@ -34,13 +34,14 @@ inline constexpr std::uint8_t no_listener = 1;
 inline constexpr std::uint8_t rejected = 2;
 }  // namespace lookup_status
 
-/// How much private data a step takes between IP addresses. The receiver always sees all of it.
-constexpr std::uint8_t private_data_size(HandshakeStep step) noexcept {
+/// How much private data a step takes; a request `by_gid` has no IP addresses to carry. The receiver always sees all of
+/// it.
+constexpr std::uint8_t private_data_size(HandshakeStep step, bool by_gid = false) noexcept {
     switch (step) {
-        case HandshakeStep::request: return 56;
+        case HandshakeStep::request: return by_gid ? 92 : 56;
         case HandshakeStep::reply: return 196;
         case HandshakeStep::reject: return 148;
-        case HandshakeStep::lookup_request: return 180;
+        case HandshakeStep::lookup_request: return by_gid ? 216 : 180;
         case HandshakeStep::lookup_reply: return 136;
         default: return 0;
     }
@@ -70,11 +71,12 @@ struct Handshake {
     HandshakeStep step = HandshakeStep::request;
     std::uint8_t status = 0;     ///< A reject_reason or a lookup_status.
     std::uint8_t unclaimed = 0;  ///< The refusal is because no listener here serves the address.
-    std::uint8_t reserved = 0;
+    std::uint8_t by_gid = 0;     ///< The addresses are AF_IB.
     std::uint16_t space = 0;
     std::uint16_t sender_port = 0;
     std::uint16_t receiver_port = 0;
-    std::uint16_t padding = 0;
+    std::uint8_t path_mtu = 0;
+    std::uint8_t unreliable = 0;
     Gid sender_gid{};
     Gid receiver_gid{};
     Offer offer{};

@@ -11,7 +11,7 @@ namespace {
 
 template <class Parameters>
 void carry_private_data(const Handshake& message, Parameters& parameters) noexcept {
-    parameters.private_data_len = private_data_size(message.step);
+    parameters.private_data_len = private_data_size(message.step, message.by_gid != 0);
     std::copy_n(message.private_data.begin(), parameters.private_data_len, std::begin(parameters.private_data));
 }
 
@@ -80,7 +80,9 @@ void ConnectionManager::on_request(std::uint32_t node, const Handshake& request)
     const bool lookup = request.step == HandshakeStep::lookup_request;
     const auto entry = present_ ? gids_.find(request.receiver_gid) : std::nullopt;
     const std::uint32_t scope = entry ? entry->interface_index : 0;
-    const Address local = Address::from_gid(request.receiver_gid, scope).with_port(request.receiver_port);
+    const Address model =
+        request.by_gid != 0 ? Address::infiniband({}, std::uint64_t{request.space} << 16U) : Address();
+    const Address local = address_like(model, request.receiver_gid, scope).with_port(request.receiver_port);
     const Claim* claim = entry ? ports_.listener(request.space, local) : nullptr;
     if (claim == nullptr) {
         const bool elsewhere = present_ && ports_.listener(request.space, local, true) != nullptr;
@@ -101,7 +103,9 @@ void ConnectionManager::on_request(std::uint32_t node, const Handshake& request)
     child->state = State::connecting;
     child->has_device = true;
     child->local = local;
-    child->remote = Address::from_gid(request.sender_gid, scope).with_port(request.sender_port);
+    child->remote = address_like(model, request.sender_gid, scope).with_port(request.sender_port);
+    child->unreliable = request.unreliable != 0;
+    child->path_mtu = std::clamp<std::uint8_t>(request.path_mtu, 1, mtu_code);
     child->gid_index = static_cast<std::uint8_t>(entry->index);
     child->traffic_class = request.offer.traffic_class;
     child->peer_node = node;

@@ -37,9 +37,12 @@ Handshake message_from(const CmId& id, HandshakeStep step, std::span<const std::
     Handshake message{.sender = id.name,
                       .receiver = id.peer_name,
                       .step = step,
+                      .by_gid = static_cast<std::uint8_t>(id.remote.family() == AddressFamily::infiniband ? 1 : 0),
                       .space = id.claim.space,
                       .sender_port = id.local.port(),
                       .receiver_port = id.remote.port(),
+                      .path_mtu = id.path_mtu,
+                      .unreliable = static_cast<std::uint8_t>(id.unreliable ? 1 : 0),
                       .sender_gid = id.local.gid(),
                       .receiver_gid = id.remote.gid(),
                       .offer = id.own};
@@ -111,7 +114,9 @@ bool ConnectionManager::ask_elsewhere(CmId& id) {
 
 int ConnectionManager::connect(CmId& id, const rdma_ucm_conn_param& parameters, const rdma_ucm_ece& ece) {
     const HandshakeStep step = id.datagram ? HandshakeStep::lookup_request : HandshakeStep::request;
-    if (id.state != State::route_resolved || parameters.private_data_len > private_data_size(step)) return EINVAL;
+    const bool by_gid = id.remote.family() == AddressFamily::infiniband;
+    if (id.state != State::route_resolved || parameters.private_data_len > private_data_size(step, by_gid))
+        return EINVAL;
     id.own = offer_of(id, parameters, ece);
     const int error = send_request(id, message_from(id, step, private_data_of(parameters)));
     if (error == 0) id.state = State::connecting;

@@ -15,6 +15,9 @@ bool is_request(const CmEvent& event) noexcept {
 }
 
 Address loopback_of(const Address& wildcard) {
+    if (wildcard.family() == AddressFamily::infiniband) {
+        return Address::infiniband(Gid::parse("::1").value(), wildcard.service_id());
+    }
     return Address::parse(wildcard.family() == AddressFamily::ipv4 ? "127.0.0.1" : "::1")->with_port(wildcard.port());
 }
 
@@ -37,6 +40,7 @@ CmId* ConnectionManager::create(CmEvents& channel, std::uint16_t space, bool dat
 // NOLINTNEXTLINE(misc-no-recursion): a listener's children have none of their own.
 void ConnectionManager::retire(CmId& id) {
     abandon(id);
+    leave_all(id);
     ports_.release(id.claim);
     std::deque<CmEvent> unread = id.overflow ? std::exchange(*id.overflow, {}) : std::deque<CmEvent>();
     if (id.events_unread != 0) {
@@ -114,11 +118,15 @@ std::optional<GidEntry> ConnectionManager::own_address(const Address& address) {
 int ConnectionManager::claim(CmId& id, const Address& address, bool published) {
     constexpr std::uint16_t first_unprivileged_port = 1024;
     if (id.state != State::idle || (address.is_link_local() && address.scope() == 0)) return EINVAL;
+    const std::uint64_t service_space = address.service_id() >> 16U;
+    if (service_space != 0 && service_space != id.claim.space) return EPROTONOSUPPORT;
     const auto entry = address.is_wildcard() ? std::nullopt : own_address(address);
     if (!address.is_wildcard() && !entry) return ENODEV;
     if (address.port() != 0 && address.port() < first_unprivileged_port && geteuid() != 0) return EACCES;
-    id.claim.address = address;
-    id.claim.one_family = id.one_family.value_or(address.family() == AddressFamily::ipv4);
+    id.claim.address = address.family() != AddressFamily::infiniband
+                           ? address
+                           : Address::infiniband(address.gid(), std::uint64_t{id.claim.space} << 16U | address.port());
+    id.claim.one_family = id.one_family.value_or(address.family() != AddressFamily::ipv6);
     const int error = published || address.port() != 0 ? ports_.bind(id.claim) : ports_.bind_privately(id.claim);
     if (error != 0) return error;
     id.state = State::bound;
@@ -141,13 +149,15 @@ int ConnectionManager::resolve_address(CmId& id, const Address& source, const Ad
     if (id.state != State::bound) return EINVAL;
 
     const Address peer = destination.is_wildcard() ? loopback_of(destination) : destination;
-    const auto entry = own_address(peer);
+    // A group is reached from the id's own address, or else from the loopback one.
+    const Address via = !peer.is_multicast() ? peer : id.local.is_wildcard() ? loopback_of(peer) : id.local;
+    const auto entry = own_address(via);
     if (!entry) {
         report(id, EventNumber::addr_error, -ENODEV);
         return 0;
     }
     if (id.local.is_wildcard()) {
-        id.local = Address::from_gid(entry->gid, entry->interface_index).with_port(id.local.port());
+        id.local = address_like(id.local, entry->gid, entry->interface_index);
         id.gid_index = static_cast<std::uint8_t>(entry->index);
     }
     if (id.claim.chosen) ports_.unpublish(id.claim);

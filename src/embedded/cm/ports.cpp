@@ -22,6 +22,9 @@ constexpr std::size_t flags_at = 2;
 constexpr std::size_t address_at = 3;
 constexpr unsigned shared_flag = 1;
 constexpr unsigned one_family_flag = 2;
+constexpr unsigned infiniband_flag = 4;
+
+bool is_infiniband(const Address& address) noexcept { return address.family() == AddressFamily::infiniband; }
 
 std::string to_hex(std::span<const std::byte> bytes) {
     constexpr std::string_view digits = "0123456789abcdef";
@@ -46,7 +49,8 @@ std::string claim_name(const Claim& claim, std::uint32_t node) {
     store_big_endian(record, record.size() - 4, static_cast<std::uint32_t>(Clock::now().time_since_epoch().count()));
     store_big_endian(record, 0, static_cast<std::uint16_t>(node));
     record[flags_at] =
-        static_cast<std::byte>((claim.shared ? shared_flag : 0) | (claim.one_family ? one_family_flag : 0));
+        static_cast<std::byte>((claim.shared ? shared_flag : 0) | (claim.one_family ? one_family_flag : 0) |
+                               (is_infiniband(claim.address) ? infiniband_flag : 0));
     const Gid gid = claim.address.gid();
     std::ranges::copy(std::as_bytes(std::span(gid.bytes)), &record[address_at]);
     return port_name(claim.space, claim.address.port()) + to_hex(record);
@@ -61,10 +65,11 @@ std::optional<Claim> parse_claim(std::string_view name) {
     }
     Gid gid;
     std::copy_n(&record[address_at], gid.bytes.size(), gid.bytes.begin());
-    return Claim{.address = Address::from_gid(gid),
-                 .shared = (record[flags_at] & shared_flag) != 0,
-                 .one_family = (record[flags_at] & one_family_flag) != 0,
-                 .holder = load_big_endian<std::uint16_t>(std::as_bytes(std::span(record)), 0)};
+    return Claim{
+        .address = (record[flags_at] & infiniband_flag) != 0 ? Address::infiniband(gid) : Address::from_gid(gid),
+        .shared = (record[flags_at] & shared_flag) != 0,
+        .one_family = (record[flags_at] & one_family_flag) != 0,
+        .holder = load_big_endian<std::uint16_t>(std::as_bytes(std::span(record)), 0)};
 }
 
 // The kernel's rules, and its errnos.
@@ -77,7 +82,13 @@ int clash_between(const Claim& one, const Claim& other) noexcept {
 
 }  // namespace
 
+Address address_like(const Address& model, const Gid& gid, std::uint32_t scope) noexcept {
+    if (is_infiniband(model)) return Address::infiniband(gid, model.service_id());
+    return Address::from_gid(gid, scope).with_port(model.port());
+}
+
 bool Claim::serves(const Address& destination) const noexcept {
+    if (is_infiniband(address) != is_infiniband(destination)) return false;
     if (address.is_wildcard()) return !one_family || address.family() == destination.family();
     return address.gid() == destination.gid();
 }

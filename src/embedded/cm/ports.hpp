@@ -13,6 +13,9 @@
 
 namespace rdmx::embedded {
 
+/// `gid` with the port of `model`; and if that is an InfiniBand address, as one, with its service id.
+Address address_like(const Address& model, const Gid& gid, std::uint32_t scope) noexcept;
+
 /// An id's hold on a port.
 struct Claim {
     std::uint16_t space = 0;

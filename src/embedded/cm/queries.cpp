@@ -85,7 +85,8 @@ int describe_transition(const CmId& id, std::uint32_t state, ib_uverbs_qp_attr& 
         reply.qp_attr_mask = mask::state | mask::route | mask::path_mtu | mask::remote_queue_pair | mask::receive_psn |
                              mask::responder_resources | mask::receiver_not_ready_delay;
         reply.ah_attr = route_of(id);
-        reply.path_mtu = mtu_code;
+        reply.path_mtu = id.path_mtu;
+        if (id.unreliable) reply.qp_attr_mask &= ~(mask::responder_resources | mask::receiver_not_ready_delay);
         reply.dest_qp_num = id.peers.queue_pair;
         reply.rq_psn = id.first_sequence();
         reply.max_dest_rd_atomic = id.own.responder_resources;
@@ -94,6 +95,7 @@ int describe_transition(const CmId& id, std::uint32_t state, ib_uverbs_qp_attr& 
     if (wanted != QueuePairState::ready_to_send) return EINVAL;
     reply.qp_attr_mask = mask::state | mask::send_psn | mask::retry_count | mask::receiver_not_ready_retry_count |
                          mask::initiator_depth | mask::ack_timeout;
+    if (id.unreliable) reply.qp_attr_mask = mask::state | mask::send_psn;
     reply.sq_psn = id.peers.first_sequence;
     reply.retry_cnt = id.own.retry_count;
     reply.rnr_retry = id.peers.not_ready_retry_count;
@@ -129,7 +131,7 @@ void describe_paths(const CmId& id, abi::cm::PathReply& reply) noexcept {
     record[48] = std::byte{id.traffic_class};
     record[49] = std::byte{one_reversible_path};
     store_big_endian(record, 50, default_pkey);
-    record[54] = std::byte{exactly << 6U | mtu_code};
+    record[54] = std::byte{exactly << 6U} | std::byte{id.path_mtu};
     record[55] = std::byte{exactly << 6U | slowest_rate};
     record[56] = std::byte{exactly << 6U | packet_life_time};
 }
@@ -148,7 +150,7 @@ void describe_route(const CmId& id, rdma_ucm_query_route_resp& reply) noexcept {
     path.hop_limit = hop_limit;
     path.traffic_class = id.traffic_class;
     path.mtu_selector = path.rate_selector = path.packet_life_time_selector = exactly;
-    path.mtu = mtu_code;
+    path.mtu = id.path_mtu;
     path.rate = slowest_rate;
     path.packet_life_time = packet_life_time;
 }

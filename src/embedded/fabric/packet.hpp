@@ -22,6 +22,8 @@ enum class PacketKind : std::uint8_t {
     atomic_response,
     // From a connection manager.
     handshake,
+    // Between management agents.
+    management,
 };
 
 /// Why a request was not carried out. It always concerns the oldest request that has no answer yet.

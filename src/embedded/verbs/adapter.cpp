@@ -1,6 +1,9 @@
 #include "embedded/verbs/adapter.hpp"
 
 #include <cerrno>
+#include <cstring>
+
+#include "embedded/verbs/datagram_header.hpp"
 
 namespace rdmx::embedded {
 
@@ -20,8 +23,20 @@ void Adapter::deliver(const Arrival& arrival) {
         if (wanted && target->reliable()) target->requester.on_response(arrival);
     } else if (wanted) {
         target->responder.on_request(arrival);
+    } else if (datagram && packet.destination == multicast_queue_pair) {
+        deliver_to_group(arrival);
     } else {
         drop(packet);
+    }
+}
+
+void Adapter::deliver_to_group(const Arrival& arrival) {
+    DatagramHeader header{};
+    if (arrival.packet.size < header.size()) return;
+    std::memcpy(header.data(), arrival.payload, header.size());
+    for (const std::uint32_t number : groups.queue_pairs_in(destination_in(header))) {
+        QueuePair* member = find_queue_pair(number);
+        if (member != nullptr && member->takes_packets()) member->responder.on_request(arrival);
     }
 }
 
@@ -53,7 +68,7 @@ std::uint32_t Adapter::take_completions(CompletionQueue& queue, std::uint32_t ca
 int Adapter::check_route(const ib_uverbs_qp_dest& route) {
     if (route.port_num != only_port || route.is_global == 0 || route.sgid_index >= gids.size()) return EINVAL;
     const Gid destination{std::to_array(route.dgid)};
-    const bool local = gids.find(destination).has_value();
+    const bool local = is_group(destination) || gids.find(destination).has_value();
     if (gids.at(route.sgid_index) == nullptr) return ENODATA;
     return local ? 0 : ENETUNREACH;
 }
@@ -72,6 +87,9 @@ void Adapter::close(const AsyncEvents* owner) {
             if (object.owner == owner) table.remove(number);
         });
     };
+    queue_pairs.for_each([&](std::uint32_t /*index*/, const QueuePair& each) {
+        if (each.owner == owner) groups.detach_from_all(each.description.number);
+    });
     empty(queue_pairs);
     completion_queues.for_each([owner](std::uint32_t /*number*/, CompletionQueue& queue) {
         if (queue.owner == owner) queue.withdraw_notifications();

@@ -7,6 +7,7 @@
 #include "embedded/fabric/fabric.hpp"
 #include "embedded/gid_table.hpp"
 #include "embedded/settings.hpp"
+#include "embedded/verbs/groups.hpp"
 #include "embedded/verbs/queue_pair.hpp"
 
 namespace rdmx::embedded {
@@ -48,6 +49,7 @@ public:
     GidTable& gids;
     const Limits& limits;
     std::set<AsyncEvents*> files;
+    Groups groups{fabric};
 
     // Each is declared after those that it depends on.
     Table<Domain> domains;
@@ -57,6 +59,8 @@ public:
     Table<QueuePair> queue_pairs{1U << queue_pair_bits};
 
 private:
+    void deliver_to_group(const Arrival& arrival);
+
     std::vector<std::uint32_t> owing_;
     std::uint32_t lives_ = 0;
     std::uint32_t keys_ = 0;

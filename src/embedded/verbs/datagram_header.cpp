@@ -38,6 +38,14 @@ DatagramHeader make_datagram_header(const Gid& source, const ib_uverbs_global_ro
     return header;
 }
 
+Gid destination_in(const DatagramHeader& header) noexcept {
+    Gid gid{{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xFF, 0xFF}};
+    // In both versions the destination comes last.
+    const std::size_t size = header[0] != std::byte{} ? gid.bytes.size() : gid.bytes.size() - ipv4_in_gid;
+    std::memcpy(&gid.bytes[gid.bytes.size() - size], &header[header.size() - size], size);
+    return gid;
+}
+
 void finish_datagram_header(DatagramHeader& header, std::uint32_t size, bool with_immediate) noexcept {
     // UDP, the base and datagram transport headers, and the CRC.
     constexpr std::uint32_t overhead = 8 + 12 + 8 + 4;

@@ -13,4 +13,6 @@ DatagramHeader make_datagram_header(const Gid& source, const ib_uverbs_global_ro
 /// Adds the lengths and the checksum for a datagram of `size` bytes.
 void finish_datagram_header(DatagramHeader& header, std::uint32_t size, bool with_immediate) noexcept;
 
+Gid destination_in(const DatagramHeader& header) noexcept;
+
 }  // namespace rdmx::embedded

@@ -132,7 +132,9 @@ Requester::Step Requester::transmit_one(const Entry& entry, Link* link) {
     if (sent_bytes_ == 0 && (entry.slice_count > 1 || link == nullptr) && !keys_valid(sent_, permit::local_read)) {
         return Step::bad_key;
     }
-    if (owner_.description.type == QueuePairType::datagram) return transmit_datagram(entry, link);
+    if (owner_.description.type == QueuePairType::datagram) {
+        return entry.destination == multicast_queue_pair ? transmit_to_group(entry) : transmit_datagram(entry, link);
+    }
     return link != nullptr ? transmit_message(entry, *link) : Step::sent;
 }
 
@@ -224,6 +226,16 @@ Requester::Step Requester::transmit_fetch(const Entry& entry, Link& link) {
     std::memcpy(payload, &operands, packet.size);
     link.commit(packet);
     ++(is_read ? reads_ : atomics_);
+    return Step::sent;
+}
+
+// A member whose ring is full loses its copy, so that a frozen process cannot hold the group up.
+Requester::Step Requester::transmit_to_group(const Entry& entry) {
+    if (entry.size > mtu_bytes) return Step::too_long;
+    for (const std::uint32_t node : owner_.adapter.groups.nodes_in(destination_in(entry.header))) {
+        const Step step = transmit_datagram(entry, owner_.adapter.fabric.route(node));
+        if (step != Step::sent && step != Step::blocked) return step;
+    }
     return Step::sent;
 }
 

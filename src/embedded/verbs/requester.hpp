@@ -66,6 +66,7 @@ private:
     [[nodiscard]] bool keys_valid(std::uint32_t index, std::uint32_t access) const;
     bool gather(std::uint32_t size, std::byte* to) const;
     Step transmit_one(const Entry& entry, Link* link);
+    Step transmit_to_group(const Entry& entry);
     Step transmit_message(const Entry& entry, Link& link);
     Step transmit_fetch(const Entry& entry, Link& link);
     Step transmit_datagram(const Entry& entry, Link* link);

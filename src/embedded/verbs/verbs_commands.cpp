@@ -63,6 +63,8 @@ int VerbsFile::query_device(ib_uverbs_query_device_resp& reply) const {
     reply.max_qp_rd_atom = reply.max_qp_init_rd_atom = limits.read_depth;
     reply.max_res_rd_atom = limits.read_depth * limits.queue_pairs;
     reply.atomic_cap = atomic_everywhere;
+    reply.max_mcast_grp = Groups::most;
+    reply.max_mcast_qp_attach = reply.max_total_mcast_qp_attach = limits.queue_pairs;
     reply.max_ah = limits.address_handles;
     reply.max_pkeys = 1;
     reply.local_ca_ack_delay = 15;
@@ -284,6 +286,7 @@ int VerbsFile::query_queue_pair(const ib_uverbs_query_qp& request, ib_uverbs_que
 int VerbsFile::destroy_queue_pair(const ib_uverbs_destroy_qp& request, ib_uverbs_destroy_qp_resp& reply) {
     const QueuePair* queue_pair = owned(node_->adapter.queue_pairs, request.qp_handle);
     if (queue_pair == nullptr) return EINVAL;
+    if (node_->adapter.groups.has(queue_pair->description.number)) return EBUSY;
     reply.events_reported = withdraw_events(*queue_pair);
     node_->adapter.queue_pairs.remove(request.qp_handle);
     return 0;

@@ -37,7 +37,7 @@ private:
 bool destroys(std::uint32_t command) noexcept {
     return command == uverbs::DeallocPd::number || command == uverbs::DeregMr::number ||
            command == uverbs::DestroyAh::number || command == uverbs::DestroyCq::number ||
-           command == uverbs::DestroyQp::number;
+           command == uverbs::DestroyQp::number || command == uverbs::DetachMcast::number;
 }
 
 }  // namespace
@@ -135,6 +135,8 @@ int VerbsFile::dispatch(const Call& call) {
         case ModifyQp::number: return run<ModifyQp>(call, &VerbsFile::modify_queue_pair);
         case QueryQp::number: return run<QueryQp>(call, &VerbsFile::query_queue_pair);
         case DestroyQp::number: return run<DestroyQp>(call, &VerbsFile::destroy_queue_pair);
+        case AttachMcast::number: return run<AttachMcast>(call, &VerbsFile::attach);
+        case DetachMcast::number: return run<DetachMcast>(call, &VerbsFile::detach);
         default: return EOPNOTSUPP;
     }
 }

@@ -66,6 +66,9 @@ private:
     int query_queue_pair(const ib_uverbs_query_qp& request, ib_uverbs_query_qp_resp& reply) const;
     int destroy_queue_pair(const ib_uverbs_destroy_qp& request, ib_uverbs_destroy_qp_resp& reply);
 
+    int attach(const ib_uverbs_attach_mcast& request);
+    int detach(const ib_uverbs_detach_mcast& request);
+
     Signal signal_;
     std::shared_ptr<AsyncEvents> async_;
     std::map<int, std::weak_ptr<CompletionEvents>> channels_;

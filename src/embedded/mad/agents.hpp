@@ -1,0 +1,67 @@
+#pragma once
+
+#include <rdma/ib_user_mad.h>
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "embedded/event_queue.hpp"
+#include "embedded/fabric/directory.hpp"
+#include "embedded/gid_table.hpp"
+
+namespace rdmx::embedded {
+
+/// What is written to or read from a `umad` file: its header, then a whole message.
+struct MadRecord {
+    ib_user_mad_hdr header{};
+    std::vector<std::byte> message{};
+};
+
+using MadRecords = EventQueue<std::shared_ptr<const MadRecord>>;
+
+/// The management agents of a node. A message crosses whole, so the segments of a long one are never seen. Commands
+/// return 0 or an errno.
+class Agents {
+public:
+    Agents(Fabric& fabric, Alarms& alarms, GidTable& gids) noexcept
+        : fabric_(fabric), gids_(gids), timer_(alarms, [this] { expire(); }) {}
+
+    int add(MadRecords& file, ib_user_mad_reg_req2& request);
+    int remove(const MadRecords& file, std::uint32_t number);
+    void close(const MadRecords& file);
+    int send(const MadRecords& file, MadRecord record);
+
+    void deliver(const Arrival& arrival);
+    void on_node_lost(std::uint32_t node) { incomplete_.erase(node); }
+
+private:
+    struct Agent {
+        MadRecords* file = nullptr;
+        std::map<std::string, Listing> served{};
+    };
+    struct Request {
+        MadRecord record;
+        Clock::time_point deadline;
+    };
+
+    [[nodiscard]] std::uint32_t transaction_prefix(std::uint32_t agent) const noexcept {
+        return fabric_.node() << 16U | agent;
+    }
+    void transmit(const MadRecord& record);
+    void receive(MadRecord record);
+    void expire();
+
+    Fabric& fabric_;
+    GidTable& gids_;
+    std::map<std::uint32_t, Agent> agents_;
+    std::uint16_t last_agent_ = 0;
+    std::map<std::uint64_t, Request> unanswered_;                 // By transaction.
+    std::map<std::uint32_t, std::vector<std::byte>> incomplete_;  // What has come so far from each node.
+    Alarm timer_;
+};
+
+}  // namespace rdmx::embedded
