@@ -212,7 +212,7 @@ void QueuePairCore::assume(const QueuePairAttributes& attributes) {
     }
     known_.state = attributes.state.value_or(known_.state);
     known_.port = attributes.port.value_or(known_.port);
-    known_.initiator_depth = attributes.initiator_depth.value_or(known_.initiator_depth);
+    if (attributes.initiator_depth) known_.initiator_depth = attributes.initiator_depth;
     known_.qkey = attributes.qkey.value_or(known_.qkey);
     // Late requests that the provider would not flush are left to the slow path.
     const auto late = known_.state == QueuePairState::error ? late_requests : provider::LateRequests::flushed;

@@ -87,6 +87,9 @@ TEST_F(Modes, ApplicationMovesTheConnectingQueuePair) {
     fill(client.memory.bytes(), 2);
     server.complete(Read{.local = server.memory.slice(), .remote = client.memory.remote()});
     EXPECT_TRUE(holds_pattern(server.memory.bytes(), 2));
+    fill(server.memory.bytes(), 3);
+    client.complete(Read{.local = client.memory.slice(), .remote = server.memory.remote()});
+    EXPECT_TRUE(holds_pattern(client.memory.bytes(), 3));
 }
 
 TEST_F(Modes, ApplicationMovesTheAcceptingQueuePair) {
