@@ -70,7 +70,6 @@ has_pings() {
   has_lines "$1" "${lines[@]}"
 }
 
-# shellcheck disable=SC2317 # The trap calls it.
 end_started() {
   ((${#started[@]} == 0)) || { kill -s KILL "${started[@]}" && wait; } 2>/dev/null || true
 }
