@@ -10,13 +10,21 @@
 namespace rdmx {
 
 Mapping::~Mapping() {
-    if (!bytes_.empty()) munmap(bytes_.data(), bytes_.size());
+    if (bytes_.empty()) return;
+    if (owns_pages_) madvise(bytes_.data(), bytes_.size(), MADV_REMOVE);
+    munmap(bytes_.data(), bytes_.size());
 }
 
 Result<Mapping> Mapping::anonymous(std::size_t size) { return map(MAP_PRIVATE | MAP_ANONYMOUS, -1, 0, size); }
 
 Result<Mapping> Mapping::shared(int fd, std::uint64_t offset, std::size_t size) {
     return map(MAP_SHARED, fd, offset, size);
+}
+
+Result<Mapping> Mapping::lent(int fd, std::uint64_t offset, std::size_t size) {
+    Result<Mapping> mapping = shared(fd, offset, size);
+    if (mapping) mapping->owns_pages_ = true;
+    return mapping;
 }
 
 Result<Mapping> Mapping::map(int flags, int fd, std::uint64_t offset, std::size_t size) {

@@ -13,9 +13,11 @@ namespace rdmx {
 class Mapping {
 public:
     Mapping() noexcept = default;
-    Mapping(Mapping&& other) noexcept : bytes_(std::exchange(other.bytes_, {})) {}
+    Mapping(Mapping&& other) noexcept : bytes_(std::exchange(other.bytes_, {})), owns_pages_(other.owns_pages_) {}
     Mapping& operator=(Mapping&& other) noexcept {
-        const Mapping old(std::exchange(bytes_, std::exchange(other.bytes_, {})));
+        Mapping taken(std::move(other));
+        std::swap(bytes_, taken.bytes_);
+        std::swap(owns_pages_, taken.owns_pages_);
         return *this;
     }
     ~Mapping();
@@ -23,6 +25,8 @@ public:
     /// Private, zeroed pages.
     static Result<Mapping> anonymous(std::size_t size);
     static Result<Mapping> shared(int fd, std::uint64_t offset, std::size_t size);
+    /// The same, but its pages leave the file with it, and so leave every process that maps them.
+    static Result<Mapping> lent(int fd, std::uint64_t offset, std::size_t size);
 
     [[nodiscard]] std::span<std::byte> bytes() const noexcept { return bytes_; }
 
@@ -31,6 +35,7 @@ private:
     static Result<Mapping> map(int flags, int fd, std::uint64_t offset, std::size_t size);
 
     std::span<std::byte> bytes_;
+    bool owns_pages_ = false;
 };
 
 }  // namespace rdmx

@@ -86,12 +86,6 @@ public:
     [[nodiscard]] std::string advice() const {
         constexpr std::size_t most_listed = 12;
         constexpr std::string_view add_rxe = "`modprobe rdma_rxe` and `rdma link add rxe0 type rxe netdev INTERFACE`";
-        if (embedded_) {
-            return concat(
-                "the embedded device reaches only this host's own addresses; between hosts, set up Soft-RoCE "
-                "on both with ",
-                add_rxe);
-        }
         if (entries_.empty()) {
             return concat("no RDMA device has an IP address; give its interface one, or add a device with ", add_rxe);
         }
@@ -100,7 +94,11 @@ public:
             text +=
                 concat(i == 0 ? "" : ", ", entries_[i].address.to_string(), " (", printable(entries_[i].device), ')');
         }
-        return entries_.size() > most_listed ? text + " and more" : text;
+        if (entries_.size() > most_listed) text += " and more";
+        if (!embedded_) return text;
+        return concat(text,
+                      "; the embedded device reaches only this host, so between hosts set up Soft-RoCE on both with ",
+                      add_rxe);
     }
 
 private:

@@ -5,8 +5,6 @@
 namespace rdmx::embedded {
 
 bool Fabric::serve(Link& link) {
-    // Short runs keep acknowledgements flowing, and let the application post receives as fast as they are used.
-    constexpr std::uint32_t run_length = 32;
     constexpr std::uint32_t bytes_worth_a_packet = 4096;
     Arrival arrival{.link = &link};
     std::uint32_t spent = 0;

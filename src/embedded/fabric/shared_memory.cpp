@@ -12,7 +12,6 @@
 #include <cstring>
 
 #include "base/errors.hpp"
-#include "base/no_cancel.hpp"
 #include "base/try.hpp"
 
 namespace rdmx::embedded {
@@ -65,7 +64,7 @@ Result<Mapping> LibraryMemory::allocate(std::size_t size) {
     }
     // Shared pages escape the kernel's check for an impossible size, so a private mapping asks for them.
     RDMX_TRY(Mapping::anonymous(size));
-    RDMX_ASSIGN(Mapping block, Mapping::shared(file_.get(), used_, size));
+    RDMX_ASSIGN(Mapping block, Mapping::lent(file_.get(), used_, size));
     // A forked child's writes would reach its parent.
     if (madvise(block.bytes().data(), size, MADV_DONTFORK) != 0) return Mapping::anonymous(size);
     unclaimed_[block.bytes().data()] = used_;
@@ -76,13 +75,6 @@ Result<Mapping> LibraryMemory::allocate(std::size_t size) {
 std::uint64_t LibraryMemory::claim(const std::byte* start) {
     const auto block = unclaimed_.extract(start);
     return block ? block.mapped() : Reference::not_library_memory;
-}
-
-void LibraryMemory::discard(std::uint64_t offset, std::size_t size) const noexcept {
-    if (offset == Reference::not_library_memory) return;
-    const NoCancel no_cancel;
-    fallocate(file_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(offset),
-              static_cast<off_t>(whole_pages(size)));
 }
 
 bool PeerMemory::attach(UniqueFd library_memory) noexcept {

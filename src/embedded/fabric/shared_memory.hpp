@@ -27,11 +27,9 @@ public:
     /// For peers; -1 if this process does not share its memory.
     [[nodiscard]] int fd() const noexcept { return file_.get(); }
     Result<Mapping> allocate(std::size_t size);
-    /// The offset of the block that has just been allocated at `start`, or Reference::not_library_memory. The caller
-    /// now owns the block.
+    /// The offset of the block that has just been allocated at `start`, or Reference::not_library_memory. It answers
+    /// once, since the address may later be another mapping's.
     std::uint64_t claim(const std::byte* start);
-    /// Takes the block's pages away from every process.
-    void discard(std::uint64_t offset, std::size_t size) const noexcept;
 
 private:
     UniqueFd file_;

@@ -75,9 +75,6 @@ int Adapter::check_route(const ib_uverbs_qp_dest& route) {
 
 void Adapter::deregister(std::uint32_t number) {
     fabric.revoke_references();
-    const Region& region = *regions.find(number);
-    // After a removal the application keeps its bytes, and the pages go when the context does.
-    if (files.contains(region.owner)) fabric.library_memory().discard(region.library_offset, region.memory.size());
     regions.remove(number);
 }
 

@@ -15,8 +15,10 @@ namespace rdmx::embedded {
 /// The verbs half of a node: its objects, and the packets between its queue pairs and others.
 class Adapter {
 public:
-    Adapter(Fabric& links, Alarms& timers, GidTable& addresses, const Limits& most) noexcept
-        : fabric(links), alarms(timers), gids(addresses), limits(most) {}
+    Adapter(Fabric& links, Alarms& timers, GidTable& addresses, const Limits& most)
+        : fabric(links), alarms(timers), gids(addresses), limits(most) {
+        owing_.reserve(Fabric::run_length);
+    }
 
     [[nodiscard]] QueuePair* find_queue_pair(std::uint32_t number) const noexcept {
         return queue_pairs.find(number - (fabric.node() << queue_pair_bits));

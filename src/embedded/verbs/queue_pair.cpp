@@ -98,6 +98,7 @@ void QueuePair::apply(const ib_uverbs_modify_qp& change) noexcept {
 
 int QueuePair::modify(const ib_uverbs_modify_qp& change) {
     if (const int error = check(change); error != 0) return error;
+    if ((change.attr_mask & wire::mask::responder_resources) != 0) responder.reserve_reads(change.max_dest_rd_atomic);
     apply(change);
     if ((change.attr_mask & wire::mask::state) == 0) return 0;
     const QueuePairState next{change.qp_state};

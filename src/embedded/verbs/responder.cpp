@@ -145,7 +145,7 @@ void Responder::serve_reads() {
         std::ranges::copy(payload, place);
         link->commit(response);
         read.offset += length;
-        if (read.offset == read.total) reads_.pop_front();
+        if (read.offset == read.total) reads_.erase(reads_.begin());
     }
 }
 

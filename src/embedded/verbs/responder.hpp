@@ -1,8 +1,8 @@
 #pragma once
 
 #include <cstdint>
-#include <list>
 #include <optional>
+#include <vector>
 
 #include <rdmx/verbs/completion.hpp>
 #include <rdmx/verbs/queue_pair_attributes.hpp>
@@ -30,6 +30,8 @@ public:
     Responder(QueuePair& owner, const QueuePairCapacity& capacity);
 
     [[nodiscard]] ReceiveQueue& receives() noexcept { return receives_; }
+    /// So that serving allocates nothing.
+    void reserve_reads(std::uint8_t count) { reads_.reserve(count); }
     void on_request(const Arrival& arrival);
     /// Sends the acknowledgement that is owed, which covers every message so far.
     void acknowledge();
@@ -67,7 +69,7 @@ private:
     std::uint32_t received_bytes_ = 0;  // Of the message that is arriving.
     std::uint8_t attempt_ = 0;
     std::optional<Packet> owed_;
-    std::list<Packet> reads_;  // Their `offset` counts the bytes sent.
+    std::vector<Packet> reads_;  // Their `offset` counts the bytes sent.
 };
 
 }  // namespace rdmx::embedded
