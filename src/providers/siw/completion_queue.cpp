@@ -128,8 +128,8 @@ Result<> CompletionQueue::notify_if_armed(provider::ProtectionDomain& domain) {
     RDMX_TRY(pair.create({&domain, this, this, QueuePairType::reliable, {.send_depth = 1, .receive_depth = 1}},
                          native::DriverData::into(rings)));
     const Result<> flushed = flush_one_receive(pair, rings, wake_id());
-    RDMX_TRY(pair.destroy());
-    return flushed;
+    const Result<> destroyed = pair.destroy();
+    return flushed ? destroyed : flushed;
 }
 
 }  // namespace rdmx::provider::siw
