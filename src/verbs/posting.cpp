@@ -209,22 +209,29 @@ Result<> QueuePair::recover(detail::RawReceive& request, int failure) {
 
 BatchResult QueuePair::post(std::span<WorkRequest> requests) {
     detail::Lane<detail::PostSend>* const lane = lanes_.value.send;
+    WorkRequest* const limit = requests.data() + requests.size();
+    std::uint32_t all_needs = 0;
+#pragma GCC unroll 4
+    for (WorkRequest& request : requests) {
+        all_needs |= request.needs_;
+        request.link(reinterpret_cast<detail::RawSend*>(&request + 1));
+    }
+
     std::size_t posted = 0;
     while (posted < requests.size()) {
-        // Chain the requests that the queue takes; the first that it does not goes through recover().
+        // Cut the chain before the first request that the queue does not take, which goes through recover().
         const std::uint32_t refuses = ~lane->accepted.load(std::memory_order_relaxed);
         WorkRequest* const first = &requests[posted];
-        WorkRequest* const limit = requests.data() + requests.size();
-        WorkRequest* end = first;
-        for (; end != limit && (end->needs_ & refuses) == 0; ++end) {
-            end->link(reinterpret_cast<detail::RawSend*>(end + 1));
-        }
+        WorkRequest* end = (all_needs & refuses) == 0 ? limit : first;
+        while (end != limit && (end->needs_ & refuses) == 0) ++end;
 
         int failure = not_entered;
         if (end != first) {
             (end - 1)->raw_.next = nullptr;
             detail::RawSend* refused = nullptr;
             failure = enter(lane, first->needs_, &first->raw_, &refused);
+            if (failure == 0 && end == limit) [[likely]]
+                break;
             // A provider that names no request has published them all, and only its doorbell failed.
             if (failure == 0 || (failure != not_entered && refused == nullptr)) {
                 posted += static_cast<std::size_t>(end - first);
@@ -238,7 +245,7 @@ BatchResult QueuePair::post(std::span<WorkRequest> requests) {
         if (const Result<> outcome = recover(stopped.raw_, stopped.needs_, failure); !outcome) return {posted, outcome};
         ++posted;
     }
-    return {posted, {}};
+    return {requests.size(), {}};
 }
 
 template <class Queue>

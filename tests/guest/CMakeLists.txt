@@ -9,3 +9,8 @@ rdmx_add_guest_test(kernel COMMAND rdmx-kernel-tests --gtest_brief=1)
 
 rdmx_add_guest_test(mckey GUESTS 6.12-rxe 6.1-rxe VERBS native COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/mckey.sh)
 rdmx_add_guest_test(wire GUESTS 6.12-rxe VERBS native COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/wire.sh)
+# An instruction count does not depend on the machine's load, but does on optimization and the instruction set.
+if(CMAKE_BUILD_TYPE STREQUAL Release AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  rdmx_add_guest_test(overhead GUESTS 6.12-rxe VERBS libibverbs
+    COMMAND ${PROJECT_SOURCE_DIR}/bench/overhead/run $<TARGET_FILE:rdmx-overhead>)
+endif()

@@ -130,7 +130,7 @@ private:
     static void start(RawSend& raw, Opcode opcode, const Slices& local, std::uint64_t id,
                       std::uint32_t send_flags) noexcept {
         raw.id = id;
-        raw.slices = local.list_;
+        if (local.list_ != nullptr) raw.slices = local.list_;
         raw.slice_count = local.count_;
         raw.opcode = opcode;
         raw.flags = send_flags;
@@ -148,7 +148,9 @@ private:
     static std::uint32_t aim(RawSend& raw, const Slices& local, const RemoteBuffer& remote) noexcept {
         raw.remote.memory.address = remote.address;
         raw.remote.memory.key = remote.key;
-        return total_size(local) > remote.size ? detail::flaw_remote_too_small : 0;
+        if (total_size(local) > remote.size) [[unlikely]]
+            return detail::flaw_remote_too_small;
+        return 0;
     }
 
     static std::uint32_t aim_atomic(RawSend& raw, Slice local, const RemoteBuffer& remote, std::uint64_t compare_or_add,
