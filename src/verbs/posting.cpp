@@ -208,43 +208,57 @@ Result<> QueuePair::recover(detail::RawReceive& request, int failure) {
 }
 
 BatchResult QueuePair::post(std::span<WorkRequest> requests) {
-    detail::Lane<detail::PostSend>* const lane = lanes_.value.send;
-    WorkRequest* const limit = requests.data() + requests.size();
-    std::uint32_t all_needs = 0;
+    // Goes on from the outcome of offering the whole batch. It is kept out of line so that the usual path saves fewer
+    // registers.
+    const auto go_on = [](QueuePair& pair, std::span<WorkRequest> all, int failure, detail::RawSend* refused)
+                           __attribute__((noinline)) -> BatchResult {
+        detail::Lane<detail::PostSend>* const lane = pair.lanes_.value.send;
+        std::size_t posted = 0;
+        for (std::size_t end = all.size(); posted < all.size(); failure = not_entered) {
+            if (failure == not_entered) {
+                // Cut the chain before the first request that the queue does not take.
+                const std::uint32_t refuses = ~lane->accepted.load(std::memory_order_relaxed);
+                end = posted;
+                while (end != all.size() && (all[end].needs_ & refuses) == 0) ++end;
+                refused = nullptr;
+                if (end != posted) {
+                    all[end - 1].raw_.next = nullptr;
+                    failure = enter(lane, all[posted].needs_, &all[posted].raw_, &refused);
+                }
+            }
+            if (failure == 0) {
+                posted = end;
+                continue;
+            }
+            // A provider that names no request has published them all, and only its doorbell failed.
+            if (failure != not_entered && refused == nullptr) {
+                WorkRequest& last = all[end - 1];
+                return {end, pair.recover(last.raw_, last.needs_, std::abs(failure) | provider::unannounced)};
+            }
+            if (refused != nullptr)
+                posted = static_cast<std::size_t>(reinterpret_cast<WorkRequest*>(refused) - all.data());
+            WorkRequest& stopped = all[posted];
+            stopped.link(nullptr);
+            if (const Result<> outcome = pair.recover(stopped.raw_, stopped.needs_, failure); !outcome) {
+                return {posted, outcome};
+            }
+            ++posted;
+        }
+        return {posted, {}};
+    };
+
+    if (requests.empty()) return {0, {}};
+    std::uint32_t needs = 0;
 #pragma GCC unroll 4
     for (WorkRequest& request : requests) {
-        all_needs |= request.needs_;
+        needs |= request.needs_;
         request.link(reinterpret_cast<detail::RawSend*>(&request + 1));
     }
-
-    std::size_t posted = 0;
-    while (posted < requests.size()) {
-        // Cut the chain before the first request that the queue does not take, which goes through recover().
-        const std::uint32_t refuses = ~lane->accepted.load(std::memory_order_relaxed);
-        WorkRequest* const first = &requests[posted];
-        WorkRequest* end = (all_needs & refuses) == 0 ? limit : first;
-        while (end != limit && (end->needs_ & refuses) == 0) ++end;
-
-        int failure = not_entered;
-        if (end != first) {
-            (end - 1)->raw_.next = nullptr;
-            detail::RawSend* refused = nullptr;
-            failure = enter(lane, first->needs_, &first->raw_, &refused);
-            if (failure == 0 && end == limit) [[likely]]
-                break;
-            // A provider that names no request has published them all, and only its doorbell failed.
-            if (failure == 0 || (failure != not_entered && refused == nullptr)) {
-                posted += static_cast<std::size_t>(end - first);
-                if (failure == 0) continue;
-                return {posted, recover((end - 1)->raw_, (end - 1)->needs_, std::abs(failure) | provider::unannounced)};
-            }
-            if (refused != nullptr) posted += static_cast<std::size_t>(reinterpret_cast<WorkRequest*>(refused) - first);
-        }
-        WorkRequest& stopped = requests[posted];
-        stopped.link(nullptr);
-        if (const Result<> outcome = recover(stopped.raw_, stopped.needs_, failure); !outcome) return {posted, outcome};
-        ++posted;
-    }
+    requests.back().raw_.next = nullptr;
+    detail::RawSend* refused = nullptr;
+    const int failure = enter(lanes_.value.send, needs, &requests.front().raw_, &refused);
+    if (failure != 0) [[unlikely]]
+        return go_on(*this, requests, failure, refused);
     return {requests.size(), {}};
 }
 
@@ -258,7 +272,11 @@ BatchResult QueuePair::post_receives(Queue& queue, detail::Lane<detail::PostRece
         detail::RawReceive* raw = chain.data();
         for (const Receive& receive : receives.subspan(posted, count)) {
             const Slices& local = receive.local;
-            *raw = {receive.id, raw + 1, local.list_ != nullptr ? local.list_ : &local.single_, local.count_};
+            // Field by field, since an initializer would clear the padding too.
+            raw->id = receive.id;
+            raw->next = raw + 1;
+            raw->slices = local.list_ != nullptr ? local.list_ : &local.single_;
+            raw->slice_count = local.count_;
             ++raw;
         }
         chain[count - 1].next = nullptr;
