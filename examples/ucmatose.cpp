@@ -45,7 +45,7 @@ public:
         std::puts("cmatose: connecting");
         while (connections_.size() < settings_.connections) {
             auto id = create_id();
-            example::resolve(events_, id, settings_.server, settings_.port, source);
+            example::resolve(events_, id, settings_.server_address(), settings_.port, source);
             Connection& connection = connections_.emplace_back(id.device().value(), settings_);
             connection.id = std::move(id);
             connection.id.connect(connection.queue_pair).value();
@@ -99,7 +99,7 @@ private:
     [[nodiscard]] std::chrono::seconds timeout() const { return std::chrono::seconds(settings_.timeout); }
 
     [[nodiscard]] rdmx::cm::Id create_id() const {
-        auto id = settings_.create_id(events_, rdmx::PortSpace::tcp);
+        auto id = settings_.create_id(events_, settings_.space == "ib" ? rdmx::PortSpace::ib : rdmx::PortSpace::tcp);
         if (settings_.ack_timeout)
             id.set_ack_timeout(std::chrono::nanoseconds(4096LL << *settings_.ack_timeout)).value();
         return id;
@@ -140,8 +140,8 @@ int main(int argc, char** argv) {
         {
             {"-s", &settings.server, "Be the client of this server; without it, be the server"},
             {"-b", &settings.bind_address, "This end's own address"},
-            {"-f", &settings.address_format, "What the addresses are: name, ip or ipv6"},
-            {"-P", &settings.space, "The port space: tcp"},
+            {"-f", &settings.address_format, "What the addresses are: name, ip, ipv6 or gid"},
+            {"-P", &settings.space, "The port space: tcp or ib"},
             {"-p", Number{&settings.port, 1, 65535}, "The server's port"},
             {"-c", Number{&settings.connections, 1}, "How many connections"},
             {"-C", Number{&settings.count}, "Messages each way on each of them"},
@@ -153,7 +153,8 @@ int main(int argc, char** argv) {
             {"--timeout", Number{&settings.timeout, 1}, "Seconds until a silent peer is given up"},
         });
     return example::print_status(example::report_errors([&] {
-        if (settings.space != "tcp") throw std::runtime_error("-P takes tcp, not '" + settings.space + "'");
+        if (settings.space != "tcp" && settings.space != "ib")
+            throw std::runtime_error("-P takes tcp or ib, not '" + settings.space + "'");
         if (settings.size == 0) settings.count = 0;
         Test test(settings);
         settings.server.empty() ? test.run_server() : test.run_client();

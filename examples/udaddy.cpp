@@ -58,7 +58,7 @@ void run_client(const rdmx::Context& context, const example::Exchange& settings,
     std::list<DatagramNode> nodes;
     while (nodes.size() < settings.connections) {
         auto id = settings.create_id(events, space);
-        example::resolve(events, id, settings.server, port, source);
+        example::resolve(events, id, settings.server_address(), port, source);
         DatagramNode& node = nodes.emplace_back(id, settings);
         node.id = std::move(id);
         node.id.on<rdmx::cm::Closed>(raise_failure);
@@ -111,7 +111,7 @@ int main(int argc, char** argv) {
         {
             {"-s", &settings.server, "Be the client of this server; without it, be the server"},
             {"-b", &settings.bind_address, "This end's own address"},
-            {"-f", &settings.address_format, "What the addresses are: name, ip or ipv6"},
+            {"-f", &settings.address_format, "What the addresses are: name, ip, ipv6 or gid"},
             {"-P", &space_name, "The port space: udp or ipoib"},
             {"-p", Number{&space_number, 0, 0xffff}, "The port space by number: 0x111 or 0x2"},
             {"-c", Number{&settings.connections, 1}, "How many queue pairs"},

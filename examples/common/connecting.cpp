@@ -47,7 +47,7 @@ void listen(rdmx::cm::Id& id, const rdmx::Address& local, std::uint32_t port) {
 
 void resolve(rdmx::cm::EventChannel& events, rdmx::cm::Id& id, const std::string& host, std::uint32_t port,
              const rdmx::Address& source) {
-    const bool needs_brackets = host.find(':') != host.rfind(':') && !host.starts_with('[');
+    const bool needs_brackets = host.find(':') != host.rfind(':') && host.find('[') == std::string::npos;
     const std::string peer = (needs_brackets ? "[" + host + "]" : host) + ":" + std::to_string(port);
     id.resolve_address(peer, {.source = source}).value();
     expect<rdmx::cm::AddressResolved>(events);

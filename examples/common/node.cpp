@@ -10,8 +10,12 @@ namespace example {
 
 rdmx::Address Exchange::local_address(const rdmx::Context& context) const {
     if (address_format == "name") return find_address(context, bind_address);
+    if (address_format == "gid") {
+        return bind_address.empty() ? rdmx::Address::any(rdmx::AddressFamily::infiniband)
+                                    : rdmx::Address::infiniband(rdmx::Gid::parse(bind_address).value());
+    }
     if (address_format != "ip" && address_format != "ipv6") {
-        throw std::runtime_error("-f takes name, ip or ipv6, not '" + address_format + "'");
+        throw std::runtime_error("-f takes name, ip, ipv6 or gid, not '" + address_format + "'");
     }
     const auto family = address_format == "ip" ? rdmx::AddressFamily::ipv4 : rdmx::AddressFamily::ipv6;
     for (const std::string& host : {server, bind_address}) {
@@ -21,6 +25,8 @@ rdmx::Address Exchange::local_address(const rdmx::Context& context) const {
     }
     return server.empty() && bind_address.empty() ? rdmx::Address::any(family) : find_address(context, bind_address);
 }
+
+std::string Exchange::server_address() const { return address_format == "gid" ? "ib:[" + server + "]" : server; }
 
 rdmx::cm::Id Exchange::create_id(const rdmx::cm::EventChannel& events, rdmx::PortSpace space) const {
     rdmx::cm::Id id = events.create_id(space).value();

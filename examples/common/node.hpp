@@ -23,6 +23,8 @@ struct Exchange {
 
     /// The address to listen on or connect from. Throws unless the addresses are in `address_format`.
     [[nodiscard]] rdmx::Address local_address(const rdmx::Context& context) const;
+    /// `server`, in the form that the library reads.
+    [[nodiscard]] std::string server_address() const;
     [[nodiscard]] rdmx::cm::Id create_id(const rdmx::cm::EventChannel& events, rdmx::PortSpace space) const;
 };
 

@@ -36,6 +36,23 @@ test_ucmatose_with_many_connections_that_migrate() {
   contains server.out '^data transfers complete$'
 }
 
+test_ucmatose_by_gid_and_service_id() {
+  start server rdmx-ucmatose -f gid -P ib -b ::1
+  eventually reaches_server rdmx-ucmatose -f gid -P ib -s ::1
+  finish server
+  contains client.out '^data transfers complete$'
+}
+
+# Nothing tells the sender of a new member, so it sends until the receiver has had enough.
+is_heard() { rdmx-mckey -m 233.252.0.7 -s --settle 0 >client.out && has_ended server; }
+
+test_mckey_reaches_a_member_in_another_process() {
+  start server rdmx-mckey -m 233.252.0.7 -c 2
+  eventually is_heard
+  finish server
+  contains server.out '^data transfers complete$'
+}
+
 test_malformed_addresses() {
   run program 1 rdmx-rping -c -a '[::1'
   contains program.err '^rdmx-rping: .*\[::1'

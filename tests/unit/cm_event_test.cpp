@@ -129,12 +129,54 @@ TEST(CmEvent, NoticesLeaveAConnectionAsItIs) {
 }
 
 TEST(CmEvent, MulticastEventsHaveTheirTypesAndAnErrorMayCarryZero) {
-    MockedId rig(mock_on(Transport::roce), PortSpace::udp);
+    MockOptions options = mock_on(Transport::infiniband);
+    options.devices[0].limits.max_multicast_groups = 2;
+    MockedId rig(options, PortSpace::udp);
+    const Address first = address_of("233.252.0.1");
+    const Address second = address_of("233.252.0.2");
     rig.id.bind(address_of("192.0.2.1")).value();
-    rig.mock.deliver(rig.id, {.number = EventNumber{12}});
-    rig.mock.deliver(rig.id, {.number = EventNumber{13}});
-    EXPECT_EQ(rig.take<cm::MulticastJoined>().destination.queue_pair, 0xffffffU);
-    EXPECT_EQ(rig.take<cm::MulticastError>().error.code(), Errc::protocol_error);
+    rig.mock.answer(Command::join_mcast, {.number = EventNumber{12}});
+    rig.mock.answer(Command::join_mcast, {.number = EventNumber{13}});
+    rig.id.join(first).value();
+    rig.id.join(second, {.send_only = true}).value();
+    EXPECT_TRUE(CmBytes(22, 152, 4)
+                    .pointer(0)
+                    .u64(8, static_cast<std::uint64_t>(rig.id.key()))
+                    .u16(20, 16)
+                    .u16(22, 1)
+                    .u16(24, 2)
+                    .octets(28, {233, 252, 0, 2})
+                    .matches(rig.last(Command::join_mcast).bytes));
+
+    const auto joined = rig.take<cm::MulticastJoined>();
+    EXPECT_EQ(joined.group, first);
+    EXPECT_EQ(joined.destination.queue_pair, 0xffffffU);
+    const auto failed = rig.take<cm::MulticastError>();
+    EXPECT_EQ(failed.group, second);
+    EXPECT_EQ(failed.error.code(), Errc::protocol_error);
+    EXPECT_TRUE(CmBytes(17, 16, 4).pointer(0).u32(8, 1).matches(rig.last(Command::leave_mcast).bytes));
+}
+
+TEST(CmEvent, ARedirectedLookUpIsARejectionThatSaysSo) {
+    MockedId rig(mock_on(Transport::infiniband), PortSpace::udp);
+    rig.begin_connect();
+    rig.mock.deliver(rig.id, {.number = EventNumber::unreachable, .status = 4});
+    const Error error = rig.take<cm::Rejected>().error;
+    EXPECT_TRUE(fails(error, Errc::rejected, {"redirected"}));
+    EXPECT_EQ(error.reject_reason(), 4);
+}
+
+TEST(CmEvent, TheIpoibPortSpaceIsForDatagramsOnInfiniband) {
+    MockedId rig(mock_on(Transport::infiniband), PortSpace::ipoib);
+    EXPECT_TRUE(CmBytes(0, 24, 4)
+                    .u64(0, static_cast<std::uint64_t>(rig.id.key()))
+                    .pointer(8)
+                    .u16(16, 2)
+                    .octets(18, {4})
+                    .matches(rig.last(Command::create_id).bytes));
+    rig.resolve();
+    rig.id.connect(cm::ExternalQueuePair{}).value();
+    EXPECT_EQ(rig.events(), "service_resolved closed");
 }
 
 TEST(CmEvent, RemovalClosesTheConnectionAndTheDeviceEvenIfTheKernelSaysNothing) {

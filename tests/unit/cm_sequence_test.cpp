@@ -77,7 +77,7 @@ TEST(CmCalls, APassiveSideWritesTheKernelsBytes) {
 
     rig.mock.peer_connects(listener);
     rig.take<cm::ConnectRequest>().reject(reply).value();
-    wrote(Command::reject, CmBytes(9, 264, 0).u32(0, 2).octets(4, {148}).put(8, reply));
+    wrote(Command::reject, CmBytes(9, 264, 0).u32(0, 2).octets(4, {148, 28}).put(8, reply));
 
     rig.mock.peer_connects(listener, {.parameters = {.depths = {4, 200}}});
     rig.mock.withhold(Command::accept);
