@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cerrno>
 
+#include <rdmx/verbs/route.hpp>
+
 #include "embedded/cm/connection_manager.hpp"
 #include "embedded/cm/queries.hpp"
 #include "embedded/verbs/groups.hpp"
