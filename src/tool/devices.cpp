@@ -54,6 +54,18 @@ Json capabilities_json(const DeviceCapabilities& can) {
     json["atomics"] = can.atomics;
     json["send_with_invalidate"] = can.send_with_invalidate;
     json["receiver_not_ready_retry"] = can.receiver_not_ready_retry;
+    json["shared_receive_queues"] = can.shared_receive_queues;
+    json["last_receive_event"] = can.last_receive_event;
+    json["multicast"] = can.multicast;
+    json["xrc"] = can.xrc;
+    json["domain_windows"] = can.domain_windows;
+    json["connection_windows"] = can.connection_windows;
+    json["dma_buffers"] = can.dma_buffers;
+    json["resize_completion_queue"] = can.resize_completion_queue;
+    json["resize_shared_receive_queue"] = can.resize_shared_receive_queue;
+    json["resize_queue_pair"] = can.resize_queue_pair;
+    json["pause"] = can.pause;
+    json["path_migration"] = can.path_migration;
     return json;
 }
 

@@ -70,7 +70,9 @@ TEST_F(Resources, BothEndsOfAConnectionAreListedWithAllTheyHold) {
     EXPECT_EQ(ours(list_completion_queues(name)).at(0).capacity, pair.client.completions.capacity());
     EXPECT_EQ(ours(list_regions(name)).at(0).size, pair.client.memory.bytes().size());
     EXPECT_EQ(ours(list_users(name)).at(0).owner.name, "rdmx-discovery-");
-    EXPECT_TRUE(ours(list_shared_receive_queues(name)).empty());
+
+    const SharedReceiveQueue shared = pair.client.domain.create_shared_receive_queue().value();
+    EXPECT_EQ(ours(list_shared_receive_queues(name)).at(0).domain, queue_pairs[0].domain);
 }
 
 TEST_F(Resources, ALongListIsWholeAndNamesTheProcessRatherThanTheThread) {
