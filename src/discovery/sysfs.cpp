@@ -137,7 +137,7 @@ Result<std::string> Sysfs::port_folder(const DeviceRecord& device, std::uint8_t 
         RDMX_ASSIGN(const auto owner, read_attribute(concat(classes_, "infiniband_verbs/", device.node, "/ibdev")));
         name = owner.value_or(name);
     }
-    const std::string folder = concat(classes_, "infiniband/", name, "/ports/", port);
+    std::string folder = concat(classes_, "infiniband/", name, "/ports/", port);
     if (path_exists(folder)) return folder;
     const std::string operation = concat("read port ", port, " of ", quote(name));
     if (port == 0 || port > device.info.port_count) {

@@ -9,7 +9,9 @@
 #include <array>
 #include <functional>
 
-#include <rdmx/rdmx.hpp>
+#include <rdmx/cm/event_channel.hpp>
+#include <rdmx/discovery/devices.hpp>
+#include <rdmx/verbs/context.hpp>
 
 #include "loopback.hpp"
 #include "ports.hpp"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include <rdmx/rdmx.hpp>
+#include <rdmx/cm/event_channel.hpp>
 
 namespace rdmx::tool {
 namespace {

@@ -57,6 +57,17 @@ int preference(const Address& address) {
     return address.family() == AddressFamily::ipv4 ? 0 : 1;
 }
 
+// Not std::stable_sort, which Clang 19 finds to use a deprecated part of GCC 12's library.
+std::vector<Address> by_preference(const std::vector<Address>& addresses) {
+    std::vector<Address> sorted;
+    for (const int rank : {0, 1, 2}) {
+        for (const Address& address : addresses) {
+            if (preference(address) == rank) sorted.push_back(address);
+        }
+    }
+    return sorted;
+}
+
 PortReport report_port(const Device& device, std::uint8_t number) {
     PortReport port{.info = device.port(number).value(), .gids = device.gids(number).value()};
     if (port.gids.empty()) return port;
@@ -72,8 +83,7 @@ PortReport report_port(const Device& device, std::uint8_t number) {
     } else {
         port.addresses = addresses_of_interface(port.interface);
     }
-    std::stable_sort(port.addresses.begin(), port.addresses.end(),
-                     [](const Address& left, const Address& right) { return preference(left) < preference(right); });
+    port.addresses = by_preference(port.addresses);
     return port;
 }
 

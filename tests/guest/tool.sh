@@ -15,6 +15,10 @@ holds() { jq -e "$1" tool.out >/dev/null || fail "not true of the report: $1"; }
 # apply_fix CHECK: runs the command that the last report gave for it.
 apply_fix() { bash -ec "$(jq -r --arg name "$1" '.checks[] | select(.check == $name) | .fix // empty' tool.out | sed 's/sudo //g')"; }
 
+both_ends_are_ready() { (($(rdma resource show qp | grep -c 'RC state RTS') == 2)); }
+spare_is_active() { [[ $(rdma link show spare/1) == *ACTIVE* ]]; }
+extra_is_open() { [[ $(rdma resource show ctx dev extra) == *ibv_asyncwatch* ]]; }
+
 test_devices_shows_what_the_kernel_has() {
   run tool 0 rdmx devices --json
   holds ".backend == \"kernel\" and [.devices[].name] == [\"$device\"] and .devices[0].provider == \"$RDMX_VERBS\""
@@ -32,8 +36,7 @@ test_connections_shows_the_ends_of_other_processes() {
   run tool 0 rdmx connections --listening
   contains tool.out "^$device +tcp +listening +$ipv4:7471 .* rping/${started[server]}$"
   start client rping -c -a $ipv4 -p 7471
-  both_ready() { (($(rdma resource show qp | grep -c 'RC state RTS') == 2)); }
-  eventually both_ready
+  eventually both_ends_are_ready
   signal STOP client
   run tool 0 as_nobody connections --json
   holds '[.connections[].state] | sort == ["connected", "connected", "listening"]'
@@ -75,8 +78,7 @@ test_doctor_warns_of_a_port_that_is_down_or_has_no_address() {
   run tool 0 rdmx doctor --json
   holds '.checks[] | select(.device == "spare" and .check == "port") | .status == "warning"'
   apply_fix port
-  is_active() { [[ $(rdma link show spare/1) == *ACTIVE* ]]; }
-  eventually is_active
+  eventually spare_is_active
   run tool 0 rdmx doctor --json
   holds '.checks[] | select(.device == "spare" and .check == "gids") | .fix | endswith("dev spare0")'
   rdmx link delete spare
@@ -87,8 +89,7 @@ test_link_needs_root_and_says_whom_it_waits_for() {
   contains tool.err CAP_NET_ADMIN
   run tool 0 rdmx link add extra eth1 --type "$driver"
   start holder ibv_asyncwatch -d extra
-  is_open() { [[ $(rdma resource show ctx dev extra) == *ibv_asyncwatch* ]]; }
-  eventually is_open
+  eventually extra_is_open
   start delete rdmx link delete extra
   eventually grep -q "waits until .*ibv_asyncwatch/${started[holder]}" delete.err
   signal TERM holder

@@ -38,6 +38,15 @@ test_connections_is_a_list_with_or_without_devices() {
   jq -e '.connections | type == "array"' tool.out
 }
 
+test_the_embedded_device_is_shown_and_checked() {
+  export RDMX_BACKEND=embedded RDMX_FABRIC=tool-test-$$
+  run tool 0 rdmx devices --json
+  jq -e '.backend == "embedded" and (.devices[0].ports[0].addresses | length > 0)' tool.out
+  RDMX_LOG=trace run tool 0 rdmx doctor --json
+  jq -e '.healthy and .checks[0].status == "warning" and (.checks[-1] | .check == "transfer" and .status == "ok")' tool.out
+  contains tool.err 'GET_EVENT -> CONNECT_REQUEST '
+}
+
 test_output_that_cannot_be_written_is_a_failure() {
   run tool 1 bash -c 'rdmx connections >/dev/full'
   contains tool.err 'cannot write'
