@@ -156,6 +156,10 @@ TEST_F(SharedReceives, OutliveAQueuePairThatIsFlushed) {
     EXPECT_TRUE(no_completion(completions));
 }
 
+TEST_F(SharedReceives, HaveANativeObjectOnlyWithLibibverbs) {
+    EXPECT_EQ(shared.native().has_value(), device.provider() == VerbsProvider::libibverbs);
+}
+
 TEST_F(SharedReceives, AreKeptAliveByTheirQueuePairs) {
     Member member = join();
     post_slots(0, 1);

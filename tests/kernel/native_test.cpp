@@ -91,6 +91,21 @@ TEST(Native, AdoptedObjectsConnectToAPeerOfAnyProvider) {
     EXPECT_EQ(ibv_query_port(native.get(), 1, &port), 0);
 }
 
+TEST(Native, AdoptedSharedReceiveQueueFeedsAConnection) {
+    const Testbed bed(through_libibverbs);
+    Service service = bed.listen();
+    Side client = bed.client_of(service.address);
+    ibv_srq_init_attr attributes{.srq_context = nullptr, .attr = {.max_wr = 8, .max_sge = 1, .srq_limit = 0}};
+    SharedReceiveQueue shared =
+        client.domain.adopt(ibv_create_srq(client.domain.native().value(), &attributes)).value();
+    client.queue_pair = client.domain.create_queue_pair(client.completions, {.shared_receive_queue = &shared}).value();
+    shared.post(Receive{client.memory.slice(), 4}).value();
+    client.id.connect(client.queue_pair).value();
+    Pair pair = bed.establish(std::move(client), service);
+    pair.server.complete(Send{.local = pair.server.memory.slice(0, 8)});
+    EXPECT_EQ(next_success(pair.client.completions).id(), 4U);
+}
+
 TEST(Native, ObjectOfOtherParentsIsRefusedAndStaysTheCallers) {
     const Testbed bed(through_libibverbs);
     const NativeContext foreign = open_natively(bed.device.info().name);

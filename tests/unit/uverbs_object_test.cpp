@@ -297,5 +297,38 @@ TEST_F(UverbsObject, GidTableOfAnOlderKernelIsLeftToSysfs) {
     }
 }
 
+TEST_F(UverbsObject, XrcDomainIsOpenedOnAFileAndClosedByItsHandle) {
+    file->replies[37] = image(4, {{0, 4, 21}});
+    const auto xrc = device->open_xrc_domain(5, 0300).value();
+    expect_last(37, 24, 4, {{16, 4, 5}, {20, 4, 0300}});
+    xrc->destroy().value();
+    expect_last(38, 12, 0, {{8, 4, 21}});
+}
+
+TEST_F(UverbsObject, XrcQueueNamesItsDomainAndLearnsItsNumber) {
+    provider::native::XrcDomain xrc(*file, 21);
+    provider::native::CompletionQueue completions(*file, 0);
+    file->replies[18] = image(8, {{0, 4, 22}});
+    completions.create(1, nullptr, 0, {}).value();
+    provider::native::SharedReceiveQueue queue(*file, 9);
+    file->replies[39] = image(16, {{0, 4, 23}, {4, 4, 127}, {8, 4, 3}, {12, 4, 0x1234}});
+    queue.create({domain.get(), 100, 2, &xrc, &completions}, {}).value();
+    expect_last(39, 56, 16, {{16, 8, 9}, {24, 4, 1}, {28, 4, 11}, {32, 4, 100}, {36, 4, 2}, {48, 4, 21}, {52, 4, 22}});
+    EXPECT_EQ(queue.number, 0x1234U);
+    EXPECT_EQ(queue.depth, 127U);
+    queue.arm(7).value();
+    expect_last(33, 24, 0, {{8, 4, 23}, {12, 4, 2}, {20, 4, 7}});
+}
+
+TEST_F(UverbsObject, XrcTargetHasItsDomainInPlaceOfAProtectionDomain) {
+    provider::native::XrcDomain xrc(*file, 21);
+    file->replies[24] = file->replies[40] = image(32, {{0, 4, 24}, {4, 4, 0x77}});
+    const auto made = device->open_xrc_target(xrc, std::nullopt).value();
+    expect_last(24, 64, 32, {{16, 8, made->token()}, {24, 4, 21}, {61, 1, 10}});
+    EXPECT_EQ(made->number, 0x77U);
+    const auto opened = device->open_xrc_target(xrc, 0x77).value();
+    expect_last(40, 40, 32, {{16, 8, opened->token()}, {24, 4, 21}, {28, 4, 0x77}, {32, 1, 10}});
+}
+
 }  // namespace
 }  // namespace rdmx::test::uverbs

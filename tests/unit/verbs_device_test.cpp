@@ -259,6 +259,22 @@ TEST_F(MockQueues, AnArmedQueueNotifiesOnceAndEventsReachTheirOwners) {
     EXPECT_EQ(queue_pair.try_next_event()->value_or(AsyncEvent{}).kind, AsyncEventKind::send_queue_drained);
 }
 
+TEST_F(MockQueues, EveryKindOfEventReachesTheMonitor) {
+    using enum AsyncEventKind;
+    AsyncEventChannel monitor = rig.device.create_async_event_channel().value();
+    for (const AsyncEventKind kind : {queue_pair_request_error, path_migration_error, shared_receive_queue_error}) {
+        rig.mock.deliver(rig.queue_pair, kind);
+        EXPECT_EQ(monitor.next(patience).value().kind, kind);
+    }
+    for (const AsyncEventKind kind :
+         {lid_changed, pkey_changed, subnet_manager_changed, client_reregister, gid_changed, device_fatal}) {
+        rig.mock.deliver(rig.device, kind);
+        const AsyncEvent event = monitor.next(patience).value();
+        EXPECT_EQ(event.kind, kind);
+        EXPECT_EQ(event.port, kind == device_fatal ? 0 : 1);
+    }
+}
+
 TEST_F(MockQueues, AQueueThatFailsNotifiesItsSharedChannelAndCannotBeArmedAgain) {
     CompletionChannel channel = rig.device.create_completion_channel().value();
     for (const bool destroyed : {false, true}) {

@@ -69,6 +69,11 @@ std::unique_ptr<CompletionQueue> Device::wrap(ibv_cq* queue) const {
     return std::make_unique<CompletionQueue>(library_, queue);
 }
 
+std::unique_ptr<SharedReceiveQueue> Device::wrap(ibv_srq* queue, const ibv_srq_attr& granted) const {
+    if (vendor_ == siw_vendor) return std::make_unique<SiwSharedReceiveQueue>(library_, queue, granted);
+    return std::make_unique<SharedReceiveQueue>(library_, queue, granted);
+}
+
 std::unique_ptr<QueuePair> Device::wrap(ibv_qp* pair, const ibv_qp_cap& granted) const {
     if (vendor_ == siw_vendor) return std::make_unique<SiwQueuePair>(library_, pair, granted);
     auto wrapped = std::make_unique<QueuePair>(library_, pair, granted);
@@ -194,7 +199,7 @@ Created<provider::SharedReceiveQueue> Device::adopt_shared_receive_queue(void* o
     RDMX_TRY(check_parent(queue->pd, domain.native(), "ibv_srq", "protection domain"));
     ibv_srq_attr present{};
     RDMX_TRY(check_status("ibv_query_srq", library_.query_srq(queue, &present)));
-    return std::make_unique<SharedReceiveQueue>(library_, queue, present);
+    return wrap(queue, present);
 }
 
 Created<provider::QueuePair> Device::adopt_queue_pair(void* object, const QueuePairRequest& parents) {

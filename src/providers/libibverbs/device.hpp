@@ -63,6 +63,7 @@ private:
     void probe_capabilities();
 
     [[nodiscard]] std::unique_ptr<CompletionQueue> wrap(ibv_cq* queue) const;
+    [[nodiscard]] std::unique_ptr<SharedReceiveQueue> wrap(ibv_srq* queue, const ibv_srq_attr& granted) const;
     [[nodiscard]] std::unique_ptr<QueuePair> wrap(ibv_qp* pair, const ibv_qp_cap& granted) const;
 
     Library library_;

@@ -31,7 +31,7 @@ Created<provider::SharedReceiveQueue> Device::create_shared_receive_queue(const 
         ibv_srq_init_attr raw{.srq_context = nullptr, .attr = wanted};
         ibv_srq* const made = library_.create_srq(ProtectionDomain::of(*request.domain), &raw);
         if (made == nullptr) return last_error("ibv_create_srq");
-        return std::make_unique<SharedReceiveQueue>(library_, made, raw.attr);
+        return wrap(made, raw.attr);
     }
 
     // The inline wrapper would need the library at link time.

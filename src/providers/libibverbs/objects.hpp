@@ -55,7 +55,7 @@ public:
     Result<> destroy() override { return check_status("ibv_close_xrcd", ibv_close_xrcd(verbs())); }
 };
 
-class SharedReceiveQueue final : public Wrapper<provider::SharedReceiveQueue, ibv_srq> {
+class SharedReceiveQueue : public Wrapper<provider::SharedReceiveQueue, ibv_srq> {
 public:
     SharedReceiveQueue(const Library& library, ibv_srq* verbs, const ibv_srq_attr& granted) noexcept;
     Result<> destroy() override { return check_status("ibv_destroy_srq", library().destroy_srq(verbs())); }

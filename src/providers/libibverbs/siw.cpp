@@ -45,6 +45,18 @@ int post_checked(const Entry<Function>& entry, Raw* first, Raw** refused, Check 
 
 }  // namespace
 
+SiwSharedReceiveQueue::SiwSharedReceiveQueue(const Library& library, ibv_srq* verbs,
+                                             const ibv_srq_attr& granted) noexcept
+    : SharedReceiveQueue(library, verbs, granted),
+      unchecked_(std::exchange(post, {&native::Thunk<&SiwSharedReceiveQueue::receive>::call, this})) {
+    depth = std::bit_ceil(depth);
+}
+
+int SiwSharedReceiveQueue::receive(detail::RawReceive* first, detail::RawReceive** refused) {
+    return post_checked(unchecked_, first, refused,
+                        [this](const detail::RawReceive& request) { return native::check_size(request, slices); });
+}
+
 SiwQueuePair::SiwQueuePair(const Library& library, ibv_qp* verbs, const ibv_qp_cap& granted) noexcept
     : QueuePair(library, verbs, granted),
       unchecked_send_(std::exchange(post_send, {&native::Thunk<&SiwQueuePair::send>::call, this})),

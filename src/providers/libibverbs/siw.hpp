@@ -15,6 +15,16 @@ public:
     Result<> arm(NotifyOn /*what*/) override { return CompletionQueue::arm(NotifyOn::any); }
 };
 
+class SiwSharedReceiveQueue final : public SharedReceiveQueue {
+public:
+    SiwSharedReceiveQueue(const Library& library, ibv_srq* verbs, const ibv_srq_attr& granted) noexcept;
+
+private:
+    int receive(detail::RawReceive* first, detail::RawReceive** refused);
+
+    Entry<detail::PostReceive> unchecked_;
+};
+
 class SiwQueuePair final : public QueuePair {
 public:
     SiwQueuePair(const Library& library, ibv_qp* verbs, const ibv_qp_cap& granted) noexcept;
