@@ -15,6 +15,7 @@ inline constexpr unsigned queue_pair_bits = 15;
 inline constexpr std::uint32_t last_node = (1U << (24U - queue_pair_bits)) - 2;
 
 constexpr std::uint32_t node_of(std::uint32_t queue_pair) noexcept { return queue_pair >> queue_pair_bits; }
+constexpr std::uint32_t index_of(std::uint32_t queue_pair) noexcept { return queue_pair % (1U << queue_pair_bits); }
 
 inline constexpr std::uint64_t device_guid = 0x0272'646d'7800'0001;
 inline constexpr std::uint32_t device_index = 0;

@@ -34,6 +34,8 @@ public:
         return number < slots_.size() ? slots_[number].get() : nullptr;
     }
 
+    void replace(std::uint32_t number, std::unique_ptr<T> object) noexcept { slots_[number] = std::move(object); }
+
     void remove(std::uint32_t number) {
         freed_.push_back(number);
         slots_[number].reset();

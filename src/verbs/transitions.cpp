@@ -109,7 +109,9 @@ bool transition_allowed(QueuePairType type, QueuePairState from, QueuePairState 
     const auto rule = rule_for(type, from, to);
     const bool may_name_current = to == QueuePairState::ready_to_send;
     const std::uint32_t given = mask & ~(wire::mask::state | (may_name_current ? wire::mask::current_state : 0));
-    return rule && (rule->required & ~given) == 0 && (given & ~(rule->required | rule->optional)) == 0;
+    const std::uint32_t ignored = ignored_attributes(type);
+    return rule && (rule->required & ~(given | ignored)) == 0 &&
+           (given & ~(rule->required | rule->optional | ignored)) == 0;
 }
 
 std::optional<std::string> transition_fault(QueuePairType type, QueuePairState from,

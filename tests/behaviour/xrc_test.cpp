@@ -86,6 +86,26 @@ TEST_F(Xrc, OneConnectionReachesEachQueueByItsNumber) {
     expect_mail(sender, boxes[1], target.number());
 }
 
+TEST_F(Xrc, ConnectsThroughTheConnectionManager) {
+    if (!start()) return;
+    cm::EventChannel passive = new_channel();
+    cm::Id listener = passive.create_id(PortSpace::ib, {.type = QueuePairType::xrc_target}).value();
+    listener.listen(address).value();
+    Side active = unresolved(PortSpace::ib, {.type = QueuePairType::xrc_initiator});
+    resolve(active.channel, active.id, listener.local_address().value());
+    EXPECT_TRUE(fails(active.id.connect(target), Errc::invalid_argument, {"xrc_initiator"}));
+    active.id.connect(sender.queue_pair).value();
+    const cm::Id accepted = next<cm::ConnectRequest>(passive).accept(target).value();
+    next<cm::Established>(active.channel);
+    next<cm::Established>(passive);
+    Mailbox box(device, xrc);
+    expect_mail(sender, box, target.number());
+
+    active.id.disconnect().value();
+    EXPECT_TRUE(succeeds(close_reason(passive)));
+    EXPECT_EQ(target.state().value(), QueuePairState::error);
+}
+
 TEST_F(Xrc, RemoteKeysAreLookedUpInTheQueuesProtectionDomain) {
     if (!start()) return;
     link_xrc(sender.queue_pair, target);

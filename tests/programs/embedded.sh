@@ -53,6 +53,11 @@ test_mckey_reaches_a_member_in_another_process() {
   contains server.out '^data transfers complete$'
 }
 
+test_xrc_reaches_every_queue() {
+  run program 0 rdmx-xrc -c 5
+  contains program.out '^message 4 reached queue [0-9]* through target [0-9]*$'
+}
+
 test_malformed_addresses() {
   run program 1 rdmx-rping -c -a '[::1'
   contains program.err '^rdmx-rping: .*\[::1'

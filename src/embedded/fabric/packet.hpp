@@ -43,6 +43,10 @@ struct Packet {
     static constexpr std::uint8_t solicited = 1U << 2U;
     static constexpr std::uint8_t by_reference = 1U << 3U;  ///< The payload is a Reference.
     static constexpr std::uint8_t wants_copy = 1U << 4U;    ///< A read that must not be answered by reference.
+    /// A request whose destination is a shared receive queue, which is numbered as queue pairs are.
+    static constexpr std::uint8_t xrc = 1U << 5U;
+    static constexpr std::uint8_t with_invalidate = 1U << 6U;  ///< `immediate` is the key.
+    static constexpr std::uint8_t migrated = 1U << 7U;         ///< The sender has just moved to its alternate path.
 
     PacketKind kind = PacketKind::send;
     std::uint8_t flags = 0;

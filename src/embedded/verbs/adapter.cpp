@@ -13,15 +13,17 @@ void Adapter::deliver(const Arrival& arrival) {
         arrival.link->mark_broken();
         return;
     }
+    if (packet.has(Packet::xrc)) [[unlikely]]
+        return deliver_xrc(arrival);
     QueuePair* target = find_queue_pair(packet.destination);
     const bool datagram = packet.kind == PacketKind::datagram;
     const bool wanted = target != nullptr && target->takes_packets() &&
                         datagram == (target->description.type == QueuePairType::datagram) &&
                         packet.has(Packet::reliable) == target->reliable() &&
-                        (datagram || packet.source == target->context.peer);
+                        (datagram || packet.source == target->correspondent());
     if (packet.kind >= PacketKind::acknowledge) {
         if (wanted && target->reliable()) target->requester.on_response(arrival);
-    } else if (wanted) {
+    } else if (wanted && !target->is_xrc()) {
         target->responder.on_request(arrival);
     } else if (datagram && packet.destination == multicast_queue_pair) {
         deliver_to_group(arrival);
@@ -73,6 +75,16 @@ int Adapter::check_route(const ib_uverbs_qp_dest& route) {
     return local ? 0 : ENETUNREACH;
 }
 
+QueuePair* Adapter::add_queue_pair(Domain& domain, CompletionQueue& sends, CompletionQueue& receives,
+                                   QueuePair::Description description) {
+    const auto index = queue_pairs.vacancy(std::min(limits.queue_pairs, Limits().queue_pairs));
+    if (!index) return nullptr;
+    description.number = fabric.node() << queue_pair_bits | *index;
+    QueuePair& made = queue_pairs.add(*index, std::make_unique<QueuePair>(*this, domain, sends, receives, description));
+    made.owner = domain.owner;
+    return &made;
+}
+
 void Adapter::deregister(std::uint32_t number) {
     fabric.revoke_references();
     regions.remove(number);
@@ -88,12 +100,17 @@ void Adapter::close(const AsyncEvents* owner) {
         if (each.owner == owner) groups.detach_from_all(each.description.number);
     });
     empty(queue_pairs);
+    empty(shared_queues);
+    empty(xrc_domains);
     completion_queues.for_each([owner](std::uint32_t /*number*/, CompletionQueue& queue) {
         if (queue.owner == owner) queue.withdraw_notifications();
     });
     empty(completion_queues);
     empty(address_handles);
     fabric.revoke_references();
+    regions.for_each([owner](std::uint32_t /*number*/, Region& region) {
+        if (region.owner == owner) region.bound_to.reset();
+    });
     empty(regions);
     empty(domains);
 }

@@ -9,6 +9,7 @@
 #include "embedded/settings.hpp"
 #include "embedded/verbs/groups.hpp"
 #include "embedded/verbs/queue_pair.hpp"
+#include "embedded/verbs/shared_receive_queue.hpp"
 
 namespace rdmx::embedded {
 
@@ -36,6 +37,9 @@ public:
 
     /// 0, or the errno that refuses a route.
     int check_route(const ib_uverbs_qp_dest& route);
+    /// Gives it the next free number. Null if there is none.
+    QueuePair* add_queue_pair(Domain& domain, CompletionQueue& sends, CompletionQueue& receives,
+                              QueuePair::Description description);
     void deregister(std::uint32_t number);
     /// Destroys all that a file has made.
     void close(const AsyncEvents* owner);
@@ -58,10 +62,14 @@ public:
     Regions regions;
     Table<AddressHandle> address_handles{1024};
     Table<CompletionQueue> completion_queues;
+    Table<XrcDomain> xrc_domains;
+    Table<SharedReceiveQueue> shared_queues{1024};
     Table<QueuePair> queue_pairs{1U << queue_pair_bits};
 
 private:
     void deliver_to_group(const Arrival& arrival);
+    void deliver_xrc(const Arrival& arrival);
+    QueuePair* server_for(SharedReceiveQueue& queue, std::uint32_t place);
 
     std::vector<std::uint32_t> owing_;
     std::uint32_t lives_ = 0;

@@ -42,6 +42,16 @@ public:
     }
     const Entry& pop() noexcept { return entries_[popped_++ & mask_]; }
 
+    /// `capacity` is at least size().
+    void resize(std::uint32_t capacity) {
+        const std::uint32_t mask = std::bit_ceil(capacity) - 1;
+        auto entries = std::make_unique_for_overwrite<Entry[]>(std::size_t{mask} + 1);
+        for (std::uint32_t index = popped_; index != pushed_; ++index) entries[index & mask] = entries_[index & mask_];
+        entries_ = std::move(entries);
+        mask_ = mask;
+        capacity_ = capacity;
+    }
+
     void arm(bool solicited_only) noexcept {
         if (armed_ != Armed::any) armed_ = solicited_only ? Armed::solicited : Armed::any;
     }

@@ -6,6 +6,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 
 #include <rdmx/verbs/async_event.hpp>
@@ -28,6 +29,8 @@ inline constexpr std::uint32_t local_write = 1U << 0U;
 inline constexpr std::uint32_t remote_write = 1U << 1U;
 inline constexpr std::uint32_t remote_read = 1U << 2U;
 inline constexpr std::uint32_t remote_atomic = 1U << 3U;
+inline constexpr std::uint32_t windows = 1U << 4U;
+inline constexpr std::uint32_t any_remote = remote_write | remote_read | remote_atomic;
 }  // namespace permit
 
 /// What every verbs object has. The queue of asynchronous events also stands for the file that made the object.
@@ -65,6 +68,10 @@ private:
 
 struct Domain : Owned {};
 
+/// The values are the kernel's.
+enum class WindowType : std::uint8_t { none, domain, connection };
+
+/// A region, or a window, which is a view of one that only peers can use.
 struct Region : Owned {
     explicit Region(Domain& parent) noexcept : Owned{parent.owner}, domain(parent) {}
 
@@ -74,6 +81,10 @@ struct Region : Owned {
     std::uint32_t key = 0;      ///< Its number in the table, and below that a byte that changes with each use of it.
     std::uint32_t access = 0;
     std::uint64_t library_offset = Reference::not_library_memory;
+
+    WindowType window = WindowType::none;
+    std::optional<Use<Region>> bound_to;
+    std::uint32_t connection = 0;  ///< The only queue pair that a bound window of that type serves.
 };
 
 using DatagramHeader = std::array<std::byte, datagram_header_size>;
@@ -104,12 +115,16 @@ public:
 
     Regions() noexcept : Table(1024) {}
 
-    [[nodiscard]] Extent resolve(const Domain& domain, const detail::RawSlice& slice,
-                                 std::uint32_t access) const noexcept {
+    [[nodiscard]] Extent resolve(const Domain& domain, const detail::RawSlice& slice, std::uint32_t access,
+                                 std::uint32_t queue_pair = 0) const noexcept {
         const Region* region = find(slice.key >> key_shift);
         if (region == nullptr || region->key != slice.key || &*region->domain != &domain ||
             (region->access & access) != access) {
             return {};
+        }
+        if (region->window != WindowType::none) [[unlikely]] {
+            if ((access & permit::any_remote) == 0 || (region->connection != 0 && region->connection != queue_pair))
+                return {};
         }
         const std::uint64_t offset = slice.address - region->address;
         if (offset > region->memory.size() || slice.size > region->memory.size() - offset) return {};

@@ -56,9 +56,16 @@ QueuePair::QueuePair(Adapter& device, Domain& parent, CompletionQueue& send_queu
       receive_completions(receive_queue),
       description(wanted),
       requester(*this, wanted.capacity),
-      responder(*this, wanted.capacity) {}
+      responder(*this, wanted.shared != nullptr
+                           ? QueuePairCapacity{.receive_depth = 1, .receive_slices = wanted.shared->receives.slices()}
+                           : wanted.capacity) {
+    if (description.shared != nullptr) ++description.shared->users;
+}
 
-QueuePair::~QueuePair() { stop(); }
+QueuePair::~QueuePair() {
+    stop();
+    if (description.shared != nullptr) --description.shared->users;
+}
 
 int QueuePair::check(const ib_uverbs_modify_qp& change) const {
     namespace mask = wire::mask;
@@ -96,10 +103,60 @@ void QueuePair::apply(const ib_uverbs_modify_qp& change) noexcept {
     context.send_sequence &= sequence_mask;
 }
 
+void QueuePair::become(const TargetRecord& target) noexcept {
+    reported_number = target.number;
+    state_ = std::min(target.state, QueuePairState::error);
+    context = target.context;
+    responder.reserve_reads(context.responder_resources);
+}
+
 int QueuePair::modify(const ib_uverbs_modify_qp& change) {
+    if (!target_hold) return modify_own(change);
+    const XrcDomain::Guard guard(*target_hold->domain);
+    if (!guard) return ETIMEDOUT;
+    TargetRecord& target = target_hold->domain->target(target_hold->place);
+    become(target);
+    const int error = modify_own(change);
+    target = {target.number, state_, context};
+    return error;
+}
+
+bool QueuePair::migrate() {
+    if (MigrationState{context.migration_state} != MigrationState::armed) return false;
+    context.migration_state = static_cast<std::uint8_t>(MigrationState::migrated);
+    context.route = std::exchange(context.alternate_route, {});
+    context.port = std::exchange(context.alternate_port, 0);
+    context.timeout = std::exchange(context.alternate_timeout, 0);
+    raise(AsyncEventKind::path_migrated);
+    return true;
+}
+
+int QueuePair::resize(std::uint32_t send_depth, std::uint32_t receive_depth) {
+    const bool receives = description.shared == nullptr;
+    if (std::max(send_depth, receive_depth) > adapter.limits.queue_depth || send_depth < requester.occupancy() ||
+        (receives && receive_depth < responder.receives().size())) {
+        return EINVAL;
+    }
+    requester.resize(send_depth);
+    description.capacity.send_depth = send_depth;
+    if (!receives) return 0;
+    responder.receives().resize(receive_depth);
+    description.capacity.receive_depth = receive_depth;
+    return 0;
+}
+
+int QueuePair::modify_own(const ib_uverbs_modify_qp& change) {
     if (const int error = check(change); error != 0) return error;
     if ((change.attr_mask & wire::mask::responder_resources) != 0) responder.reserve_reads(change.max_dest_rd_atomic);
+    const bool moves = (change.attr_mask & wire::mask::migration_state) != 0;
+    const bool stays_armed = MigrationState{change.path_mig_state} != MigrationState::migrated;
+    if (moves && stays_armed && context.alternate_port == 0 && (change.attr_mask & wire::mask::alternate_path) == 0) {
+        return EINVAL;
+    }
+    if (moves && !stays_armed && migrate()) requester.announce_migration();
     apply(change);
+    // Both paths are the same ring, so the alternate one needs no trial before it counts as armed.
+    if (moves && stays_armed) context.migration_state = static_cast<std::uint8_t>(MigrationState::armed);
     if ((change.attr_mask & wire::mask::state) == 0) return 0;
     const QueuePairState next{change.qp_state};
     if (next == QueuePairState::error) {
@@ -118,7 +175,12 @@ int QueuePair::modify(const ib_uverbs_modify_qp& change) {
     return 0;
 }
 
-void QueuePair::query(ib_uverbs_query_qp_resp& reply) const {
+int QueuePair::query(ib_uverbs_query_qp_resp& reply) {
+    if (target_hold) {
+        const XrcDomain::Guard guard(*target_hold->domain);
+        if (!guard) return ETIMEDOUT;
+        become(target_hold->domain->target(target_hold->place));
+    }
     each_attribute(context, reply, [](std::uint32_t /*bit*/, const auto& kept, auto& raw) { raw = kept; });
     reply.qp_state = static_cast<std::uint8_t>(state_);
     reply.cur_qp_state = reply.qp_state;
@@ -129,13 +191,14 @@ void QueuePair::query(ib_uverbs_query_qp_resp& reply) const {
     reply.max_send_sge = description.capacity.send_slices;
     reply.max_recv_sge = description.capacity.receive_slices;
     reply.max_inline_data = description.capacity.inline_bytes;
+    return 0;
 }
 
 int QueuePair::post(detail::RawSend* first, detail::RawSend** refused) {
     const int error = push_each(first, refused, [this](const detail::RawSend& request) {
         return state_ < QueuePairState::ready_to_send ? EINVAL : requester.push(request);
     });
-    if (state_ == QueuePairState::error) {
+    if (state_ >= QueuePairState::send_error) {
         requester.flush();
     } else {
         requester.transmit();
@@ -145,7 +208,8 @@ int QueuePair::post(detail::RawSend* first, detail::RawSend** refused) {
 
 int QueuePair::post(detail::RawReceive* first, detail::RawReceive** refused) {
     const int error = push_each(first, refused, [this](const detail::RawReceive& request) {
-        return state_ == QueuePairState::reset ? EINVAL : responder.receives().push(request);
+        return state_ == QueuePairState::reset || description.shared != nullptr ? EINVAL
+                                                                                : responder.receives().push(request);
     });
     if (state_ == QueuePairState::error) responder.flush();
     return error;
@@ -156,15 +220,22 @@ void QueuePair::stop() {
     responder.stop();
     waiting_for_node_ = 0;
     if (reliable() && takes_packets()) {
-        if (Link* link = adapter.fabric.existing_route(node_of(context.peer))) link->revoke_references();
+        if (Link* link = adapter.fabric.existing_route(node_of(correspondent()))) link->revoke_references();
     }
 }
 
 void QueuePair::fail() {
     stop();
-    state_ = QueuePairState::error;
+    const bool failed_before = std::exchange(state_, QueuePairState::error) == QueuePairState::error;
     requester.flush();
     responder.flush();
+    if (!failed_before && (description.shared != nullptr || target_hold)) raise(AsyncEventKind::last_receive_reached);
+}
+
+void QueuePair::fail_sending() {
+    if (description.type != QueuePairType::datagram) return fail();
+    state_ = QueuePairState::send_error;
+    requester.flush();
 }
 
 void QueuePair::wait_for_room(Link& link) {
@@ -178,7 +249,7 @@ void QueuePair::resume() {
 }
 
 void QueuePair::on_node_lost(std::uint32_t node) {
-    if (reliable() && takes_packets() && node_of(context.peer) == node) {
+    if (reliable() && takes_packets() && node_of(correspondent()) == node) {
         responder.stop();
         requester.on_peer_lost();
     }

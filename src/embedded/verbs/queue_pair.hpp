@@ -3,6 +3,7 @@
 #include <rdma/ib_user_verbs.h>
 
 #include <cstdint>
+#include <memory>
 
 #include <rdmx/verbs/queue_pair_attributes.hpp>
 
@@ -13,6 +14,9 @@
 namespace rdmx::embedded {
 
 class Adapter;
+class SharedReceiveQueue;
+class TargetHold;
+struct TargetRecord;
 
 /// The attributes of a queue pair, in the kernel's encodings.
 struct QueuePairContext {
@@ -43,6 +47,7 @@ public:
         QueuePairType type;
         QueuePairCapacity capacity;
         bool signal_all;
+        SharedReceiveQueue* shared = nullptr;
     };
 
     QueuePair(Adapter& device, Domain& parent, CompletionQueue& send_queue, CompletionQueue& receive_queue,
@@ -55,15 +60,28 @@ public:
     int modify(const ib_uverbs_modify_qp& change);
     int post(detail::RawSend* first, detail::RawSend** refused);
     int post(detail::RawReceive* first, detail::RawReceive** refused);
-    void query(ib_uverbs_query_qp_resp& reply) const;
+    int query(ib_uverbs_query_qp_resp& reply);
 
     [[nodiscard]] QueuePairState state() const noexcept { return state_; }
-    [[nodiscard]] bool reliable() const noexcept { return description.type == QueuePairType::reliable; }
+    [[nodiscard]] bool reliable() const noexcept { return description.type == QueuePairType::reliable || is_xrc(); }
+    [[nodiscard]] bool is_xrc() const noexcept { return description.type >= QueuePairType::xrc_initiator; }
+    /// Whose packets it takes, if it is connected.
+    [[nodiscard]] std::uint32_t correspondent() const noexcept {
+        return description.type == QueuePairType::xrc_initiator ? requester.destination() : context.peer;
+    }
     [[nodiscard]] bool takes_packets() const noexcept {
         return state_ >= QueuePairState::ready_to_receive && state_ != QueuePairState::error;
     }
     /// Enters the error state and flushes both queues.
     void fail();
+    /// After a send has failed. A datagram queue pair goes on receiving.
+    void fail_sending();
+    /// 0 or an errno.
+    int resize(std::uint32_t send_depth, std::uint32_t receive_depth);
+    /// Moves to the alternate path; false if none is armed.
+    bool migrate();
+    /// Takes on the state of an XRC target, to act for it.
+    void become(const TargetRecord& target) noexcept;
 
     /// Has resume() called once the link has room.
     void wait_for_room(Link& link);
@@ -74,7 +92,9 @@ public:
     const Use<Domain> domain;
     const Use<CompletionQueue> send_completions;
     const Use<CompletionQueue> receive_completions;
-    const Description description;
+    Description description;
+    std::uint32_t reported_number = description.number;  ///< In completions; an XRC target's is not this node's.
+    std::unique_ptr<TargetHold> target_hold;             ///< Set if it is a handle of an XRC target.
     QueuePairContext context;
     Requester requester;
     Responder responder;
@@ -82,6 +102,7 @@ public:
 private:
     [[nodiscard]] int check(const ib_uverbs_modify_qp& change) const;
     void apply(const ib_uverbs_modify_qp& change) noexcept;
+    int modify_own(const ib_uverbs_modify_qp& change);
     void stop();
 
     QueuePairState state_ = QueuePairState::reset;

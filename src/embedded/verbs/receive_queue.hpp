@@ -35,6 +35,15 @@ public:
     void pop() noexcept { ++taken_; }
     void clear() noexcept { taken_ = posted_; }
 
+    [[nodiscard]] std::uint32_t size() const noexcept { return posted_ - taken_; }
+    [[nodiscard]] std::uint32_t depth() const noexcept { return depth_; }
+    [[nodiscard]] std::uint32_t slices() const noexcept { return slices_; }
+    /// `depth` is at least size().
+    void resize(std::uint32_t depth) {
+        storage_.resize(depth, taken_, posted_);
+        depth_ = depth;
+    }
+
 private:
     WorkStorage<Entry> storage_;
     std::uint32_t depth_;

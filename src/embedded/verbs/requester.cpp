@@ -18,9 +18,23 @@ constexpr bool is_atomic(Opcode opcode) noexcept {
     return opcode == Opcode::compare_swap || opcode == Opcode::fetch_add;
 }
 constexpr bool is_write(Opcode opcode) noexcept { return opcode <= Opcode::write_with_immediate; }
+constexpr bool is_local(Opcode opcode) noexcept {
+    return opcode == Opcode::invalidate || opcode == Opcode::bind_window;
+}
+
+/// In an entry's flags. Such a request is kept as a plain send, whose immediate is the key.
+constexpr std::uint32_t invalidates_key = 1U << 31U;
+
+WindowBinding binding_of(const RawSend::Bind& bind) noexcept {
+    const auto key_in = [](void* field) { return static_cast<std::uint32_t>(reinterpret_cast<std::uintptr_t>(field)); };
+    return {bind.address, bind.size, key_in(bind.window), bind.key, key_in(bind.region), bind.access};
+}
 
 constexpr bool suits(QueuePairType type, Opcode opcode) noexcept {
-    if (type == QueuePairType::reliable) return opcode <= Opcode::fetch_add;
+    if (type == QueuePairType::reliable || type == QueuePairType::xrc_initiator)
+        return opcode <= Opcode::send_with_invalidate;
+    if (type == QueuePairType::xrc_target) return false;
+    if (is_local(opcode)) return type == QueuePairType::unreliable;
     return opcode <= Opcode::send_with_immediate && (type == QueuePairType::unreliable || !is_write(opcode));
 }
 
@@ -40,8 +54,9 @@ int Requester::push(const RawSend& request) {
     }
     const auto slices = slices_of(request);
     const std::uint64_t size = total_size(slices);
+    const bool invalidates = request.opcode == Opcode::send_with_invalidate;
     const bool is_inline = (request.flags & RawSend::inline_data) != 0;
-    if ((is_inline && (size > limits.capacity.inline_bytes || request.opcode >= Opcode::read)) ||
+    if ((is_inline && (size > limits.capacity.inline_bytes || (request.opcode >= Opcode::read && !invalidates))) ||
         (is_atomic(request.opcode) && size != sizeof(std::uint64_t))) {
         return EINVAL;
     }
@@ -56,8 +71,12 @@ int Requester::push(const RawSend& request) {
         entry.header = handle->header;
         entry.destination = request.remote.datagram.queue_pair;
         entry.key = request.remote.datagram.qkey;
+    } else if (is_local(request.opcode)) {
+        entry.destination = 0;
+        entry.key = request.opcode == Opcode::invalidate ? request.immediate_or_key : 0;
+        if (request.opcode == Opcode::bind_window) entry.binding = binding_of(request.bind);
     } else {
-        entry.destination = owner_.context.peer;
+        entry.destination = owner_.is_xrc() ? request.remote_shared_queue : owner_.context.peer;
         if (is_atomic(request.opcode)) {
             const RawSend::Atomic& atomic = request.remote.atomic;
             entry.remote = {atomic.address, atomic.compare_or_add, atomic.swap};
@@ -69,15 +88,15 @@ int Requester::push(const RawSend& request) {
         }
     }
     entry.id = request.id;
-    entry.opcode = request.opcode;
-    entry.flags = request.flags | (limits.signal_all ? RawSend::signalled : 0);
+    entry.opcode = invalidates ? Opcode::send : request.opcode;
+    entry.flags = request.flags | (limits.signal_all ? RawSend::signalled : 0) | (invalidates ? invalidates_key : 0);
     entry.size = static_cast<std::uint32_t>(size);
     entry.slice_count = static_cast<std::uint32_t>(slices.size());
     const bool with_immediate =
         request.opcode == Opcode::send_with_immediate || request.opcode == Opcode::write_with_immediate;
-    entry.immediate = with_immediate ? request.immediate_or_key : 0;
+    entry.immediate = with_immediate || invalidates ? request.immediate_or_key : 0;
     entry.sequence = owner_.context.send_sequence;
-    owner_.context.send_sequence = (entry.sequence + 1) & sequence_mask;
+    if (!is_local(request.opcode)) owner_.context.send_sequence = (entry.sequence + 1) & sequence_mask;
     if (is_inline) {
         std::byte* to = queue_.inline_data(posted_);
         for (const detail::RawSlice& slice : slices) {
@@ -94,6 +113,8 @@ int Requester::push(const RawSend& request) {
 bool Requester::may_start(const Entry& entry) const noexcept {
     if (probing_ && sent_ != completed_) return false;
     if (sent_ == begun_ && owner_.state() != QueuePairState::ready_to_send) return false;
+    // Local requests, and XRC requests to different queues, keep their order only by waiting.
+    if (sent_ != completed_ && entry.destination != queue_[sent_ - 1].destination) return false;
     const std::uint32_t fetching = reads_ + atomics_;
     if (fetching == 0) return true;
     if ((entry.flags & RawSend::fence) != 0 || (reads_ != 0 && entry.opcode != Opcode::read)) return false;
@@ -105,6 +126,10 @@ void Requester::transmit() {
         const Entry& entry = queue_[sent_];
         if (sent_bytes_ == 0 && !may_start(entry)) return;
         if (sent_ == begun_) ++begun_;
+        if (is_local(entry.opcode)) [[unlikely]] {
+            if (!run_locally(entry)) return;
+            continue;
+        }
         Link* link = owner_.adapter.fabric.route(node_of(entry.destination));
         if (link == nullptr && owner_.reliable()) return on_refusal(Refusal::dropped, 0);
 
@@ -119,6 +144,17 @@ void Requester::transmit() {
         sent_bytes_ = 0;
         if (!owner_.reliable()) complete(CompletionStatus::success);
     }
+}
+
+bool Requester::run_locally(const Entry& entry) {
+    if (entry.opcode == Opcode::bind_window ? bind_window(owner_, entry.binding)
+                                            : invalidate_window(owner_, entry.key)) {
+        ++sent_;
+        complete(CompletionStatus::success);
+        return true;
+    }
+    fail(CompletionStatus::window_bind_error);
+    return false;
 }
 
 CompletionStatus Requester::status_of(Step failure) noexcept {
@@ -142,9 +178,11 @@ Packet Requester::packet_for(const Entry& entry) const noexcept {
     const bool with_immediate =
         entry.opcode == Opcode::send_with_immediate || entry.opcode == Opcode::write_with_immediate;
     return {.kind = is_write(entry.opcode) ? PacketKind::write : PacketKind::send,
-            .flags = static_cast<std::uint8_t>((owner_.reliable() ? Packet::reliable : 0) |
-                                               (with_immediate ? Packet::with_immediate : 0) |
-                                               ((entry.flags & RawSend::solicited) != 0 ? Packet::solicited : 0)),
+            .flags = static_cast<std::uint8_t>(
+                (owner_.reliable() ? Packet::reliable : 0) | (with_immediate ? Packet::with_immediate : 0) |
+                (owner_.is_xrc() ? Packet::xrc : 0) | (migrating_ ? Packet::migrated : 0) |
+                ((entry.flags & invalidates_key) != 0 ? Packet::with_invalidate : 0) |
+                ((entry.flags & RawSend::solicited) != 0 ? Packet::solicited : 0)),
             .attempt = attempt_,
             .destination = entry.destination,
             .source = owner_.description.number,
@@ -205,6 +243,7 @@ Requester::Step Requester::transmit_message(const Entry& entry, Link& link) {
             return Step::bad_key;
         }
         link.commit(packet);
+        migrating_ = false;
         sent_bytes_ += length;
     } while (sent_bytes_ != entry.size);
     return Step::sent;
@@ -225,6 +264,7 @@ Requester::Step Requester::transmit_fetch(const Entry& entry, Link& link) {
     if (payload == nullptr) return Step::blocked;
     std::memcpy(payload, &operands, packet.size);
     link.commit(packet);
+    migrating_ = false;
     ++(is_read ? reads_ : atomics_);
     return Step::sent;
 }

@@ -8,6 +8,7 @@
 #include "embedded/alarm.hpp"
 #include "embedded/fabric/arrival.hpp"
 #include "embedded/verbs/objects.hpp"
+#include "embedded/verbs/windows.hpp"
 #include "embedded/verbs/work_queue.hpp"
 
 namespace rdmx::embedded {
@@ -38,6 +39,14 @@ public:
     void flush();
     void reset();
 
+    /// Where the oldest request that is under way went, or 0.
+    [[nodiscard]] std::uint32_t destination() const noexcept { return draining() ? queue_[completed_].destination : 0; }
+    /// Has the peer follow to the alternate path.
+    void announce_migration() noexcept { migrating_ = true; }
+    [[nodiscard]] std::uint32_t occupancy() const noexcept { return posted_ - freed_; }
+    /// `depth` is at least occupancy().
+    void resize(std::uint32_t depth) { queue_.resize(depth, completed_, posted_); }
+
 private:
     struct Entry {
         std::uint64_t id;
@@ -56,6 +65,7 @@ private:
                 std::uint64_t swap;
             } remote;
             DatagramHeader header;
+            WindowBinding binding;
         };
     };
     enum class Step : std::uint8_t { sent, blocked, bad_key, too_long, not_allowed };
@@ -65,6 +75,8 @@ private:
     [[nodiscard]] Packet packet_for(const Entry& entry) const noexcept;
     [[nodiscard]] bool keys_valid(std::uint32_t index, std::uint32_t access) const;
     bool gather(std::uint32_t size, std::byte* to) const;
+    /// Carries out a bind or an invalidation, which sends nothing; false if that failed the queue pair.
+    bool run_locally(const Entry& entry);
     Step transmit_one(const Entry& entry, Link* link);
     Step transmit_to_group(const Entry& entry);
     Step transmit_message(const Entry& entry, Link& link);
@@ -104,6 +116,7 @@ private:
     bool probing_ = false;  // After a refusal only the oldest request goes, until it succeeds.
     bool copy_only_ = false;
     bool timed_out_ = false;
+    bool migrating_ = false;
     bool notify_when_drained_ = false;
     Alarm retry_;
 };

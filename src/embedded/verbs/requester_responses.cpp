@@ -95,14 +95,17 @@ void Requester::go_back() {
 void Requester::retry() {
     backing_off_ = false;
     if (std::exchange(timed_out_, false) && retries_++ >= owner_.context.retry_count) {
-        return fail(CompletionStatus::retries_exceeded);
+        if (!owner_.migrate()) return fail(CompletionStatus::retries_exceeded);
+        announce_migration();
+        retries_ = 0;
     }
     transmit();
 }
 
 void Requester::complete(CompletionStatus status) {
     using enum CompletionKind;
-    static constexpr std::array kind_of_opcode{write, write, send, send, read, compare_swap, fetch_add};
+    static constexpr std::array kind_of_opcode{
+        write, write, send, send, read, compare_swap, fetch_add, invalidate, CompletionKind::bind_window};
     const Entry& entry = queue_[completed_++];
     fetched_bytes_ = 0;
     retries_ = not_ready_retries_ = 0;
@@ -123,7 +126,7 @@ void Requester::complete(CompletionStatus status) {
 
 void Requester::fail(CompletionStatus status) {
     complete(status);
-    owner_.fail();
+    owner_.fail_sending();
 }
 
 void Requester::pause(bool notify) {
@@ -152,7 +155,7 @@ void Requester::forget() {
     go_back();
     begun_ = completed_;
     retries_ = not_ready_retries_ = 0;
-    backing_off_ = probing_ = copy_only_ = timed_out_ = notify_when_drained_ = false;
+    backing_off_ = probing_ = copy_only_ = timed_out_ = migrating_ = notify_when_drained_ = false;
     retry_.cancel();
 }
 

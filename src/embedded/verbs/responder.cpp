@@ -13,6 +13,8 @@ Responder::Responder(QueuePair& owner, const QueuePairCapacity& capacity)
 void Responder::on_request(const Arrival& arrival) {
     const Packet& packet = arrival.packet;
     if (packet.kind == PacketKind::datagram) return take_datagram(arrival);
+    if (packet.has(Packet::migrated)) [[unlikely]]
+        owner_.migrate();
     if (!in_sequence(packet)) return refuse(packet, {Refusal::dropped});
     if (const Outcome failure = execute(arrival)) refuse(packet, *failure);
 }
@@ -35,6 +37,16 @@ bool Responder::in_sequence(const Packet& packet) {
 
 bool Responder::allows(std::uint32_t access) const noexcept { return (owner_.context.access & access) != 0; }
 
+bool Responder::has_receive() {
+    SharedReceiveQueue* const shared = owner_.description.shared;
+    return !receives_.empty() || (shared != nullptr && shared->lend(receives_));
+}
+
+Extent Responder::reach(const Packet& request, std::uint32_t size, std::uint32_t access) const noexcept {
+    return owner_.adapter.regions.resolve(*owner_.domain, {request.address(), size, request.key}, access,
+                                          owner_.description.number);
+}
+
 Responder::Outcome Responder::execute(const Arrival& arrival) {
     const Packet& packet = arrival.packet;
     if (packet.kind == PacketKind::send || packet.kind == PacketKind::write) [[likely]] {
@@ -48,10 +60,12 @@ Responder::Outcome Responder::execute(const Arrival& arrival) {
 }
 
 Responder::Outcome Responder::scatter(const Arrival& arrival) {
+    const SharedReceiveQueue* const shared = owner_.description.shared;
     bool copied = true;
     if (arrival.packet.total > receives_.front().size ||
-        !owner_.adapter.regions.visit(*owner_.domain, receives_.front_slices(), arrival.packet.offset, arrival.length,
-                                      permit::local_write, [&](std::uint32_t position, const Extent& extent) {
+        !owner_.adapter.regions.visit(shared != nullptr ? *shared->domain : *owner_.domain, receives_.front_slices(),
+                                      arrival.packet.offset, arrival.length, permit::local_write,
+                                      [&](std::uint32_t position, const Extent& extent) {
                                           copied = copied && arrival.copy(position, extent.bytes);
                                       })) {
         return Failure{Refusal::operation_error, CompletionStatus::local_operation_error};
@@ -60,9 +74,14 @@ Responder::Outcome Responder::scatter(const Arrival& arrival) {
 }
 
 Responder::Outcome Responder::take_send(const Arrival& arrival) {
-    if (receives_.empty()) return Failure{Refusal::not_ready};
+    if (!has_receive()) return Failure{Refusal::not_ready};
     if (const Outcome failure = scatter(arrival)) return failure;
-    if (arrival.ends_message()) complete(CompletionStatus::success, arrival.packet);
+    if (arrival.ends_message()) {
+        if (arrival.packet.has(Packet::with_invalidate) && !invalidate_window(owner_, arrival.packet.immediate)) {
+            return Failure{Refusal::invalid_request, CompletionStatus::local_access_error};
+        }
+        complete(CompletionStatus::success, arrival.packet);
+    }
     finish_fragment(arrival);
     return std::nullopt;
 }
@@ -71,11 +90,10 @@ Responder::Outcome Responder::take_write(const Arrival& arrival) {
     const Packet& packet = arrival.packet;
     const bool takes_receive = packet.has(Packet::with_immediate);
     if (!allows(permit::remote_write)) return Failure{Refusal::invalid_request};
-    if (takes_receive && receives_.empty()) return Failure{Refusal::not_ready};
+    if (takes_receive && !has_receive()) return Failure{Refusal::not_ready};
     // A write of nothing needs no key.
     if (packet.total != 0) {
-        const Extent target = owner_.adapter.regions.resolve(
-            *owner_.domain, {packet.address(), packet.total, packet.key}, permit::remote_write);
+        const Extent target = reach(packet, packet.total, permit::remote_write);
         if (!target) {
             if (!takes_receive || !owner_.reliable()) return Failure{Refusal::access_error};
             return Failure{Refusal::access_error, CompletionStatus::remote_access_error};
@@ -120,8 +138,7 @@ void Responder::serve_reads() {
     Link* link = reads_.empty() ? nullptr : owner_.adapter.fabric.existing_route(node_of(owner_.context.peer));
     while (link != nullptr && !reads_.empty()) {
         Packet& read = reads_.front();
-        const Extent source =
-            owner_.adapter.regions.resolve(*owner_.domain, {read.address(), read.total, read.key}, permit::remote_read);
+        const Extent source = reach(read, read.total, permit::remote_read);
         if (!allows(permit::remote_read) || (!source && read.total != 0)) {
             const Packet refused = read;
             reads_.clear();
@@ -154,8 +171,7 @@ Responder::Outcome Responder::take_atomic(const Arrival& arrival) {
     const auto operands = arrival.as<AtomicOperands>();
     if (!operands || !allows(permit::remote_atomic)) return Failure{Refusal::invalid_request};
     std::uint64_t before = operands->compare_or_add;
-    const Extent target = owner_.adapter.regions.resolve(*owner_.domain, {packet.address(), sizeof before, packet.key},
-                                                         permit::remote_atomic);
+    const Extent target = reach(packet, sizeof before, permit::remote_atomic);
     if (!target) return Failure{Refusal::access_error};
     if (reinterpret_cast<std::uintptr_t>(target.bytes.data()) % sizeof before != 0) {
         return Failure{Refusal::invalid_request};
@@ -175,9 +191,8 @@ Responder::Outcome Responder::take_atomic(const Arrival& arrival) {
 
 void Responder::take_datagram(const Arrival& arrival) {
     const Packet& packet = arrival.packet;
-    if (packet.key != owner_.context.qkey || receives_.empty() || packet.has(Packet::by_reference) ||
-        packet.offset != 0 || packet.total != packet.size || packet.total < datagram_header_size ||
-        packet.total > receives_.front().size) {
+    if (packet.key != owner_.context.qkey || !has_receive() || packet.has(Packet::by_reference) || packet.offset != 0 ||
+        packet.total != packet.size || packet.total < datagram_header_size || packet.total > receives_.front().size) {
         return;
     }
     if (const Outcome failure = scatter(arrival)) return refuse(packet, *failure);
@@ -212,12 +227,13 @@ detail::RawCompletion& Responder::complete(CompletionStatus status, const Packet
     detail::RawCompletion& done = owner_.receive_completions->push(status, packet.has(Packet::solicited)).completion;
     done.id = receives_.front().id;
     receives_.pop();
-    done.queue_pair = owner_.description.number;
+    done.queue_pair = owner_.reported_number;
     done.opcode = static_cast<std::uint32_t>(packet.kind == PacketKind::write ? CompletionKind::remote_write
                                                                               : CompletionKind::receive);
     done.size = packet.total;
-    if (packet.has(Packet::with_immediate)) {
-        done.flags = detail::RawCompletion::with_immediate;
+    if (packet.has(Packet::with_immediate | Packet::with_invalidate)) {
+        done.flags = packet.has(Packet::with_immediate) ? detail::RawCompletion::with_immediate
+                                                        : detail::RawCompletion::with_invalidate;
         done.immediate_or_key = packet.immediate;
     }
     return done;

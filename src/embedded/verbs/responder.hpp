@@ -8,6 +8,7 @@
 #include <rdmx/verbs/queue_pair_attributes.hpp>
 
 #include "embedded/fabric/arrival.hpp"
+#include "embedded/verbs/objects.hpp"
 #include "embedded/verbs/receive_queue.hpp"
 
 namespace rdmx::embedded {
@@ -51,6 +52,10 @@ private:
 
     [[nodiscard]] bool in_sequence(const Packet& packet);
     [[nodiscard]] bool allows(std::uint32_t access) const noexcept;
+    /// Whether a receive is ready for the message, after taking one from the shared queue if need be.
+    bool has_receive();
+    /// The memory that a request names.
+    [[nodiscard]] Extent reach(const Packet& request, std::uint32_t size, std::uint32_t access) const noexcept;
     Outcome execute(const Arrival& arrival);
     Outcome take_send(const Arrival& arrival);
     Outcome take_write(const Arrival& arrival);

@@ -10,6 +10,7 @@
 #include "base/no_cancel.hpp"
 #include "embedded/verbs/datagram_header.hpp"
 #include "embedded/verbs/verbs_file.hpp"
+#include "verbs/wire.hpp"
 
 namespace rdmx::embedded {
 namespace {
@@ -52,7 +53,14 @@ int VerbsFile::query_device(ib_uverbs_query_device_resp& reply) const {
     reply.node_guid = reply.sys_image_guid = htobe64(device_guid);
     reply.max_mr_size = limits.region_size;
     reply.page_size_cap = ~std::uint64_t{0xFFF};
-    reply.device_cap_flags = IB_UVERBS_DEVICE_SYS_IMAGE_GUID | IB_UVERBS_DEVICE_RC_RNR_NAK_GEN;
+    reply.device_cap_flags = IB_UVERBS_DEVICE_SYS_IMAGE_GUID | IB_UVERBS_DEVICE_RC_RNR_NAK_GEN |
+                             IB_UVERBS_DEVICE_RESIZE_MAX_WR | IB_UVERBS_DEVICE_AUTO_PATH_MIG |
+                             IB_UVERBS_DEVICE_SRQ_RESIZE | IB_UVERBS_DEVICE_MEM_WINDOW |
+                             IB_UVERBS_DEVICE_MEM_WINDOW_TYPE_2B | IB_UVERBS_DEVICE_XRC;
+    reply.max_srq = limits.queue_pairs;
+    reply.max_srq_wr = limits.queue_depth;
+    reply.max_srq_sge = limits.slices;
+    reply.max_mw = limits.regions;
     reply.max_qp = limits.queue_pairs;
     reply.max_qp_wr = limits.queue_depth;
     reply.max_sge = reply.max_sge_rd = limits.slices;
@@ -109,26 +117,31 @@ int VerbsFile::destroy_domain(const ib_uverbs_dealloc_pd& request) {
     return 0;
 }
 
-int VerbsFile::register_region(const ib_uverbs_reg_mr& request, ib_uverbs_reg_mr_resp& reply) {
-    constexpr std::uint32_t window_bind = 1U << 4U;
+int VerbsFile::check_registration(std::uint64_t start, std::uint64_t length, std::uint64_t address,
+                                  std::uint32_t access) {
     constexpr std::uint32_t huge_pages = 1U << 7U;
     constexpr std::uint32_t optional_bits = 0x3FFU << 20U;
     constexpr std::uint32_t unsupported = 3U << 5U;  // Zero-based and on-demand.
     constexpr std::uint32_t writes = permit::remote_write | permit::remote_atomic;
     constexpr std::uint32_t known =
-        permit::local_write | permit::remote_read | writes | window_bind | huge_pages | unsupported | optional_bits;
-    Adapter& adapter = node_->adapter;
-    const std::uint64_t library_offset = driver_word_.value_or(Reference::not_library_memory);
-    const bool written = (request.access_flags & permit::local_write) != 0;
-    if ((request.access_flags & ~known) != 0 || ((request.access_flags & writes) != 0 && !written) ||
-        (request.start - request.hca_va) % static_cast<std::uint64_t>(sysconf(_SC_PAGESIZE)) != 0 ||
-        request.length > adapter.limits.region_size || request.start + request.length < request.start) {
+        permit::local_write | permit::any_remote | permit::windows | huge_pages | unsupported | optional_bits;
+    const bool written = (access & permit::local_write) != 0;
+    if ((access & ~known) != 0 || ((access & writes) != 0 && !written) ||
+        (start - address) % static_cast<std::uint64_t>(sysconf(_SC_PAGESIZE)) != 0 ||
+        length > node_->adapter.limits.region_size || start + length < start) {
         return EINVAL;
     }
-    if ((request.access_flags & unsupported) != 0) return EOPNOTSUPP;
-    {
-        const Node::Absence absence(*node_);  // This takes long for a large region.
-        if (!usable_memory(request.start, request.length, written)) return EFAULT;
+    if ((access & unsupported) != 0) return EOPNOTSUPP;
+    const Node::Absence absence(*node_);  // This takes long for a large region.
+    return usable_memory(start, length, written) ? 0 : EFAULT;
+}
+
+int VerbsFile::register_region(const ib_uverbs_reg_mr& request, ib_uverbs_reg_mr_resp& reply) {
+    Adapter& adapter = node_->adapter;
+    const std::uint64_t library_offset = driver_word_.value_or(Reference::not_library_memory);
+    if (const int error = check_registration(request.start, request.length, request.hca_va, request.access_flags);
+        error != 0) {
+        return error;
     }
     Domain* domain = owned(adapter.domains, request.pd_handle);
     if (domain == nullptr) return EINVAL;
@@ -148,7 +161,7 @@ int VerbsFile::register_region(const ib_uverbs_reg_mr& request, ib_uverbs_reg_mr
 
 int VerbsFile::deregister_region(const ib_uverbs_dereg_mr& request) {
     const Region* region = owned(node_->adapter.regions, request.mr_handle);
-    if (region == nullptr) return EINVAL;
+    if (region == nullptr || region->window != WindowType::none) return EINVAL;
     if (region->users != 0) return EBUSY;
     node_->adapter.deregister(request.mr_handle);
     return 0;
@@ -242,45 +255,50 @@ int VerbsFile::create_queue_pair(const ib_uverbs_create_qp& request, ib_uverbs_c
     Adapter& adapter = node_->adapter;
     const Limits& limits = adapter.limits;
     const QueuePairType type{request.qp_type};
-    if (type < QueuePairType::reliable || type > QueuePairType::datagram) return EOPNOTSUPP;
+    if (type == QueuePairType::xrc_target)
+        return hold_target(request.pd_handle, std::nullopt, request.user_handle, reply);
+    if (type < QueuePairType::reliable || (type > QueuePairType::datagram && type != QueuePairType::xrc_initiator)) {
+        return EOPNOTSUPP;
+    }
+    SharedReceiveQueue* shared = request.is_srq != 0 ? owned(adapter.shared_queues, request.srq_handle) : nullptr;
+    if (request.is_srq != 0 && (shared == nullptr || shared->xrc)) return EINVAL;
     Domain* domain = owned(adapter.domains, request.pd_handle);
     CompletionQueue* sends = owned(adapter.completion_queues, request.send_cq_handle);
     CompletionQueue* receives = owned(adapter.completion_queues, request.recv_cq_handle);
-    if (domain == nullptr || sends == nullptr || receives == nullptr || request.is_srq != 0 ||
+    if (domain == nullptr || sends == nullptr || receives == nullptr ||
         std::max(request.max_send_wr, request.max_recv_wr) > limits.queue_depth ||
         std::max(request.max_send_sge, request.max_recv_sge) > limits.slices ||
         request.max_inline_data > limits.inline_bytes) {
         return EINVAL;
     }
-    const auto index = adapter.queue_pairs.vacancy(std::min(limits.queue_pairs, Limits().queue_pairs));
-    if (!index) return ENOMEM;
-    const QueuePair::Description description{
-        .number = adapter.fabric.node() << queue_pair_bits | *index,
-        .type = type,
-        .capacity = {reply.max_send_wr = request.max_send_wr, reply.max_recv_wr = request.max_recv_wr,
-                     reply.max_send_sge = request.max_send_sge, reply.max_recv_sge = request.max_recv_sge,
-                     reply.max_inline_data = request.max_inline_data},
-        .signal_all = request.sq_sig_all != 0};
-    QueuePair& made =
-        adapter.queue_pairs.add(*index, std::make_unique<QueuePair>(adapter, *domain, *sends, *receives, description));
-    made.owner = async_.get();
-    made.token = request.user_handle;
-    reply.qp_handle = *index;
-    reply.qpn = description.number;
-    driver_word_ = word_for(made);
+    QueuePair* made = adapter.add_queue_pair(
+        *domain, *sends, *receives,
+        {.number = 0,
+         .type = type,
+         .capacity = {reply.max_send_wr = request.max_send_wr, reply.max_recv_wr = request.max_recv_wr,
+                      reply.max_send_sge = request.max_send_sge, reply.max_recv_sge = request.max_recv_sge,
+                      reply.max_inline_data = request.max_inline_data},
+         .signal_all = request.sq_sig_all != 0,
+         .shared = shared});
+    if (made == nullptr) return ENOMEM;
+    made->token = request.user_handle;
+    reply.qpn = made->description.number;
+    reply.qp_handle = index_of(reply.qpn);
+    driver_word_ = word_for(*made);
     return 0;
 }
 
 int VerbsFile::modify_queue_pair(const ib_uverbs_modify_qp& request) {
     QueuePair* queue_pair = owned(node_->adapter.queue_pairs, request.qp_handle);
-    return queue_pair != nullptr ? queue_pair->modify(request) : EINVAL;
+    if (queue_pair == nullptr) return EINVAL;
+    if (request.attr_mask != wire::mask::capacity || !driver_word_) return queue_pair->modify(request);
+    return queue_pair->resize(static_cast<std::uint32_t>(*driver_word_ >> 32U),
+                              static_cast<std::uint32_t>(*driver_word_));
 }
 
 int VerbsFile::query_queue_pair(const ib_uverbs_query_qp& request, ib_uverbs_query_qp_resp& reply) const {
-    const QueuePair* queue_pair = owned(node_->adapter.queue_pairs, request.qp_handle);
-    if (queue_pair == nullptr) return EINVAL;
-    queue_pair->query(reply);
-    return 0;
+    QueuePair* queue_pair = owned(node_->adapter.queue_pairs, request.qp_handle);
+    return queue_pair != nullptr ? queue_pair->query(reply) : EINVAL;
 }
 
 int VerbsFile::destroy_queue_pair(const ib_uverbs_destroy_qp& request, ib_uverbs_destroy_qp_resp& reply) {

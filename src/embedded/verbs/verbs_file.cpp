@@ -37,7 +37,9 @@ private:
 bool destroys(std::uint32_t command) noexcept {
     return command == uverbs::DeallocPd::number || command == uverbs::DeregMr::number ||
            command == uverbs::DestroyAh::number || command == uverbs::DestroyCq::number ||
-           command == uverbs::DestroyQp::number || command == uverbs::DetachMcast::number;
+           command == uverbs::DestroyQp::number || command == uverbs::DeallocMw::number ||
+           command == uverbs::DestroySrq::number || command == uverbs::CloseXrcd::number ||
+           command == uverbs::DetachMcast::number;
 }
 
 }  // namespace
@@ -137,6 +139,18 @@ int VerbsFile::dispatch(const Call& call) {
         case DestroyQp::number: return run<DestroyQp>(call, &VerbsFile::destroy_queue_pair);
         case AttachMcast::number: return run<AttachMcast>(call, &VerbsFile::attach);
         case DetachMcast::number: return run<DetachMcast>(call, &VerbsFile::detach);
+        case ReregMr::number: return run<ReregMr>(call, &VerbsFile::reregister_region);
+        case AllocMw::number: return run<AllocMw>(call, &VerbsFile::create_window);
+        case DeallocMw::number: return run<DeallocMw>(call, &VerbsFile::destroy_window);
+        case ResizeCq::number: return run<ResizeCq>(call, &VerbsFile::resize_completion_queue);
+        case CreateSrq::number: return run<CreateSrq>(call, &VerbsFile::create_shared_queue);
+        case CreateXsrq::number: return run<CreateXsrq>(call, &VerbsFile::create_xrc_queue);
+        case ModifySrq::number: return run<ModifySrq>(call, &VerbsFile::modify_shared_queue);
+        case QuerySrq::number: return run<QuerySrq>(call, &VerbsFile::query_shared_queue);
+        case DestroySrq::number: return run<DestroySrq>(call, &VerbsFile::destroy_shared_queue);
+        case OpenXrcd::number: return run<OpenXrcd>(call, &VerbsFile::open_xrc_domain);
+        case CloseXrcd::number: return run<CloseXrcd>(call, &VerbsFile::close_xrc_domain);
+        case OpenQp::number: return run<OpenQp>(call, &VerbsFile::open_target);
         default: return EOPNOTSUPP;
     }
 }

@@ -12,7 +12,8 @@ namespace rdmx::embedded {
 
 /// The driver data of the embedded device. The replies to GET_CONTEXT, CREATE_CQ and CREATE_QP end with the address of
 /// the Node, the CompletionQueue and the QueuePair, which take the place of a kernel driver's rings. REG_MR may end
-/// with what Node::claim() returned.
+/// with what Node::claim() returned. A new shared receive queue's reply ends with its address too, and MODIFY_QP with
+/// the capacity bit ends with the new depths, that of the send queue in the upper half.
 using DriverWord = std::uint64_t;
 
 /// An open uverbs node.
@@ -68,6 +69,25 @@ private:
 
     int attach(const ib_uverbs_attach_mcast& request);
     int detach(const ib_uverbs_detach_mcast& request);
+
+    int reregister_region(const ib_uverbs_rereg_mr& request, ib_uverbs_rereg_mr_resp& reply);
+    int create_window(const ib_uverbs_alloc_mw& request, ib_uverbs_alloc_mw_resp& reply);
+    int destroy_window(const ib_uverbs_dealloc_mw& request);
+    int resize_completion_queue(const ib_uverbs_resize_cq& request, ib_uverbs_resize_cq_resp& reply);
+    int create_shared_queue(const ib_uverbs_create_srq& request, ib_uverbs_create_srq_resp& reply);
+    int create_xrc_queue(const ib_uverbs_create_xsrq& request, ib_uverbs_create_srq_resp& reply);
+    int modify_shared_queue(const ib_uverbs_modify_srq& request);
+    int query_shared_queue(const ib_uverbs_query_srq& request, ib_uverbs_query_srq_resp& reply) const;
+    int destroy_shared_queue(const ib_uverbs_destroy_srq& request, ib_uverbs_destroy_srq_resp& reply);
+    int open_xrc_domain(const ib_uverbs_open_xrcd& request, ib_uverbs_open_xrcd_resp& reply);
+    int close_xrc_domain(const ib_uverbs_close_xrcd& request);
+    int open_target(const ib_uverbs_open_qp& request, ib_uverbs_create_qp_resp& reply);
+
+    /// A handle of the target with that number, or of a new one.
+    int hold_target(std::uint32_t domain_handle, std::optional<std::uint32_t> number, std::uint64_t token,
+                    ib_uverbs_create_qp_resp& reply);
+    /// 0, or the errno that refuses this memory and access. It lets go of the lock meanwhile.
+    int check_registration(std::uint64_t start, std::uint64_t length, std::uint64_t address, std::uint32_t access);
 
     Signal signal_;
     std::shared_ptr<AsyncEvents> async_;

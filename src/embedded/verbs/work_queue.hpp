@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <memory>
 #include <span>
 
@@ -30,6 +31,16 @@ public:
     /// Inline data takes the place of the slices.
     [[nodiscard]] std::byte* inline_data(std::uint32_t index) const noexcept {
         return reinterpret_cast<std::byte*>(slices(index).data());
+    }
+
+    /// Moves to storage of another depth, with the entries from `first` up to `end`.
+    void resize(std::uint32_t depth, std::uint32_t first, std::uint32_t end) {
+        WorkStorage other(depth, static_cast<std::uint32_t>(stride_));
+        for (std::uint32_t index = first; index != end; ++index) {
+            other[index] = (*this)[index];
+            std::memcpy(other.inline_data(index), inline_data(index), stride_ * sizeof(detail::RawSlice));
+        }
+        *this = std::move(other);
     }
 
 private:

@@ -1,5 +1,8 @@
 #include "providers/embedded/device.hpp"
 
+#include <sys/stat.h>
+#include <unistd.h>
+
 #include <cerrno>
 
 #include "base/errors.hpp"
@@ -7,6 +10,7 @@
 #include "embedded/node.hpp"
 #include "providers/native/data_path.hpp"
 #include "providers/native/device.hpp"
+#include "verbs/wire.hpp"
 
 // The device is in this process, so the data path calls it directly where a kernel driver would have rings.
 namespace rdmx::provider::embedded {
@@ -36,6 +40,8 @@ public:
         return {};
     }
 
+    Result<> resize(std::uint32_t wanted) override { return request_resize(wanted, {}); }
+
 private:
     int take(int most, detail::RawCompletion* completions) { return node_.poll(*queue_, most, completions); }
 
@@ -63,6 +69,18 @@ public:
         return outcome ? outcome : explain_route(outcome.error());
     }
 
+    Result<> resize(std::uint32_t send_depth, std::uint32_t receive_depth) override {
+        ib_uverbs_modify_qp request{};
+        request.qp_handle = handle();
+        request.attr_mask = wire::mask::capacity;
+        const std::uint64_t depths = std::uint64_t{send_depth} << 32U | receive_depth;
+        RDMX_TRY(abi::uverbs::execute<abi::uverbs::ModifyQp>(file(), request,
+                                                             {.request = std::as_bytes(std::span(&depths, 1))}));
+        capacity.send_depth = send_depth;
+        capacity.receive_depth = receive_depth;
+        return {};
+    }
+
 private:
     template <class Request>
     int post(Request* first, Request** refused) {
@@ -71,6 +89,57 @@ private:
 
     device::Node& node_;
     device::QueuePair* queue_pair_ = nullptr;
+};
+
+class DirectSharedQueue final : public native::SharedReceiveQueue {
+public:
+    DirectSharedQueue(native::Device& owner, device::Node& node) noexcept
+        : native::SharedReceiveQueue(owner.file(), owner.next_token()), node_(node) {
+        post = {native::Thunk<&DirectSharedQueue::receive>::call, this};
+    }
+
+    Result<> start(const SharedReceiveQueueRequest& request) {
+        std::uint64_t address = 0;
+        RDMX_TRY(create(request, DriverData::into(address)));
+        queue_ = reinterpret_cast<device::SharedReceiveQueue*>(address);
+        return {};
+    }
+
+    Result<> resize(std::uint32_t wanted) override {
+        RDMX_TRY(request_resize(wanted, {}));
+        depth = wanted;
+        return {};
+    }
+
+private:
+    int receive(detail::RawReceive* first, detail::RawReceive** refused) {
+        const device::Node::Visit visit(node_);
+        return queue_->post(first, refused);
+    }
+
+    device::Node& node_;
+    device::SharedReceiveQueue* queue_ = nullptr;
+};
+
+/// The device reaches a dma-buf through a mapping, so any file that can be mapped will do.
+class MappedRegion final : public native::MemoryRegion {
+public:
+    using native::MemoryRegion::MemoryRegion;
+
+    Result<> start(provider::ProtectionDomain& domain, int fd, std::uint64_t offset, std::span<std::byte> addresses,
+                   Access access) {
+        constexpr std::string_view operation = "map a dma-buf";
+        struct stat status{};
+        if (fstat(fd, &status) != 0) return errno_error(operation, errno);
+        if (offset + addresses.size() > static_cast<std::uint64_t>(status.st_size))
+            return errno_error(operation, EINVAL);
+        const std::uint64_t lead = offset % static_cast<std::uint64_t>(sysconf(_SC_PAGESIZE));
+        RDMX_ASSIGN(mapping_, Mapping::shared(fd, offset - lead, lead + addresses.size()));
+        return create(domain, mapping_.bytes().subspan(lead, addresses.size()), access, {}, addresses.data());
+    }
+
+private:
+    Mapping mapping_;
 };
 
 class DirectDevice final : public native::Device {
@@ -82,6 +151,7 @@ public:
         std::uint64_t address = 0;
         RDMX_TRY(start(DriverData::into(address)));
         node_ = reinterpret_cast<device::Node*>(address);
+        capabilities.dma_buffers = capabilities.resize_completion_queue = capabilities.resize_queue_pair = true;
         return {};
     }
 
@@ -114,6 +184,19 @@ public:
         auto queue_pair = std::make_unique<DirectQueuePair>(*this, *node_);
         RDMX_TRY(queue_pair->start(request));
         return queue_pair;
+    }
+
+    Created<SharedReceiveQueue> create_shared_receive_queue(const SharedReceiveQueueRequest& request) override {
+        auto queue = std::make_unique<DirectSharedQueue>(*this, *node_);
+        RDMX_TRY(queue->start(request));
+        return queue;
+    }
+
+    Created<MemoryRegion> register_dma_buffer(ProtectionDomain& domain, int fd, std::uint64_t offset,
+                                              std::span<std::byte> addresses, Access access) override {
+        auto region = std::make_unique<MappedRegion>(file());
+        RDMX_TRY(region->start(domain, fd, offset, addresses, access));
+        return region;
     }
 
 private:

@@ -56,16 +56,17 @@ Result<bool> read_record(abi::DeviceFile& events, std::span<std::byte> record, s
 Result<> ProtectionDomain::destroy() { return run_command<uverbs::DeallocPd>(file(), {handle()}); }
 
 Result<> MemoryRegion::create(provider::ProtectionDomain& domain, std::span<std::byte> memory, Access access,
-                              const DriverData& driver) {
+                              const DriverData& driver, std::byte* address) {
+    if (address == nullptr) address = memory.data();
     ib_uverbs_reg_mr request{};
     request.start = reinterpret_cast<std::uintptr_t>(memory.data());
     request.length = memory.size();
-    request.hca_va = request.start;
+    request.hca_va = reinterpret_cast<std::uintptr_t>(address);
     request.pd_handle = handle_of(domain);
     request.access_flags = wire::encode_region_access(access);
     RDMX_ASSIGN(const auto reply, uverbs::execute<uverbs::RegMr>(file(), request, driver));
     set_handle(reply->mr_handle);
-    bytes = memory;
+    bytes = {address, memory.size()};
     local_key = reply->lkey;
     remote_key = reply->rkey;
     return {};

@@ -38,8 +38,9 @@ public:
 class MemoryRegion : public provider::MemoryRegion, public Named {
 public:
     using Named::Named;
+    /// Requests name the first byte by `address`, if that is not where it is.
     Result<> create(provider::ProtectionDomain& domain, std::span<std::byte> memory, Access access,
-                    const DriverData& driver = {});
+                    const DriverData& driver = {}, std::byte* address = nullptr);
     Result<> destroy() override;
     Result<> reregister(provider::ProtectionDomain* domain, std::optional<std::span<std::byte>> memory,
                         std::optional<Access> access) override;
