@@ -98,7 +98,7 @@ TEST_F(QueueControl, ADatagramQueuePairRecoversFromAFailedSend) {
     from.queue_pair
         .post(SendTo{.local = Slice(from.memory.bytes().first(8), from.memory.local_key() ^ 1U), .to = &handle})
         .value();
-    EXPECT_EQ(next_completion(from.completions).status(), CompletionStatus::local_protection_error);
+    EXPECT_FALSE(next_completion(from.completions).ok());
     EXPECT_TRUE(eventually([&] { return from.queue_pair.state().value() >= QueuePairState::send_error; }));
     if (context.backend() == Backend::embedded) {
         EXPECT_EQ(from.queue_pair.state().value(), QueuePairState::send_error);

@@ -96,8 +96,14 @@ TEST(Native, AdoptedSharedReceiveQueueFeedsAConnection) {
     Service service = bed.listen();
     Side client = bed.client_of(service.address);
     ibv_srq_init_attr attributes{.srq_context = nullptr, .attr = {.max_wr = 8, .max_sge = 1, .srq_limit = 0}};
-    SharedReceiveQueue shared =
-        client.domain.adopt(ibv_create_srq(client.domain.native().value(), &attributes)).value();
+    ibv_srq* const native = ibv_create_srq(client.domain.native().value(), &attributes);
+    if (bed.iwarp()) {
+        // rdma-core's provider for siw cannot tell a queue's size.
+        EXPECT_TRUE(fails(client.domain.adopt(native), Errc::not_supported, {"ibv_query_srq"}));
+        EXPECT_EQ(ibv_destroy_srq(native), 0);
+        return;
+    }
+    SharedReceiveQueue shared = client.domain.adopt(native).value();
     client.queue_pair = client.domain.create_queue_pair(client.completions, {.shared_receive_queue = &shared}).value();
     shared.post(Receive{client.memory.slice(), 4}).value();
     client.id.connect(client.queue_pair).value();

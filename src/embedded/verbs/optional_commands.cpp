@@ -1,5 +1,7 @@
 // The uverbs commands that not every adapter has: windows, changes of size, shared receive queues and XRC.
 
+#include <rdma/ib_user_ioctl_verbs.h>
+
 #include <cerrno>
 
 #include "embedded/verbs/verbs_file.hpp"

@@ -7,6 +7,7 @@
 #include "base/text.hpp"
 #include "base/try.hpp"
 #include "providers/attributes.hpp"
+#include "providers/libibverbs/rxe.hpp"
 #include "providers/libibverbs/siw.hpp"
 
 namespace rdmx::provider::libibverbs {
@@ -66,6 +67,7 @@ Result<> Device::start() {
 
 std::unique_ptr<CompletionQueue> Device::wrap(ibv_cq* queue) const {
     if (vendor_ == siw_vendor) return std::make_unique<SiwCompletionQueue>(library_, queue);
+    if (vendor_ == rxe_vendor) return std::make_unique<RxeCompletionQueue>(library_, queue);
     return std::make_unique<CompletionQueue>(library_, queue);
 }
 
@@ -76,9 +78,8 @@ std::unique_ptr<SharedReceiveQueue> Device::wrap(ibv_srq* queue, const ibv_srq_a
 
 std::unique_ptr<QueuePair> Device::wrap(ibv_qp* pair, const ibv_qp_cap& granted) const {
     if (vendor_ == siw_vendor) return std::make_unique<SiwQueuePair>(library_, pair, granted);
-    auto wrapped = std::make_unique<QueuePair>(library_, pair, granted);
-    if (vendor_ == rxe_vendor) wrapped->late_requests = LateRequests::receives_wait;
-    return wrapped;
+    if (vendor_ == rxe_vendor) return std::make_unique<RxeQueuePair>(library_, pair, granted);
+    return std::make_unique<QueuePair>(library_, pair, granted);
 }
 
 Result<PortInfo> Device::query_port(std::uint8_t port) {

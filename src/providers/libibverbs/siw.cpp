@@ -52,6 +52,12 @@ SiwSharedReceiveQueue::SiwSharedReceiveQueue(const Library& library, ibv_srq* ve
     depth = std::bit_ceil(depth);
 }
 
+Result<> SiwSharedReceiveQueue::arm(std::uint32_t limit) {
+    Result<> outcome = SharedReceiveQueue::arm(limit);
+    if (outcome) limit_ = limit;
+    return outcome;
+}
+
 int SiwSharedReceiveQueue::receive(detail::RawReceive* first, detail::RawReceive** refused) {
     return post_checked(unchecked_, first, refused,
                         [this](const detail::RawReceive& request) { return native::check_size(request, slices); });

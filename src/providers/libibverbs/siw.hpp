@@ -18,11 +18,15 @@ public:
 class SiwSharedReceiveQueue final : public SharedReceiveQueue {
 public:
     SiwSharedReceiveQueue(const Library& library, ibv_srq* verbs, const ibv_srq_attr& granted) noexcept;
+    Result<> arm(std::uint32_t limit) override;
+    /// The provider has no query, and the driver would only repeat what it was given.
+    Result<std::uint32_t> query_limit() override { return limit_; }
 
 private:
     int receive(detail::RawReceive* first, detail::RawReceive** refused);
 
     Entry<detail::PostReceive> unchecked_;
+    std::uint32_t limit_ = 0;
 };
 
 class SiwQueuePair final : public QueuePair {

@@ -188,6 +188,10 @@ Result<> QueuePair::modify(const QueuePairAttributes& attributes) {
     const Result<> outcome = native::QueuePair::modify(attributes);
     if (attributes.state) failed_ = outcome ? attributes.state == QueuePairState::error : failed_before;
     datagram_limit_ = 0;
+    // The driver does not look at what was posted during a pause until it is told. A failure shows at the next post.
+    if (outcome && attributes.state == QueuePairState::ready_to_send && sends_.producer() != sends_.consumer()) {
+        static_cast<void>(ring_doorbell());
+    }
     return outcome;
 }
 

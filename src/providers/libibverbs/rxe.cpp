@@ -1,0 +1,47 @@
+#include "providers/libibverbs/rxe.hpp"
+
+#ifdef RDMX_WITH_LIBIBVERBS
+
+#include <unistd.h>
+
+#include <utility>
+
+#include "abi/uverbs_commands.hpp"
+#include "base/try.hpp"
+#include "providers/native/data_path.hpp"
+#include "providers/rxe/completion_flags.hpp"
+
+namespace rdmx::provider::libibverbs {
+
+RxeCompletionQueue::RxeCompletionQueue(const Library& library, ibv_cq* verbs) noexcept
+    : CompletionQueue(library, verbs),
+      untranslated_(std::exchange(poll, {&native::Thunk<&RxeCompletionQueue::take>::call, this})) {}
+
+int RxeCompletionQueue::take(int room, detail::RawCompletion* completions) {
+    const int count = untranslated_.call(untranslated_.queue, room, completions);
+    for (int i = 0; i < count; ++i) rxe::translate_flags(completions[i]);
+    return count;
+}
+
+RxeQueuePair::RxeQueuePair(const Library& library, ibv_qp* verbs, const ibv_qp_cap& granted) noexcept
+    : QueuePair(library, verbs, granted) {
+    late_requests = LateRequests::receives_wait;
+}
+
+Result<> RxeQueuePair::modify(const QueuePairAttributes& attributes) {
+    const bool resumes = verbs()->state == IBV_QPS_SQD && attributes.state == QueuePairState::ready_to_send;
+    RDMX_TRY(QueuePair::modify(attributes));
+    if (!resumes) return {};
+    // The driver does not look at what was posted during the pause until it is told, and libibverbs rings only for a
+    // new request.
+    ib_uverbs_post_send request{};
+    request.qp_handle = verbs()->handle;
+    request.wqe_size = sizeof(ib_uverbs_send_wr);
+    abi::uverbs::Frame<abi::uverbs::PostSend> doorbell(request);
+    const auto bytes = doorbell.bytes();
+    return write(verbs()->context->cmd_fd, bytes.data(), bytes.size()) < 0 ? last_error("POST_SEND") : Result<>();
+}
+
+}  // namespace rdmx::provider::libibverbs
+
+#endif

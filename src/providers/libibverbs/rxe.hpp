@@ -1,0 +1,28 @@
+#pragma once
+
+#include "providers/libibverbs/objects.hpp"
+
+#ifdef RDMX_WITH_LIBIBVERBS
+
+/// rdma-core's provider for rxe passes the driver's oddities on. These keep the promises of the provider interface.
+namespace rdmx::provider::libibverbs {
+
+class RxeCompletionQueue final : public CompletionQueue {
+public:
+    RxeCompletionQueue(const Library& library, ibv_cq* verbs) noexcept;
+
+private:
+    int take(int room, detail::RawCompletion* completions);
+
+    Entry<detail::Poll> untranslated_;
+};
+
+class RxeQueuePair final : public QueuePair {
+public:
+    RxeQueuePair(const Library& library, ibv_qp* verbs, const ibv_qp_cap& granted) noexcept;
+    Result<> modify(const QueuePairAttributes& attributes) override;
+};
+
+}  // namespace rdmx::provider::libibverbs
+
+#endif
