@@ -89,7 +89,8 @@ TEST_F(QueueControl, APausedQueuePairHoldsItsSendsAndResumesWithNewAttributes) {
     next_success(pair.client.completions);
     EXPECT_TRUE(holds_pattern(pair.server.memory.bytes().first(100), 1));
     EXPECT_EQ(paused.attributes().value().retry_count, 3);
-    EXPECT_TRUE(fails(paused.modify({.retry_count = 4}), Errc::invalid_argument, {"retry_count"}));
+    EXPECT_TRUE(fails(paused.modify({.state = QueuePairState::ready_to_send, .retry_count = 4}), Errc::invalid_argument,
+                      {"retry_count"}));
 }
 
 TEST_F(QueueControl, ADatagramQueuePairRecoversFromAFailedSend) {
