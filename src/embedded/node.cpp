@@ -10,6 +10,7 @@
 #include "base/no_cancel.hpp"
 #include "base/try.hpp"
 #include "base/workers.hpp"
+#include "embedded/faults/injector.hpp"
 
 namespace rdmx::embedded {
 namespace {
@@ -55,13 +56,33 @@ Node::~Node() {
     if (thread_.joinable()) thread_.join();
 }
 
+void Node::set_faults(std::unique_ptr<Injector> injector) noexcept { faults_ = std::move(injector); }
+
+int Node::run_with_faults(CommandName name, const std::function<int()>& body) {
+    int error = faults_->before(name);
+    if (error == 0) error = body();
+    faults_->after(name, error);
+    return error;
+}
+
+template <class Request>
+int Node::post_with_faults(std::uint32_t command, QueuePair& queue_pair, Request* first, Request** refused) {
+    *refused = first;
+    return run_with_faults({CommandSet::verbs, command}, [&] {
+        faults_->concerns({.queue_pair = queue_pair.description.number});
+        return queue_pair.post(first, refused);
+    });
+}
+
 int Node::post(QueuePair& queue_pair, detail::RawSend* first, detail::RawSend** refused) {
     const Visit visit(*this);
+    if (faults_) return post_with_faults(IB_USER_VERBS_CMD_POST_SEND, queue_pair, first, refused);
     return queue_pair.post(first, refused);
 }
 
 int Node::post(QueuePair& queue_pair, detail::RawReceive* first, detail::RawReceive** refused) {
     const Visit visit(*this);
+    if (faults_) return post_with_faults(IB_USER_VERBS_CMD_POST_RECV, queue_pair, first, refused);
     return queue_pair.post(first, refused);
 }
 
@@ -96,6 +117,10 @@ std::uint64_t Node::claim(const std::byte* start) {
 
 void Node::set_present(bool now_present) {
     const Visit visit(*this);
+    change_presence(now_present);
+}
+
+void Node::change_presence(bool now_present) {
     if (std::exchange(present_, now_present) == now_present) return;
     connections.set_present(now_present);
     if (now_present) {
@@ -108,6 +133,7 @@ void Node::set_present(bool now_present) {
 
 void Node::deliver(const Arrival& arrival) {
     if (arrival.packet.kind < PacketKind::handshake) [[likely]] {
+        if (faults_ && faults_->intercept(arrival.packet)) return;
         return adapter.deliver(arrival);
     }
     if (arrival.packet.kind != PacketKind::handshake) return agents.deliver(arrival);

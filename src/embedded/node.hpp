@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cerrno>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <new>
 #include <span>
@@ -14,6 +15,8 @@
 #include "embedded/verbs/adapter.hpp"
 
 namespace rdmx::embedded {
+
+class Injector;
 
 enum class CommandSet : std::uint8_t { connection_manager, verbs };
 
@@ -68,11 +71,11 @@ public:
 
     /// Every command of every file runs through here. `body` returns 0 or an errno.
     template <class Body>
-    int run_command(CommandName /*name*/, Body body) {
+    int run_command(CommandName name, Body body) {
         const Visit visit(*this);
         fabric.progress();  // What reached the device before the command takes effect before it.
         try {
-            return body();
+            return faults_ ? run_with_faults(name, body) : body();
         } catch (const std::bad_alloc&) {
             return ENOMEM;
         }
@@ -93,6 +96,11 @@ public:
     [[nodiscard]] const Signal& presence_signal() const noexcept { return presence_; }
 
     // The rest needs a Visit.
+    /// As set_present().
+    void change_presence(bool now_present);
+    /// Null unless the node was given faults, which happens before its first command.
+    [[nodiscard]] Injector* faults() const noexcept { return faults_.get(); }
+    void set_faults(std::unique_ptr<Injector> injector) noexcept;
     [[nodiscard]] bool present() const noexcept { return present_; }
     [[nodiscard]] std::uint64_t incarnation() const noexcept { return incarnation_; }
     /// The application is about to wait for an event, so the thread takes over at once.
@@ -112,6 +120,10 @@ private:
     void resume(std::uint32_t queue_pair) override;
     void lose(std::uint32_t node) override;
 
+    int run_with_faults(CommandName name, const std::function<int()>& body);
+    template <class Request>
+    [[gnu::cold]] int post_with_faults(std::uint32_t command, QueuePair& queue_pair, Request* first, Request** refused);
+
     void run();
     int take_turn();
     bool application_polls() noexcept;
@@ -121,6 +133,7 @@ private:
     Signal presence_;
     bool present_ = true;
     std::uint64_t incarnation_ = 1;
+    std::unique_ptr<Injector> faults_;
 
     alignas(64) Lock lock_;
     std::atomic<std::uint32_t> polls_{0};  // Since the thread last took note, or the application prepared to sleep.

@@ -6,6 +6,7 @@
 #include "base/text.hpp"
 #include "base/try.hpp"
 #include "embedded/cm/cm_file.hpp"
+#include "embedded/faults/injector.hpp"
 #include "embedded/mad/mad_file.hpp"
 #include "embedded/verbs/verbs_file.hpp"
 
@@ -14,6 +15,16 @@ namespace rdmx::embedded {
 Result<std::shared_ptr<Platform>> Platform::create(Settings settings) {
     RDMX_ASSIGN(auto node, Node::create(std::move(settings)));
     return std::make_shared<Platform>(std::move(node));
+}
+
+Result<std::shared_ptr<Platform>> Platform::create(const FaultPlan& plan, const Logger& logger) {
+    RDMX_ASSIGN(auto platform, create(plan.settings));
+    Node& node = platform->node();
+    const Node::Visit visit(node);
+    node.set_faults(std::make_unique<Injector>(node, plan.seed, logger));
+    for (const FaultRule& rule : plan.rules) node.faults()->add(rule);
+    node.faults()->start();
+    return platform;
 }
 
 Platform::Platform(std::shared_ptr<Node> node) noexcept

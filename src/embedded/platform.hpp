@@ -2,7 +2,9 @@
 
 #include <memory>
 
+#include "base/logger.hpp"
 #include "discovery/platform.hpp"
+#include "embedded/faults/plan.hpp"
 #include "embedded/settings.hpp"
 
 namespace rdmx::embedded {
@@ -14,6 +16,8 @@ class Platform final : public discovery::Platform {
 public:
     /// Joins the fabric and starts the device's thread.
     static Result<std::shared_ptr<Platform>> create(Settings settings);
+    /// The same, for a device that takes faults.
+    static Result<std::shared_ptr<Platform>> create(const FaultPlan& plan, const Logger& logger);
     explicit Platform(std::shared_ptr<Node> node) noexcept;
 
     [[nodiscard]] Node& node() const noexcept { return *node_; }

@@ -2,6 +2,9 @@
 
 #include <rdmx/verbs/context.hpp>
 
+#include <cstdlib>
+
+#include "base/text.hpp"
 #include "base/try.hpp"
 #include "discovery/kernel_platform.hpp"
 #include "discovery/tracing.hpp"
@@ -15,10 +18,19 @@ namespace {
 
 // Leaves the back end that was chosen in `settings`.
 Result<std::shared_ptr<discovery::Platform>> choose_platform(const ContextOptions& options, ContextSettings& settings) {
-    RDMX_ASSIGN(std::string fabric, resolve_fabric(options));
+    embedded::FaultPlan plan;
+    RDMX_ASSIGN(plan.settings.fabric, resolve_fabric(options));
+    const char* faults = secure_getenv("RDMX_FAULTS");
+    const bool has_faults = faults != nullptr && *faults != '\0';
+    if (has_faults) RDMX_TRY(embedded::parse_faults("read RDMX_FAULTS", faults, plan));
     if (settings.backend != Backend::embedded) {
         std::shared_ptr<discovery::Platform> kernel = discovery::make_kernel_platform();
         RDMX_ASSIGN(const auto devices, kernel->devices());
+        if (has_faults && (!devices.empty() || settings.backend == Backend::kernel)) {
+            return Error(Errc::invalid_argument, "read RDMX_FAULTS",
+                         "only the embedded device takes faults, and this context would use the kernel's; set "
+                         "RDMX_BACKEND=embedded, or unset RDMX_FAULTS");
+        }
         if (!devices.empty()) {
             settings.backend = Backend::kernel;
             return kernel;
@@ -33,7 +45,9 @@ Result<std::shared_ptr<discovery::Platform>> choose_platform(const ContextOption
                             "this host; set RDMX_BACKEND to embedded or kernel to choose");
         settings.backend = Backend::embedded;
     }
-    RDMX_ASSIGN(auto platform, embedded::Platform::create({.fabric = std::move(fabric)}));
+    if (has_faults) settings.logger.log(LogLevel::warn, "RDMX_FAULTS is in force: ", quote(faults));
+    RDMX_ASSIGN(auto platform, has_faults ? embedded::Platform::create(plan, settings.logger)
+                                          : embedded::Platform::create(std::move(plan.settings)));
     return platform;
 }
 

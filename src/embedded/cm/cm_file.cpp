@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "embedded/cm/queries.hpp"
+#include "embedded/faults/injector.hpp"
 
 namespace rdmx::embedded {
 namespace {
@@ -121,6 +122,7 @@ int CmFile::on_id(const Call& call, Needs needs, Handler handler) {
         CmId* id = connections_.find(request.id);
         if (id == nullptr) return ENOENT;
         if (id->channel != &events_) return EINVAL;
+        if (Injector* faults = node_->faults()) faults->concerns({.id = id->name});
         if (needs != Needs::id && id->state == CmId::State::removed) return ENXIO;
         if (needs == Needs::device && !id->has_device) return EINVAL;
         if constexpr (std::is_same_v<typename C::Reply, cm::NoReply>) {
@@ -151,8 +153,10 @@ int CmFile::create_id(const Call& call) {
 int CmFile::get_event(const Call& call) {
     return exchange<cm::GetEvent>(call.header, call.body, [this](const auto& /*request*/, auto& reply) {
         const auto event = connections_.take_event(events_);
-        if (event) reply = *event;
-        return event ? 0 : EAGAIN;
+        if (!event) return EAGAIN;
+        reply = *event;
+        if (Injector* faults = node_->faults()) faults->on_event(reply);
+        return 0;
     });
 }
 

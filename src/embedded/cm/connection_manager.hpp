@@ -12,6 +12,8 @@
 
 namespace rdmx::embedded {
 
+class Injector;
+
 /// The rdma_cm half of a node. As in the kernel, it never touches a queue pair. Commands return 0 or an errno.
 class ConnectionManager {
 public:
@@ -46,7 +48,11 @@ public:
     void on_node_lost(std::uint32_t node);
     void set_present(bool present);
 
+    Injector* faults = nullptr;
+
 private:
+    friend class Injector;
+
     using EventNumber = abi::cm::EventNumber;
     using Phase = CmId::Phase;
     using State = CmId::State;
@@ -64,6 +70,7 @@ private:
 
     /// Every handshake message leaves through here.
     void transmit(std::uint32_t node, const Handshake& message);
+    void put_on_link(std::uint32_t node, const Handshake& message);
     void send(const CmId& id, HandshakeStep step, std::uint8_t status = 0,
               std::span<const std::uint8_t> private_data = {});
     int send_request(CmId& id, const Handshake& request);
@@ -72,6 +79,7 @@ private:
     void abandon(CmId& id);
     void expire(CmId& id);
 
+    void receive(std::uint32_t node, const Handshake& message);
     void on_request(std::uint32_t node, const Handshake& request);
     void refuse(std::uint32_t node, const Handshake& request, std::uint8_t reason, bool unclaimed = false);
     void on_message(CmId& id, const Handshake& message);

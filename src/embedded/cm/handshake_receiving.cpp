@@ -5,6 +5,7 @@
 
 #include "embedded/cm/connection_manager.hpp"
 #include "embedded/cm/queries.hpp"
+#include "embedded/faults/injector.hpp"
 
 namespace rdmx::embedded {
 namespace {
@@ -47,21 +48,25 @@ void ConnectionManager::deliver(const Arrival& arrival) {
         return arrival.link->mark_broken();
     }
     const std::uint32_t node = arrival.link->node();
-    if (message->step == HandshakeStep::request || message->step == HandshakeStep::lookup_request) {
-        return on_request(node, *message);
+    if (faults == nullptr || !faults->intercept_incoming(node, *message)) receive(node, *message);
+}
+
+void ConnectionManager::receive(std::uint32_t node, const Handshake& message) {
+    if (message.step == HandshakeStep::request || message.step == HandshakeStep::lookup_request) {
+        return on_request(node, message);
     }
-    CmId* id = named(message->receiver);
-    if (message->receiver == 0) {
-        const auto found = by_peer_name_.find({node, message->sender});
+    CmId* id = named(message.receiver);
+    if (message.receiver == 0) {
+        const auto found = by_peer_name_.find({node, message.sender});
         id = found != by_peer_name_.end() ? found->second : nullptr;
     } else if (id != nullptr && id->peer_node != node) {
         id = nullptr;
     }
     if (id != nullptr) {
-        on_message(*id, *message);
-    } else if (message->step == HandshakeStep::disconnect_request && message->receiver != 0) {
+        on_message(*id, message);
+    } else if (message.step == HandshakeStep::disconnect_request && message.receiver != 0) {
         transmit(node,
-                 {.sender = message->receiver, .receiver = message->sender, .step = HandshakeStep::disconnect_reply});
+                 {.sender = message.receiver, .receiver = message.sender, .step = HandshakeStep::disconnect_reply});
     }
 }
 

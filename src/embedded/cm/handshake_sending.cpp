@@ -6,6 +6,7 @@
 #include <rdmx/verbs/route.hpp>
 
 #include "embedded/cm/connection_manager.hpp"
+#include "embedded/faults/injector.hpp"
 
 namespace rdmx::embedded {
 namespace {
@@ -53,6 +54,10 @@ Handshake message_from(const CmId& id, HandshakeStep step, std::span<const std::
 }  // namespace
 
 void ConnectionManager::transmit(std::uint32_t node, const Handshake& message) {
+    if (faults == nullptr || !faults->intercept_outgoing(node, message)) put_on_link(node, message);
+}
+
+void ConnectionManager::put_on_link(std::uint32_t node, const Handshake& message) {
     // A node that has gone needs no answer, and its ids here have been told.
     if (Link* link = fabric_.existing_route(node)) {
         link->send({.kind = PacketKind::handshake}, std::as_bytes(std::span(&message, 1)));

@@ -56,6 +56,7 @@ public:
     const Limits& limits;
     std::set<AsyncEvents*> files;
     Groups groups{fabric};
+    bool silent = false;  ///< An injected fault: no request leaves or arrives.
 
     // Each is declared after those that it depends on.
     Table<Domain> domains;

@@ -125,12 +125,14 @@ void Requester::transmit() {
     while (sent_ != posted_ && !backing_off_) {
         const Entry& entry = queue_[sent_];
         if (sent_bytes_ == 0 && !may_start(entry)) return;
+        // Going back must not repeat what left before a silence, so that is answered first.
+        if (owner_.adapter.silent && sent_ != completed_) return;
         if (sent_ == begun_) ++begun_;
         if (is_local(entry.opcode)) [[unlikely]] {
             if (!run_locally(entry)) return;
             continue;
         }
-        Link* link = owner_.adapter.fabric.route(node_of(entry.destination));
+        Link* link = owner_.adapter.silent ? nullptr : owner_.adapter.fabric.route(node_of(entry.destination));
         if (link == nullptr && owner_.reliable()) return on_refusal(Refusal::dropped, 0);
 
         const Step step = transmit_one(entry, link);
@@ -272,6 +274,7 @@ Requester::Step Requester::transmit_fetch(const Entry& entry, Link& link) {
 // A member whose ring is full loses its copy, so that a frozen process cannot hold the group up.
 Requester::Step Requester::transmit_to_group(const Entry& entry) {
     if (entry.size > mtu_bytes) return Step::too_long;
+    if (owner_.adapter.silent) return Step::sent;
     for (const std::uint32_t node : owner_.adapter.groups.nodes_in(destination_in(entry.header))) {
         const Step step = transmit_datagram(entry, owner_.adapter.fabric.route(node));
         if (step != Step::sent && step != Step::blocked) return step;

@@ -1,0 +1,132 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include <rdmx/cm/id.hpp>
+#include <rdmx/testing/mock_command.hpp>
+#include <rdmx/testing/mock_traffic.hpp>
+#include <rdmx/verbs/async_event.hpp>
+#include <rdmx/verbs/context.hpp>
+
+namespace rdmx::embedded {
+class Node;
+}
+
+namespace rdmx::testing {
+
+/// The messages between two connection managers. A connection takes `request`, `reply` and `ready`; a datagram service
+/// is found with `lookup_request` and `lookup_reply`.
+enum class Step : std::uint8_t {
+    request,
+    reply,
+    ready,
+    reject,
+    disconnect_request,
+    disconnect_reply,
+    lookup_request,
+    lookup_reply,
+};
+
+/// Lowers what the embedded device can hold. A field that is unset keeps the device's own limit.
+struct EmbeddedLimits {
+    std::optional<std::uint64_t> max_region_size{};
+    std::optional<std::uint32_t> max_regions{};
+    std::optional<std::uint32_t> max_protection_domains{};
+    std::optional<std::uint32_t> max_completion_queues{};
+    std::optional<std::uint32_t> max_completion_queue_capacity{};
+    std::optional<std::uint32_t> completion_vectors{};
+    std::optional<std::uint32_t> max_queue_pairs{};
+    std::optional<std::uint32_t> max_queue_depth{};
+    std::optional<std::uint32_t> max_slices{};
+    std::optional<std::uint32_t> max_read_depth{};  ///< Both the initiator depth and the responder resources.
+    std::optional<std::uint32_t> max_address_handles{};
+    std::optional<std::uint32_t> max_inline_bytes{};
+    std::optional<std::uint32_t> max_message_size{};
+    std::optional<std::uint32_t> max_ids{};
+    std::optional<std::uint32_t> max_backlog{};
+};
+
+struct FaultOptions {
+    /// The back end is always the embedded device, and RDMX_FAULTS is not read.
+    ContextOptions context{};
+    /// The same seed gives the same choices to rules that have a chance.
+    std::uint64_t seed = 0;
+    EmbeddedLimits limits{};
+    /// The used slots of the GID table, which are then the only addresses that the context can bind or reach. If empty,
+    /// it has the host's.
+    std::vector<GidEntry> gids{};
+    /// How long the device waits for the next step of a handshake.
+    std::optional<std::chrono::milliseconds> handshake_timeout{};
+    /// More, in the language of RDMX_FAULTS. Its settings win over the fields above.
+    std::string_view rules{};
+};
+
+/// A context on the embedded device, and the faults that it suffers. It meets every other context of its fabric, in
+/// this process or another.
+///
+/// Thread-safe. What was made from it may outlive it, and its rules stay in force. A call that cannot be carried out is
+/// a fault in the test, and throws Exception.
+class RDMX_API Faults {
+public:
+    explicit Faults(const FaultOptions& options = {});
+
+    /// Give this to the code under test.
+    [[nodiscard]] const Context& context() const noexcept { return context_; }
+
+    // Rules for what is to come. Once `when.after` have passed, each is struck with the given `chance`, until
+    // `when.times` have been.
+
+    /// The command has no effect, and fails with this errno.
+    void fail(Command command, int error, When when = {}, double chance = 1);
+    /// The thread that gives the command sleeps first.
+    void delay(Command command, std::chrono::microseconds time, When when = {}, double chance = 1);
+
+    // These three apply to a step whether this context sends it or receives it.
+
+    /// Whichever end has heard of the handshake is told that the other rejected it. The reason is InfiniBand's: 28 is
+    /// the application's own, and 8 that nobody listens; for a look-up they are 2 and 1.
+    void reject(Step step, std::optional<std::uint8_t> reason = {}, When when = {}, double chance = 1);
+    /// The step is lost, and is not sent again.
+    void drop(Step step, When when = {}, double chance = 1);
+    /// The step arrives later. No thread waits, and other steps can overtake it.
+    void postpone(Step step, std::chrono::microseconds time, When when = {}, double chance = 1);
+
+    /// Loses datagrams that arrive at this context.
+    void lose_datagrams(When when = {}, double chance = 1);
+    /// Where the library would read the `usual` event, it reads `other`.
+    void replace(EventNumber usual, EventNumber other, std::int32_t status = 0, When when = {}, double chance = 1);
+
+    // What happens at once.
+
+    /// Any event, whether or not it suits the id's state; the peer learns nothing of it. A connect_request needs a
+    /// listener, and comes from a peer that never answers. A multicast event comes for each group that the id has
+    /// joined.
+    void deliver(const cm::Id& id, EventNumber number, std::int32_t status = 0);
+    /// An event of the queue pair, its send completion queue or its shared receive queue, as the kind says. The three
+    /// fatal kinds also move it to the error state.
+    void deliver(const QueuePair& queue_pair, AsyncEventKind kind);
+    /// An event of the device or its port; or, for a kind that concerns a queue, of every such queue.
+    void deliver(AsyncEventKind kind);
+
+    /// As if the cable were pulled: until resume(), no handshake step or request leaves or reaches this context.
+    void silence();
+    void resume();
+
+    /// For this context alone. It returns as a new device, which has to be opened again.
+    void remove_device();
+    void restore_device();
+
+    /// How often any rule has struck.
+    [[nodiscard]] std::size_t strikes() const;
+
+private:
+    Context context_;
+    embedded::Node* node_ = nullptr;
+};
+
+}  // namespace rdmx::testing
