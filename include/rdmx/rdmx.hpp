@@ -1,6 +1,6 @@
 #pragma once
 
-// The whole API, except rdmx/mad/ and rdmx/testing/.
+// The whole API, except rdmx/mad/, rdmx/testing/ and rdmx/net/asio.hpp.
 
 #include <rdmx/cm/event_channel.hpp>
 #include <rdmx/cm/name_lookup.hpp>
@@ -8,4 +8,6 @@
 #include <rdmx/discovery/device_watch.hpp>
 #include <rdmx/discovery/devices.hpp>
 #include <rdmx/discovery/resources.hpp>
+#include <rdmx/net/datagram.hpp>
+#include <rdmx/net/listener.hpp>
 #include <rdmx/verbs/context.hpp>

@@ -19,6 +19,7 @@ namespace rdmx::test {
 namespace {
 
 using namespace mad;
+using mad::Message;
 
 struct OctetsAt {
     std::size_t offset;

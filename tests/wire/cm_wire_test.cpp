@@ -21,6 +21,7 @@ namespace rdmx::test {
 namespace {
 
 using namespace mad;
+using mad::Message;
 
 class CmWire : public DeviceTest {
 protected:

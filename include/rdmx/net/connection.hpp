@@ -1,0 +1,120 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include <rdmx/base/address.hpp>
+#include <rdmx/cm/options.hpp>
+#include <rdmx/net/loop.hpp>
+#include <rdmx/net/message.hpp>
+
+namespace rdmx {
+
+/// Where a connection's incoming messages land.
+enum class ReceiveMode : std::uint8_t {
+    pooled,  ///< In `receive_depth` buffers of its own, from the domain's pool.
+    shared,  ///< In a receive queue that it shares with the loop's other connections of that message size.
+    lent,    ///< In the application's memory, from Connection::lend().
+};
+
+/// For connect() and for accepting. Whatever it points to is copied or retained before the call returns.
+struct ConnectionOptions {
+    /// For everything up to an established connection, retries included.
+    std::chrono::milliseconds timeout{10'000};
+    /// For the peer to see before it accepts, or as the answer. InfiniBand and RoCE pad it with zeros.
+    std::span<const std::byte> private_data{};
+
+    /// The largest message that this side sends or receives. It is not sent to the peer, so agree on it.
+    std::uint32_t max_message_size = 4096;
+    std::uint32_t send_depth = 64;     ///< Operations in flight; more wait their turn.
+    std::uint32_t receive_depth = 64;  ///< Messages that can arrive before the application takes one.
+    ReceiveMode receive_mode = ReceiveMode::pooled;
+    /// With ReceiveMode::lent: buffers to lend before the handshake, so that even the first message finds one.
+    std::span<const BufferView> lend{};
+    /// Reads and atomics in flight each way; unset, 16 or what both devices can do.
+    std::optional<std::uint8_t> read_depth{};
+    /// If not zero, an idle connection whose peer's host has gone silent fails within this time.
+    std::chrono::milliseconds keepalive{0};
+
+    /// In place of the loop's own domain. For connect() it also chooses the device.
+    const Domain* domain = nullptr;
+
+    // Only for connect().
+    std::string_view device{};  ///< The name of the device to connect from.
+    Address source{};           ///< The local address to connect from.
+    /// How often to start again after an error that is Error::retryable().
+    std::uint32_t retries = 0;
+    /// The longest pause before the first retry. It doubles up to 32 times that; each pause is from its upper half.
+    std::chrono::milliseconds retry_delay{100};
+};
+
+/// A reliable connection that carries whole messages in order, and reads and writes the peer's memory.
+///
+/// Operations start in the order of their calls, and wait while the send queue is full. Memory in a BufferView must be
+/// left alone until its operation is ready. What has been posted cannot be taken back, so abandoning such an operation
+/// ends the connection; receives, and operations that still wait for the queue, are abandoned without harm.
+///
+/// Once the connection has ended, everything fails with the first reason: Errc::disconnected after a close by either
+/// side. If an operation was to blame, the others that were in flight fail with Errc::flushed. Destroying the
+/// connection ends it at once, and fails what is pending with Errc::cancelled.
+class RDMX_API Connection : public Handle {
+public:
+    Connection() noexcept = default;
+
+    /// Sends a copy of the bytes as one message. Ready when the peer's device has it (on iWARP, when TCP has).
+    Pending<> send(std::span<const std::byte> bytes, const Wait& wait = {});
+    Pending<> send(std::string_view text, const Wait& wait = {}) { return send(std::as_bytes(std::span(text)), wait); }
+    /// The same without a copy.
+    Pending<> send(BufferView message, const Wait& wait = {});
+    Pending<> send_with_immediate(BufferView message, std::uint32_t immediate, const Wait& wait = {});
+
+    /// The next message. Those that arrived before the connection ended are still delivered.
+    Pending<Message> receive(const Wait& wait = {});
+    /// With ReceiveMode::lent: gives room for one message. Buffers are filled in order, and come back in a Message.
+    Result<> lend(BufferView buffer);
+    /// Once the connection has ended: the lent buffers that no message arrived in.
+    Result<std::vector<BufferView>> reclaim();
+
+    /// Fills `local` from the start of `remote`.
+    Pending<> read(BufferView local, const RemoteBuffer& remote, const Wait& wait = {});
+    /// Copies `local` to the start of `remote`. With an immediate, the peer also receives a Message.
+    Pending<> write(BufferView local, const RemoteBuffer& remote, const Wait& wait = {});
+    Pending<> write_with_immediate(BufferView local, const RemoteBuffer& remote, std::uint32_t immediate,
+                                   const Wait& wait = {});
+    /// These work on the aligned 8 bytes at the start of `remote`, and give their old value.
+    Pending<std::uint64_t> fetch_add(const RemoteBuffer& remote, std::uint64_t add, const Wait& wait = {});
+    Pending<std::uint64_t> compare_swap(const RemoteBuffer& remote, std::uint64_t expected, std::uint64_t desired,
+                                        const Wait& wait = {});
+
+    /// Lets the operations that have begun finish, then disconnects. Success if either side closed in good order. When
+    /// it is ready, so is every other operation. If the wait ends first, so does the connection.
+    Pending<> close(const Wait& wait = std::chrono::seconds(5));
+
+    /// Success until the connection has ended, and then why it has.
+    Result<> status() const;
+    [[nodiscard]] Address local_address() const noexcept;
+    [[nodiscard]] Address peer_address() const noexcept;
+    /// What the peer sent with its request or its acceptance.
+    [[nodiscard]] std::span<const std::byte> private_data() const noexcept;
+    /// As agreed, once the handshake has finished.
+    [[nodiscard]] cm::ReadDepths read_depths() const noexcept;
+    /// Its device's capabilities tell whether there are immediates and atomics, and whether a sender may outrun the
+    /// peer's receives.
+    [[nodiscard]] const Domain& domain() const noexcept;
+};
+
+/// Connects to `host:port`, trying each of its addresses in turn. The error is that of the address that got furthest.
+RDMX_API Pending<Connection> connect(Loop& loop, std::string_view peer, const ConnectionOptions& options = {},
+                                     const Wait& wait = {});
+RDMX_API Pending<Connection> connect(Loop& loop, const Address& peer, const ConnectionOptions& options = {},
+                                     const Wait& wait = {});
+/// For a program that only blocks: the connection gets a context and a loop of its own.
+RDMX_API Result<Connection> connect(std::string_view peer, const ConnectionOptions& options = {},
+                                    const Wait& wait = {});
+
+}  // namespace rdmx

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+#include <rdmx/base/address.hpp>
+#include <rdmx/net/loop.hpp>
+#include <rdmx/net/message.hpp>
+
+namespace rdmx {
+
+struct DatagramOptions {
+    std::uint32_t send_depth = 64;     ///< Sends in flight; more wait their turn.
+    std::uint32_t receive_depth = 64;  ///< Datagrams that can arrive before the application takes one; more are lost.
+    const Domain* domain = nullptr;    ///< In place of the loop's own.
+};
+
+/// An unreliable endpoint that exchanges datagrams with any number of peers and multicast groups. Any of its operations
+/// can be abandoned without harm. iWARP has no datagrams.
+class RDMX_API Datagram : public Handle {
+public:
+    Datagram() noexcept = default;
+
+    /// Opens it on an address of one device, where peers can resolve() it. With port 0 the system picks one.
+    static Result<Datagram> open(Loop& loop, const Address& local, const DatagramOptions& options = {});
+
+    /// Asks the endpoint at `peer` where to send to.
+    Pending<AddressHandle> resolve(const Address& peer, const Wait& wait = std::chrono::seconds(10));
+    /// Receives a multicast group's datagrams from now on, and gives where to send to the group.
+    Pending<AddressHandle> join(const Address& group, const Wait& wait = std::chrono::seconds(10));
+    Result<> leave(const Address& group);
+    /// Where to answer a message that it received. This asks the device, so keep the handle for a regular peer.
+    [[nodiscard]] Result<AddressHandle> sender(const Message& message) const;
+
+    /// Sends a copy of at most max_message_size() bytes. Ready when it has left, whether or not it arrives.
+    Pending<> send(const AddressHandle& to, std::span<const std::byte> bytes, const Wait& wait = {});
+    Pending<> send(const AddressHandle& to, std::string_view text, const Wait& wait = {}) {
+        return send(to, std::as_bytes(std::span(text)), wait);
+    }
+    Pending<Message> receive(const Wait& wait = {});
+
+    [[nodiscard]] Address local_address() const noexcept;
+    /// The port's MTU.
+    [[nodiscard]] std::size_t max_message_size() const noexcept;
+    [[nodiscard]] const Domain& domain() const noexcept;
+};
+
+}  // namespace rdmx

@@ -1,0 +1,99 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <utility>
+
+#include <rdmx/base/handle.hpp>
+#include <rdmx/base/result.hpp>
+#include <rdmx/verbs/device.hpp>
+
+namespace rdmx {
+
+/// Under 4 GiB of registered memory, and the Domain that it is from. It does not keep the memory alive.
+class BufferView {
+public:
+    /// No bytes.
+    BufferView() noexcept = default;
+    /// Memory that the application registered in Domain::protection_domain(). Only the device checks that it did.
+    explicit BufferView(Slice slice) noexcept : slice_(slice) {}
+
+    [[nodiscard]] std::span<std::byte> bytes() const noexcept { return slice_.bytes(); }
+    [[nodiscard]] std::size_t size() const noexcept { return slice_.size(); }
+    [[nodiscard]] Slice slice() const noexcept { return slice_; }
+    /// A part of this one. Throws Exception if it is out of bounds.
+    [[nodiscard]] BufferView view(std::size_t offset, std::size_t length) const {
+        return {slice_.slice(offset, length), domain_};
+    }
+
+private:
+    friend struct detail::Internal;
+    friend class Buffer;
+
+    BufferView(Slice slice, const void* domain) noexcept : slice_(slice), domain_(domain) {}
+    friend bool usable_in(const BufferView& view, const void* domain) noexcept {
+        return view.domain_ == domain || view.domain_ == nullptr;
+    }
+
+    Slice slice_;
+    const void* domain_ = nullptr;
+};
+
+class Buffer;
+
+/// One device's protection domain and its pools of message buffers. Thread-safe: any number of loops can share it, and
+/// its memory serves all their connections, past and future. Kept alive by what uses it.
+class RDMX_API Domain : public Handle {
+public:
+    Domain() noexcept = default;
+
+    static Result<Domain> create(const Device& device);
+
+    /// As on ProtectionDomain.
+    [[nodiscard]] Result<Buffer> allocate(std::size_t size, Access access = Access::local) const;
+    [[nodiscard]] Result<Buffer> register_memory(std::span<std::byte> memory, Access access = Access::local) const;
+    [[nodiscard]] Result<Buffer> register_read_only(std::span<const std::byte> memory,
+                                                    Access access = Access::local) const;
+
+    [[nodiscard]] const Device& device() const noexcept;
+    [[nodiscard]] const ProtectionDomain& protection_domain() const noexcept;
+
+    /// Another handle of the same domain.
+    [[nodiscard]] Domain share() const;
+    friend RDMX_API bool operator==(const Domain& left, const Domain& right) noexcept;
+};
+
+/// Registered memory of one Domain. Destroying it is a fence: on return the device no longer touches it.
+class Buffer {
+public:
+    Buffer() noexcept = default;
+
+    [[nodiscard]] std::span<std::byte> bytes() const noexcept { return region_.bytes(); }
+    [[nodiscard]] std::size_t size() const noexcept { return region_.size(); }
+
+    /// A part for an operation. Throws Exception if it is out of bounds, or 4 GiB or more.
+    [[nodiscard]] BufferView view(std::size_t offset, std::size_t length) const {
+        return {region_.slice(offset, length), identity_};
+    }
+    operator BufferView() const& { return view(0, size()); }
+    operator BufferView() const&& = delete;
+
+    /// What a peer needs to reach a part. Throws like view(). The key opens the whole buffer to that peer.
+    [[nodiscard]] RemoteBuffer remote(std::size_t offset, std::size_t length) const {
+        return region_.remote(offset, length);
+    }
+    [[nodiscard]] RemoteBuffer remote() const { return region_.remote(); }
+
+private:
+    friend struct detail::Internal;
+
+    Buffer(Domain domain, const void* identity, MemoryRegion region) noexcept
+        : domain_(std::move(domain)), identity_(identity), region_(std::move(region)) {}
+
+    Domain domain_;  // So that no later domain can have the same identity.
+    const void* identity_ = nullptr;
+    MemoryRegion region_;
+};
+
+}  // namespace rdmx

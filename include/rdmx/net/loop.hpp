@@ -1,0 +1,66 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <string_view>
+
+#include <rdmx/base/handle.hpp>
+#include <rdmx/base/wait.hpp>
+#include <rdmx/net/domain.hpp>
+#include <rdmx/net/pending.hpp>
+#include <rdmx/net/task.hpp>
+#include <rdmx/verbs/context.hpp>
+
+namespace rdmx {
+
+struct LoopOptions {
+    /// How long the loop polls after its last work before it sleeps: zero to sleep at once, `max()` never to sleep.
+    std::chrono::microseconds poll_time{50};
+    /// How many buffers a shared receive queue holds; see ReceiveMode::shared.
+    std::uint32_t shared_receive_depth = 256;
+};
+
+/// Drives connections, listeners and tasks. They make progress only inside run(), step() and Pending::wait(). A loop
+/// and all that is made on it belong to one thread at a time; only spawn() is thread-safe.
+///
+/// Destroying the loop destroys its spawned tasks. What else was made on it can still be used through Pending::wait().
+class RDMX_API Loop : public Handle {
+public:
+    Loop() noexcept = default;
+
+    /// With a Context of its own.
+    static Result<Loop> create(const LoopOptions& options = {});
+    /// Loops that share domains or hand requests over need the same context.
+    static Result<Loop> create(const Context& context, const LoopOptions& options = {});
+
+    /// Runs the loop until `task` has finished, and returns its result or throws its exception.
+    template <class T>
+    T run(Task<T> task) {
+        if (!task.ready()) run_frame(task.frame_, task.frame_.promise());
+        return task.take();
+    }
+    /// Runs the loop until the wait ends. A stop request is success; a deadline is Errc::timed_out.
+    Result<> run(const Wait& wait = {});
+
+    /// Does what is ready, without waiting.
+    Result<> step();
+    /// A descriptor that is readable while step() has something to do, for an outer event loop.
+    [[nodiscard]] int fd() const noexcept;
+
+    /// Takes over a task that has not begun, and starts it when the loop next runs, on that thread. An exception from
+    /// it leaves run(), step() or wait(), after which the loop can run again. Throws Exception if the loop is empty.
+    void spawn(Task<> task) const;
+
+    /// Succeeds after `duration`; zero lets the other tasks have a turn.
+    Pending<> sleep(Clock::duration duration, const std::stop_token& stop = {});
+
+    /// The domain that this loop's connections on a device use unless they are given another. The name is as for
+    /// Context::open_device().
+    [[nodiscard]] Result<Domain> domain(std::string_view device = {});
+    [[nodiscard]] const Context& context() const noexcept;
+
+private:
+    void run_frame(std::coroutine_handle<> frame, detail::PromiseBase& promise);
+};
+
+}  // namespace rdmx

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <utility>
+
+#include <rdmx/net/domain.hpp>
+
+namespace rdmx {
+
+namespace detail {
+
+/// The part of a message buffer that inline code reaches.
+struct MessageHead {
+    BufferView buffer;
+    BufferView content;
+    std::optional<std::uint32_t> immediate;
+    std::optional<std::uint32_t> written;
+};
+
+inline constexpr MessageHead no_message{};
+
+RDMX_API void recycle(const MessageHead* message) noexcept;
+
+}  // namespace detail
+
+/// One whole message, where it arrived. Destroying it returns a pooled buffer to its pool; do that on its loop's
+/// thread. It stays readable after its connection and its loop have gone.
+class RDMX_API Message {
+public:
+    Message() noexcept = default;
+    Message(Message&& other) noexcept : head_(std::exchange(other.head_, &detail::no_message)) {}
+    Message& operator=(Message&& other) noexcept {
+        const Message old(std::exchange(head_, std::exchange(other.head_, &detail::no_message)));
+        return *this;
+    }
+    ~Message() {
+        if (head_ != &detail::no_message) detail::recycle(head_);
+    }
+
+    [[nodiscard]] std::span<std::byte> bytes() const noexcept { return head_->content.bytes(); }
+    [[nodiscard]] std::string_view text() const noexcept {
+        return {reinterpret_cast<const char*>(bytes().data()), bytes().size()};
+    }
+    /// The same bytes as registered memory, to send or write them on without a copy.
+    [[nodiscard]] BufferView view() const noexcept { return head_->content; }
+    /// All of the buffer that it arrived in; with ReceiveMode::lent, what was lent.
+    [[nodiscard]] BufferView buffer() const noexcept { return head_->buffer; }
+
+    [[nodiscard]] std::optional<std::uint32_t> immediate() const noexcept { return head_->immediate; }
+    /// Set if this only announces the peer's write with an immediate: how many bytes that wrote.
+    [[nodiscard]] std::optional<std::uint32_t> written() const noexcept { return head_->written; }
+
+private:
+    friend struct detail::Internal;
+    friend class Datagram;
+
+    explicit Message(const detail::MessageHead* head) noexcept : head_(head) {}
+
+    const detail::MessageHead* head_ = &detail::no_message;
+};
+
+}  // namespace rdmx

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <coroutine>
+#include <utility>
+
+#include <rdmx/base/handle.hpp>
+#include <rdmx/base/result.hpp>
+
+namespace rdmx {
+
+namespace detail {
+
+/// The part of an operation that inline code reaches.
+struct OperationHead {
+    std::coroutine_handle<> waiter;
+    bool done = false;
+};
+
+RDMX_API void abandon(OperationHead* operation) noexcept;
+RDMX_API Result<> block_on(OperationHead* operation);
+/// Gives up an operation that is done, or null, for its result.
+template <class T>
+RDMX_API Result<T> take_result(OperationHead* operation);
+
+}  // namespace detail
+
+/// An operation that has begun. `co_await` it in a Task, or wait() for it; either gives a Result<T> and leaves it
+/// empty. Keep several to have them in flight together. It belongs to its loop's thread.
+///
+/// Destroying it before it is ready abandons the operation, just as a deadline or a stop request does. That has no side
+/// effect unless the operation's description names one, and afterwards the device does not touch its memory.
+template <class T = void>
+class [[nodiscard]] Pending {
+public:
+    Pending() noexcept = default;
+    Pending(Pending&& other) noexcept : operation_(std::exchange(other.operation_, nullptr)) {}
+    Pending& operator=(Pending&& other) noexcept {
+        const Pending old(std::exchange(operation_, std::exchange(other.operation_, nullptr)));
+        return *this;
+    }
+    ~Pending() {
+        if (operation_ != nullptr) detail::abandon(operation_);
+    }
+
+    /// Whether the result can be had without waiting. It changes only while the loop runs.
+    [[nodiscard]] bool ready() const noexcept { return operation_ == nullptr || operation_->done; }
+
+    /// The blocking form: runs the loop, with its other tasks, until the result is there. Not for use inside a task.
+    Result<T> wait() {
+        Pending own = std::move(*this);
+        if (!own.ready()) {
+            if (const Result<> ran = detail::block_on(own.operation_); !ran) return ran.error();
+        }
+        return own.take();
+    }
+
+    auto operator co_await() noexcept { return Awaiter(std::move(*this)); }
+
+private:
+    friend struct detail::Internal;
+
+    struct Awaiter {
+        explicit Awaiter(Pending&& own) noexcept : pending(std::move(own)) {}
+        [[nodiscard]] bool await_ready() const noexcept { return pending.ready(); }
+        void await_suspend(std::coroutine_handle<> waiter) noexcept { pending.operation_->waiter = waiter; }
+        Result<T> await_resume() { return pending.take(); }
+
+        Pending pending;
+    };
+
+    explicit Pending(detail::OperationHead* operation) noexcept : operation_(operation) {}
+    Result<T> take() { return detail::take_result<T>(std::exchange(operation_, nullptr)); }
+
+    detail::OperationHead* operation_ = nullptr;
+};
+
+}  // namespace rdmx

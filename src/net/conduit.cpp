@@ -1,0 +1,258 @@
+// A conduit's beginning, its send queue and its end.
+
+#include "net/conduit.hpp"
+
+#include "base/text.hpp"
+
+namespace rdmx::net {
+namespace {
+
+Result<> check_shape(std::string_view operation, const Device& device, const Conduit::Shape& shape) {
+    const auto check = [&](std::string_view field, std::uint32_t value, std::uint32_t most) -> Result<> {
+        if (value == 0) return Error(Errc::invalid_argument, operation, concat(field, " is 0, and must be at least 1"));
+        if (value <= most) return {};
+        return Error(Errc::limit_exceeded, operation,
+                     concat(field, " is ", value, ", but ", quote(device.info().name), " allows at most ", most));
+    };
+    constexpr std::uint32_t largest_message = 1U << 31U;
+    RDMX_TRY(check("send_depth", shape.send_depth, device.limits().max_queue_depth));
+    RDMX_TRY(check("receive_depth", shape.receive_depth, device.limits().max_queue_depth));
+    return check("max_message_size", shape.message_size, largest_message);
+}
+
+}  // namespace
+
+Conduit::Conduit(std::shared_ptr<LoopState> own_loop) : loop(std::move(own_loop)), token_(loop->enrol(*this)) {}
+
+Conduit::~Conduit() {
+    while (!unread_.empty()) BufferCache::put(unread_.pop_front());
+    loop->withdraw(token_);
+}
+
+void Conduit::on_handle_released() noexcept {
+    if (!ended_) end(Error(Errc::cancelled, name(), "its handle has been destroyed"));
+}
+
+Result<> Conduit::open(const Device& device, const Domain* chosen, const Shape& shape) {
+    RDMX_TRY(check_shape(name(), device, shape));
+    if (chosen == nullptr) {
+        RDMX_ASSIGN(domain_, loop->own_domain(device));
+    } else if (chosen->device() == device) {
+        domain_ = chosen->share();
+    } else if (chosen->device().removed()) {
+        return Error(Errc::device_removed, name(), "the Domain's device has been removed; create a new Domain");
+    } else {
+        return Error(Errc::invalid_argument, name(),
+                     concat("it is on ", quote(device.info().name), ", but the Domain is of ",
+                            quote(chosen->device().info().name), " or of another Context"));
+    }
+    shape_ = shape;
+    identity_ = Internal::peek<DomainState>(domain_);
+    RDMX_ASSIGN(Shard* const shard, loop->shard_of(domain_));
+    const bool shared = shape.mode == ReceiveMode::shared;
+    const auto header = static_cast<std::uint32_t>(shape.type == QueuePairType::datagram ? datagram_header_size : 0);
+    message_buffers_ = &shard->cache(shape.message_size + header);
+    receive_buffers_ = shape.mode == ReceiveMode::lent ? &shard->cache(0) : message_buffers_;
+    atomic_buffers_ = &shard->cache(sizeof(std::uint64_t));
+    RDMX_ASSIGN(seat_, shard->join(std::uint64_t{shape.send_depth} + (shared ? 0 : shape.receive_depth),
+                                   shared ? receive_buffers_ : nullptr));
+    shard_ = shard;
+    RDMX_TRY(create_queue_pair());
+    seat_.group->members[queue_pair.number()] = this;
+    return replenish();
+}
+
+Result<> Conduit::create_queue_pair() {
+    const bool shared = seat_.shared != nullptr;
+    QueuePairOptions options{.type = shape_.type,
+                             .capacity = {.send_depth = shape_.send_depth,
+                                          .receive_depth = shared ? 0 : shape_.receive_depth,
+                                          .inline_bytes = shard_->inline_bytes},
+                             .port = shape_.port};
+    if (shared) options.shared_receive_queue = &seat_.shared->queue;
+    auto created = domain_.protection_domain().create_queue_pair(seat_.group->queue, options);
+    if (!created && created.error().code() == Errc::limit_exceeded && options.capacity.inline_bytes != 0) {
+        options.capacity.inline_bytes = 0;
+        created = domain_.protection_domain().create_queue_pair(seat_.group->queue, options);
+        if (created) shard_->inline_bytes = 0;
+    }
+    RDMX_ASSIGN(queue_pair, std::move(created));
+    inline_bytes_ = queue_pair.capacity().inline_bytes;
+    return {};
+}
+
+Operation& Conduit::begin_send(std::string_view verb, const Wait& wait) {
+    Operation& operation = loop->begin(verb, this);
+    if (reason_ || refusal_) [[unlikely]] {
+        loop->finish(operation, reason_ ? *reason_ : *refusal_);
+    } else if (wait.deadline() != never || wait.stop_token().stop_possible()) {
+        // Posting what would be given up at once would cost the connection.
+        if (!check_wait(wait, {})) loop->finish(operation, check_wait(wait, operation.describe()));
+        loop->limit(operation, wait);
+    }
+    return operation;
+}
+
+bool Conduit::refuse(Operation& operation, Errc code, std::string_view cause) {
+    loop->finish(operation, Error(code, operation.describe(), cause));
+    return false;
+}
+
+bool Conduit::check_size(Operation& operation, std::size_t size) {
+    if (operation.done) return false;
+    if (size <= shape_.message_size) return true;
+    return refuse(operation, Errc::limit_exceeded,
+                  concat("the message has ", size, " bytes, but max_message_size is ", shape_.message_size,
+                         shape_.type == QueuePairType::datagram
+                             ? ", the port's MTU; split it"
+                             : "; raise that on both sides, or move large data with read() or write()"));
+}
+
+bool Conduit::check_memory(Operation& operation, const BufferView& view) {
+    if (operation.done) return false;
+    return usable_in(view, identity_) ||
+           refuse(operation, Errc::invalid_argument,
+                  "the memory is from another Domain; allocate it from this connection's domain(), or share one "
+                  "through ConnectionOptions::domain");
+}
+
+bool Conduit::add_buffer(Operation& operation, bool for_atomic) {
+    if (operation.done) return false;
+    BufferCache& cache = for_atomic ? *atomic_buffers_ : *message_buffers_;
+    if (const auto reserved = cache.reserve(1); !reserved) {
+        loop->finish(operation, during(operation.describe(), reserved.error()));
+        return false;
+    }
+    operation.slot = &cache.take();
+    return true;
+}
+
+void Conduit::submit(Operation& operation, const WorkRequest& request) {
+    if (can_post_next() && post(operation, request)) return;
+    operation.request = request;
+    queued_.push_back(operation);
+}
+
+bool Conduit::post(Operation& operation, const WorkRequest& request) {
+    const Result<> outcome = queue_pair.post(request);
+    if (!outcome) [[unlikely]] {
+        const Error& error = outcome.error();
+        if (error.code() == Errc::queue_full && in_flight_ != 0) return false;
+        if (error.stage() != Stage::transfer && error.code() != Errc::device_removed) {
+            loop->finish(operation, explained(error, error.code(), operation.describe(), error.cause()));
+            return true;
+        }
+        // The request may be in the queue all the same, so its memory goes back only when the queue pair has gone.
+        fail(failure(error));
+    }
+    operation.unlink();
+    operation.posted = true;
+    posted_.push_back(operation);
+    ++in_flight_;
+    return true;
+}
+
+void Conduit::post_queued() {
+    while (!queued_.empty() && can_post() && post(queued_.front(), queued_.front().request)) {
+    }
+    if (sends_finished()) on_sends_finished();
+}
+
+void Conduit::start_sending() {
+    if (!std::exchange(sending_, true)) post_queued();
+}
+
+void Conduit::on_sent(Operation& operation, const Completion& completion) {
+    if (!completion.ok()) [[unlikely]]
+        return on_work_failed(&operation, completion);
+    active_ = true;
+    --in_flight_;
+    loop->finish(operation);
+    if (!queued_.empty() || refusal_) post_queued();
+}
+
+void Conduit::on_work_failed(Operation* operation, const Completion& completion) {
+    if (reason_) return;
+    if (completion.status() == CompletionStatus::flushed) {
+        if (!std::exchange(halted_, true)) on_flushing();
+        return;
+    }
+    const Error error = completion.result().error();
+    std::string cause(error.cause());
+    // Soft-RoCE reports a message that does not fit as an error of the operation.
+    const bool may_not_fit = completion.status() == CompletionStatus::local_length_error ||
+                             completion.status() == CompletionStatus::local_operation_error;
+    if (may_not_fit && operation == nullptr) {
+        cause += shape_.mode == ReceiveMode::lent ? "; each lent buffer must cover what the peer sends"
+                                                  : concat("; max_message_size is ", shape_.message_size,
+                                                           " here, and must cover what the peer sends");
+    }
+    const bool awaited = operation != nullptr && !operation->detached;
+    if (awaited) culprit_ = operation->work_id();
+    fail(explained(error, error.code(), awaited ? operation->describe() : name(), cause));
+}
+
+void Conduit::give_up(Operation& operation, const Error& why) {
+    if (operation.posted) {
+        // A datagram leaves soon whatever its peer does, and from a buffer of the pool.
+        if (shape_.type == QueuePairType::datagram) return;
+        drain();
+        if (operation.done) return;
+        if (!reason_) culprit_ = operation.work_id();
+        end(explained(why, why.code(), why.operation(),
+                      concat(why.cause(), "; what is posted cannot be taken back, so the connection has been ended"),
+                      Stage::transfer));
+        return;
+    }
+    loop->finish(operation, why);
+    if (refusal_ && sends_finished()) on_sends_finished();
+}
+
+Error Conduit::failure(const Error& cause) const {
+    return explained(cause, cause.code(), name(), cause.cause(), Stage::transfer);
+}
+
+void Conduit::fail(const Error& why) {
+    if (reason_) return;
+    reason_ = why;
+    halted_ = true;
+    loop->end_soon(token_);
+}
+
+void Conduit::drain() {
+    if (shard_ != nullptr) shard_->drain(*seat_.group);
+}
+
+void Conduit::end(const Error& why) {
+    halted_ = true;
+    // A failure that is waiting in the completion queue came first.
+    drain();
+    if (!reason_) reason_ = why;
+    end();
+}
+
+void Conduit::end() {
+    if (std::exchange(ended_, true)) return;
+    if (queue_pair) {
+        const std::uint32_t number = queue_pair.number();
+        // Some providers discard a queue pair's completions with it, and those of a shared queue carry its buffers.
+        if (seat_.shared != nullptr) static_cast<void>(queue_pair.flush());
+        drain();
+        queue_pair = {};
+        drain();
+        seat_.group->members.erase(number);
+    }
+    const Error flushed(Errc::flushed, name(), concat("this operation was discarded after: ", reason_->message()),
+                        {.stage = Stage::transfer});
+    for (List<Operation>* const operations : {&posted_, &queued_}) {
+        while (!operations->empty()) {
+            Operation& operation = operations->front();
+            loop->finish(operation, !culprit_ || culprit_ == operation.work_id() ? *reason_ : flushed);
+        }
+    }
+    release_receives();
+    if (shard_ != nullptr) std::exchange(shard_, nullptr)->leave(std::exchange(seat_, {}));
+    on_ended();
+}
+
+}  // namespace rdmx::net

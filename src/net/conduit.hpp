@@ -1,0 +1,161 @@
+#pragma once
+
+#include <algorithm>
+#include <optional>
+
+#include <rdmx/net/connection.hpp>
+
+#include "net/shard.hpp"
+
+namespace rdmx::net {
+
+/// A queue pair with the operations and messages that pass through it: what connections and datagram endpoints have in
+/// common. Every way to its end leads through end(), which destroys the queue pair before any buffer goes back.
+class Conduit : public detail::Object, public Performer {
+public:
+    struct Shape {
+        QueuePairType type = QueuePairType::reliable;
+        std::uint8_t port = 1;
+        std::uint32_t message_size = 0;
+        std::uint32_t send_depth = 0;
+        std::uint32_t receive_depth = 0;
+        ReceiveMode mode = ReceiveMode::pooled;
+    };
+
+    explicit Conduit(std::shared_ptr<LoopState> own_loop);
+    ~Conduit() override;
+
+    [[nodiscard]] bool inherited() const noexcept final { return loop->inherited(); }
+    void on_handle_released() noexcept final;
+    void give_up(Operation& operation, const Error& why) override;
+
+    /// Creates the queue pair on `device`, in `chosen` or else in the loop's domain, and posts its receives.
+    Result<> open(const Device& device, const Domain* chosen, const Shape& shape);
+
+    /// A new operation for the send queue. It is done already if the conduit takes no more, or the wait is over.
+    Operation& begin_send(std::string_view verb, const Wait& wait);
+    /// These three finish the operation and return false if it cannot go on.
+    bool check_size(Operation& operation, std::size_t size);
+    bool check_memory(Operation& operation, const BufferView& view);
+    bool add_buffer(Operation& operation, bool for_atomic = false);
+    /// Posts it now or when its turn comes.
+    void submit(Operation& operation, const WorkRequest& request);
+    /// The same for a Send or a SendTo of a copy of `bytes`.
+    template <class SendRequest>
+    void submit_copy(Operation& operation, SendRequest request, std::span<const std::byte> bytes) {
+        if (!check_size(operation, bytes.size())) return;
+        request.id = operation.work_id();
+        if (bytes.size() <= inline_bytes_ && can_post_next()) {
+            request.local = Slice::unregistered(bytes);
+            request.inline_data = !bytes.empty();
+            // Its bytes are gone after this call, so it cannot be the one that waits.
+            if (post(operation, request)) return;
+            request.inline_data = false;
+        }
+        if (!add_buffer(operation)) return;
+        std::ranges::copy(bytes, operation.slot->buffer.bytes().begin());
+        request.local = operation.slot->buffer.slice().slice(0, bytes.size());
+        submit(operation, request);
+    }
+
+    Operation& receive(std::string_view verb, const Wait& wait);
+    /// Takes back a message that nobody came for.
+    void put_back(Slot& slot);
+    Result<> lend(const BufferView& buffer);
+    Result<std::vector<BufferView>> reclaim();
+
+    void on_sent(Operation& operation, const Completion& completion);
+    void on_received(const Completion& completion);
+    void on_shared_received(Slot& slot, const Completion& completion);
+
+    /// `cause` as something that happened to this conduit.
+    [[nodiscard]] Error failure(const Error& cause) const;
+    /// Keeps the first reason, and has the conduit end in the loop's next turn.
+    void fail(const Error& why);
+    /// The same, but it ends now. Not while a completion queue is being polled.
+    void end(const Error& why);
+    void end();
+
+    [[nodiscard]] const std::optional<Error>& reason() const noexcept { return reason_; }
+    [[nodiscard]] const Domain& domain() const noexcept { return domain_; }
+    [[nodiscard]] std::uint32_t message_size() const noexcept { return shape_.message_size; }
+    [[nodiscard]] bool received(const Slot& slot) const noexcept {
+        return slot.receiver == token_.encode() && slot.completion.queue_pair() == queue_pair.number();
+    }
+
+    const std::shared_ptr<LoopState> loop;
+    QueuePair queue_pair;
+
+protected:
+    /// "connection with 192.0.2.1:7471"
+    [[nodiscard]] virtual std::string name() const = 0;
+    /// The device has begun to flush, and nothing has said why yet.
+    virtual void on_flushing() = 0;
+    /// The last operation of the send queue has finished.
+    virtual void on_sends_finished() {}
+    /// The queue pair has gone, and every operation that this class knows of has finished.
+    virtual void on_ended() = 0;
+
+    /// Until this is called, or a message arrives, operations wait.
+    void start_sending();
+    /// New operations fail with `why`; those that have begun go on.
+    void refuse_sends(const Error& why) { refusal_ = refusal_.value_or(why); }
+    [[nodiscard]] bool sends_finished() const noexcept { return posted_.empty() && queued_.empty(); }
+    [[nodiscard]] bool has_ended() const noexcept { return ended_; }
+    /// Whether a message that came now would find no room.
+    [[nodiscard]] bool out_of_receives() const noexcept;
+    /// Hands over what has completed so far.
+    void drain();
+    /// Whether anything has completed since the last call.
+    bool take_activity() noexcept { return std::exchange(active_, false); }
+
+private:
+    [[nodiscard]] bool can_post() const noexcept { return sending_ && !halted_ && in_flight_ < shape_.send_depth; }
+    [[nodiscard]] bool can_post_next() const noexcept { return can_post() && queued_.empty(); }
+    Result<> create_queue_pair();
+    /// False if the device has no room after all.
+    bool post(Operation& operation, const WorkRequest& request);
+    void post_queued();
+    bool refuse(Operation& operation, Errc code, std::string_view cause);
+    void on_work_failed(Operation* operation, const Completion& completion);
+
+    void arrive(Slot& slot, const Completion& completion);
+    void deliver();
+    Result<> replenish();
+    void discharge(Slot& slot) noexcept;
+    void release_receives();
+
+    const WorkId token_;
+    Shape shape_;
+    Domain domain_;
+    const void* identity_ = nullptr;
+    Shard* shard_ = nullptr;  // Null unless it has a seat.
+    Seat seat_;
+    BufferCache* message_buffers_ = nullptr;
+    BufferCache* receive_buffers_ = nullptr;
+    BufferCache* atomic_buffers_ = nullptr;
+    std::uint32_t inline_bytes_ = 0;
+
+    List<Operation> queued_;
+    List<Operation> posted_;
+    std::uint32_t in_flight_ = 0;
+
+    List<Slot> lent_;      // Not posted yet.
+    List<Slot> expected_;  // Posted, oldest first.
+    List<Slot> unread_;
+    std::uint32_t expected_count_ = 0;
+    std::uint32_t unread_count_ = 0;
+    std::uint64_t arrivals_ = 0;
+    List<Operation> receivers_;
+    std::vector<BufferView> unused_;
+
+    std::optional<Error> reason_;
+    std::optional<Error> refusal_;
+    std::optional<std::uint64_t> culprit_;  // The work id of the operation that `reason_` is about.
+    bool sending_ = false;
+    bool halted_ = false;  // Nothing more is posted.
+    bool ended_ = false;
+    bool active_ = false;
+};
+
+}  // namespace rdmx::net

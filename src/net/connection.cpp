@@ -1,0 +1,136 @@
+#include <rdmx/net/connection.hpp>
+
+#include "net/connection_state.hpp"
+
+namespace rdmx {
+namespace {
+
+using net::ConnectionState;
+using net::Operation;
+
+/// Begins an operation of the send queue, and has `start` submit it.
+template <class T = void, class Start>
+Pending<T> transfer(const Connection& connection, std::string_view verb, const Wait& wait, Start start) {
+    auto* const state = net::usable<ConnectionState>(connection);
+    if (state == nullptr) [[unlikely]]
+        return net::refusal<T>(net::unusable(connection, std::string(verb) + " a peer"));
+    Operation& operation = state->begin_send(verb, wait);
+    start(*state, operation);
+    return net::pending<T>(operation);
+}
+
+template <class Work>
+Pending<> transfer_memory(const Connection& connection, std::string_view verb, const BufferView& memory, Work work,
+                          const Wait& wait) {
+    return transfer(connection, verb, wait, [&](ConnectionState& state, Operation& operation) {
+        if (std::is_same_v<Work, Send> && !state.check_size(operation, memory.size())) return;
+        if (!state.check_memory(operation, memory)) return;
+        work.local = memory.slice();
+        work.id = operation.work_id();
+        state.submit(operation, work);
+    });
+}
+
+template <class Atomic>
+Pending<std::uint64_t> transfer_atomic(const Connection& connection, Atomic atomic, const Wait& wait) {
+    return transfer<std::uint64_t>(connection, "atomic operation on", wait, [&](auto& state, Operation& operation) {
+        if (!state.add_buffer(operation, true)) return;
+        atomic.local = operation.slot->buffer.slice();
+        atomic.id = operation.work_id();
+        state.submit(operation, atomic);
+    });
+}
+
+}  // namespace
+
+using detail::Internal;
+
+Pending<> Connection::send(std::span<const std::byte> bytes, const Wait& wait) {
+    return transfer(*this, "send to", wait,
+                    [bytes](auto& state, Operation& operation) { state.submit_copy(operation, Send{}, bytes); });
+}
+
+Pending<> Connection::send(BufferView message, const Wait& wait) {
+    return transfer_memory(*this, "send to", message, Send{}, wait);
+}
+
+Pending<> Connection::send_with_immediate(BufferView message, std::uint32_t immediate, const Wait& wait) {
+    return transfer_memory(*this, "send to", message, Send{.immediate = immediate}, wait);
+}
+
+Pending<> Connection::read(BufferView local, const RemoteBuffer& remote, const Wait& wait) {
+    return transfer_memory(*this, "read from", local, Read{.remote = remote}, wait);
+}
+
+Pending<> Connection::write(BufferView local, const RemoteBuffer& remote, const Wait& wait) {
+    return transfer_memory(*this, "write to", local, Write{.remote = remote}, wait);
+}
+
+Pending<> Connection::write_with_immediate(BufferView local, const RemoteBuffer& remote, std::uint32_t immediate,
+                                           const Wait& wait) {
+    return transfer_memory(*this, "write to", local, Write{.remote = remote, .immediate = immediate}, wait);
+}
+
+Pending<std::uint64_t> Connection::fetch_add(const RemoteBuffer& remote, std::uint64_t add, const Wait& wait) {
+    return transfer_atomic(*this, FetchAdd{.remote = remote, .add = add}, wait);
+}
+
+Pending<std::uint64_t> Connection::compare_swap(const RemoteBuffer& remote, std::uint64_t expected,
+                                                std::uint64_t desired, const Wait& wait) {
+    return transfer_atomic(*this, CompareSwap{.remote = remote, .expected = expected, .desired = desired}, wait);
+}
+
+Pending<Message> Connection::receive(const Wait& wait) {
+    auto* const state = net::usable<ConnectionState>(*this);
+    if (state == nullptr) [[unlikely]]
+        return net::refusal<Message>(net::unusable(*this, "receive"));
+    return net::pending<Message>(state->receive("receive from", wait));
+}
+
+Result<> Connection::lend(BufferView buffer) {
+    auto* const state = net::usable<ConnectionState>(*this);
+    return state != nullptr ? state->lend(buffer) : net::unusable(*this, "lend a buffer");
+}
+
+Result<std::vector<BufferView>> Connection::reclaim() {
+    RDMX_ASSIGN(const auto state, Internal::use<ConnectionState>(*this, "reclaim buffers"));
+    return state->reclaim();
+}
+
+Pending<> Connection::close(const Wait& wait) {
+    auto* const state = net::usable<ConnectionState>(*this);
+    return state != nullptr ? net::pending(state->close(wait)) : net::refusal(net::unusable(*this, "close"));
+}
+
+Result<> Connection::status() const {
+    RDMX_ASSIGN(const auto state, Internal::use<ConnectionState>(*this, "get a connection's status"));
+    return state->reason() ? Result<>(*state->reason()) : Result<>();
+}
+
+Address Connection::local_address() const noexcept {
+    const auto* state = Internal::peek<ConnectionState>(*this);
+    return state != nullptr ? state->local : Address();
+}
+
+Address Connection::peer_address() const noexcept {
+    const auto* state = Internal::peek<ConnectionState>(*this);
+    return state != nullptr ? state->peer : Address();
+}
+
+std::span<const std::byte> Connection::private_data() const noexcept {
+    const auto* state = Internal::peek<ConnectionState>(*this);
+    return state != nullptr ? state->private_data : std::span<const std::byte>();
+}
+
+cm::ReadDepths Connection::read_depths() const noexcept {
+    const auto* state = Internal::peek<ConnectionState>(*this);
+    return state != nullptr ? state->depths : cm::ReadDepths{};
+}
+
+const Domain& Connection::domain() const noexcept {
+    static const Domain none;
+    const auto* state = Internal::peek<ConnectionState>(*this);
+    return state != nullptr ? state->domain() : none;
+}
+
+}  // namespace rdmx

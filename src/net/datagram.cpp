@@ -1,0 +1,227 @@
+#include <rdmx/net/datagram.hpp>
+
+#include <list>
+
+#include "base/text.hpp"
+#include "net/conduit.hpp"
+
+namespace rdmx::net {
+namespace {
+
+class DatagramState final : public Conduit {
+public:
+    using Conduit::Conduit;
+
+    Result<> bind(const Address& address, const DatagramOptions& options) {
+        local = address;
+        if (address.is_wildcard()) {
+            return Error(Errc::invalid_argument, name(),
+                         "it lives on one device, so give one of that device's addresses");
+        }
+        if (options.domain != nullptr) RDMX_TRY(Internal::use<DomainState>(*options.domain, name()));
+        RDMX_ASSIGN(service_, loop->channel.create_id(PortSpace::udp));
+        RDMX_TRY(service_.bind(address));
+        RDMX_ASSIGN(local, service_.local_address());
+        RDMX_ASSIGN(const Device device, service_.device());
+        RDMX_ASSIGN(const std::uint8_t port, service_.device_port());
+        RDMX_ASSIGN(const PortInfo info, device.port(port));
+        RDMX_TRY(open(device, options.domain,
+                      {.type = QueuePairType::datagram,
+                       .port = port,
+                       .message_size = static_cast<std::uint16_t>(info.active_mtu),
+                       .send_depth = options.send_depth,
+                       .receive_depth = options.receive_depth}));
+        RDMX_TRY(queue_pair.activate());
+        start_sending();
+        // A look-up leaves nothing behind, and one that cannot be answered is rejected.
+        service_.on<cm::ConnectRequest>(
+            [this](cm::ConnectRequest request) { static_cast<void>(request.accept(queue_pair)); });
+        return service_.listen();
+    }
+
+    /// Finds a peer, or joins a group.
+    Operation& look_up(const Address& target, bool group, const Wait& wait) {
+        Operation& operation = loop->begin(group ? "join a group from" : "resolve a peer from", this);
+        if (reason()) {
+            loop->finish(operation, *reason());
+        } else if (group && find_group(target) != lookups_.end()) {
+            loop->finish(operation, Error(Errc::invalid_state, "join " + target.to_string(), "it is a member already"));
+        } else {
+            const auto lookup =
+                lookups_.insert(lookups_.end(), {.target = target, .group = group, .waiter = &operation});
+            loop->limit(operation, wait);
+            check(lookup, begin(lookup));
+        }
+        return operation;
+    }
+
+    Result<> leave(const Address& group) {
+        const auto found = find_group(group);
+        if (found == lookups_.end()) return Error(Errc::invalid_state, "leave " + group.to_string(), "it is no member");
+        drop(found, Error(Errc::cancelled, "join " + group.to_string(), "leave() was called meanwhile"));
+        return {};
+    }
+
+    [[nodiscard]] std::string subject() const override { return local.to_string(); }
+
+    void give_up(Operation& operation, const Error& why) override {
+        const auto found = std::ranges::find(lookups_, &operation, &Lookup::waiter);
+        if (found == lookups_.end()) return Conduit::give_up(operation, why);
+        drop(found, explained(why, why.code(), concat(found->group ? "join " : "resolve ", found->target.to_string()),
+                              why.cause()));
+    }
+
+    Address local;
+
+private:
+    /// That of a group lasts as long as the membership.
+    struct Lookup {
+        Address target;
+        bool group = false;
+        Operation* waiter = nullptr;
+        cm::Id id{};
+    };
+    using Place = std::list<Lookup>::iterator;
+
+    Place find_group(const Address& group) {
+        return std::ranges::find_if(lookups_, [&group](const Lookup& one) {
+            return one.group && one.target.with_port(0) == group.with_port(0);
+        });
+    }
+
+    Result<> begin(Place lookup) {
+        RDMX_ASSIGN(lookup->id, loop->channel.create_id(PortSpace::udp));
+        cm::Id& id = lookup->id;
+        const auto on_error = [this, lookup](const auto& event) { drop(lookup, event.error); };
+        const auto on_answer = [this, lookup](const auto& event) { answer(lookup, event.destination); };
+        id.on<cm::AddressError>(on_error);
+        id.on<cm::RouteError>(on_error);
+        id.on<cm::MulticastError>(on_error);
+        id.on<cm::ServiceResolved>(on_answer);
+        id.on<cm::MulticastJoined>(on_answer);
+        id.on<cm::Closed>([this, lookup](const cm::Closed& event) { check(lookup, event.reason); });
+        id.on<cm::AddressResolved>([this, lookup](const cm::AddressResolved&) {
+            check(lookup, lookup->group ? lookup->id.join(lookup->target, queue_pair) : lookup->id.resolve_route());
+        });
+        id.on<cm::RouteResolved>([this, lookup](const cm::RouteResolved&) {
+            // The caller's own wait bounds this, and without one the transport's retries do.
+            check(lookup, lookup->id.connect(queue_pair, {.timeout = std::chrono::hours(1)}));
+        });
+        return id.resolve_address(lookup->target, {.source = local.with_port(0)});
+    }
+
+    void answer(Place lookup, const Destination& destination) {
+        if (lookup->waiter == nullptr) return;
+        auto handle = domain().protection_domain().create_address_handle(destination);
+        const bool member = handle && lookup->group;
+        loop->finish_with(*std::exchange(lookup->waiter, nullptr), std::move(handle));
+        if (!member) lookups_.erase(lookup);
+    }
+
+    void check(Place lookup, const Result<>& step) {
+        if (!step) drop(lookup, step.error());
+    }
+
+    void drop(Place lookup, const Error& why) {
+        if (lookup->waiter != nullptr) loop->finish(*lookup->waiter, why);
+        lookups_.erase(lookup);
+    }
+
+    [[nodiscard]] std::string name() const override { return "datagram endpoint " + subject(); }
+
+    void on_flushing() override {
+        fail(Error(Errc::flushed, name(), "its queue pair has failed; open a new one", {.stage = Stage::transfer}));
+    }
+
+    void on_ended() override {
+        service_ = {};
+        while (!lookups_.empty()) drop(lookups_.begin(), *reason());
+    }
+
+    cm::Id service_;
+    std::list<Lookup> lookups_;
+};
+
+Pending<AddressHandle> look_up_from(const Datagram& datagram, const Address& target, bool group, const Wait& wait) {
+    auto* const state = usable<DatagramState>(datagram);
+    if (state == nullptr) return refusal<AddressHandle>(unusable(datagram, "look up " + target.to_string()));
+    return pending<AddressHandle>(state->look_up(target, group, wait));
+}
+
+}  // namespace
+}  // namespace rdmx::net
+
+namespace rdmx {
+
+using detail::Internal;
+using net::DatagramState;
+
+Result<Datagram> Datagram::open(Loop& loop, const Address& local, const DatagramOptions& options) {
+    RDMX_ASSIGN(auto own, Internal::use<net::LoopState>(loop, "open a datagram endpoint"));
+    const auto state = std::make_shared<DatagramState>(std::move(own));
+    auto datagram = Internal::wrap<Datagram>(state);
+    RDMX_TRY(state->bind(local, options));
+    return datagram;
+}
+
+Pending<AddressHandle> Datagram::resolve(const Address& peer, const Wait& wait) {
+    return net::look_up_from(*this, peer, false, wait);
+}
+
+Pending<AddressHandle> Datagram::join(const Address& group, const Wait& wait) {
+    return net::look_up_from(*this, group, true, wait);
+}
+
+Result<> Datagram::leave(const Address& group) {
+    RDMX_ASSIGN(const auto state, Internal::use<DatagramState>(*this, "leave a group"));
+    return state->leave(group);
+}
+
+Result<AddressHandle> Datagram::sender(const Message& message) const {
+    constexpr std::string_view operation = "find a datagram's sender";
+    RDMX_ASSIGN(const auto state, Internal::use<DatagramState>(*this, operation));
+    if (state->reason()) return *state->reason();
+    // An empty message has no buffer, and stands on no slot.
+    const auto* slot = message.buffer().size() != 0 ? static_cast<const net::Slot*>(message.head_) : nullptr;
+    if (slot == nullptr || !state->received(*slot)) {
+        return Error(Errc::invalid_argument, operation, "the message did not arrive on this endpoint");
+    }
+    RDMX_ASSIGN(const Destination back, state->queue_pair.sender(slot->completion, slot->buffer.bytes()));
+    return state->domain().protection_domain().create_address_handle(back);
+}
+
+Pending<> Datagram::send(const AddressHandle& to, std::span<const std::byte> bytes, const Wait& wait) {
+    auto* const state = net::usable<DatagramState>(*this);
+    if (state == nullptr) return net::refusal(net::unusable(*this, "send a datagram"));
+    auto target = Internal::use<detail::Object>(to, "send a datagram");
+    if (!target) return net::refusal(target.error());
+    net::Operation& operation = state->begin_send("send from", wait);
+    // The device needs the handle until the send completes, even if the caller has let go of both.
+    operation.attachment = std::move(*target);
+    state->submit_copy(operation, SendTo{.to = &to}, bytes);
+    return net::pending(operation);
+}
+
+Pending<Message> Datagram::receive(const Wait& wait) {
+    auto* const state = net::usable<DatagramState>(*this);
+    if (state == nullptr) return net::refusal<Message>(net::unusable(*this, "receive"));
+    return net::pending<Message>(state->receive("receive at", wait));
+}
+
+Address Datagram::local_address() const noexcept {
+    const auto* state = Internal::peek<DatagramState>(*this);
+    return state != nullptr ? state->local : Address();
+}
+
+std::size_t Datagram::max_message_size() const noexcept {
+    const auto* state = Internal::peek<DatagramState>(*this);
+    return state != nullptr ? state->message_size() : 0;
+}
+
+const Domain& Datagram::domain() const noexcept {
+    static const Domain none;
+    const auto* state = Internal::peek<DatagramState>(*this);
+    return state != nullptr ? state->domain() : none;
+}
+
+}  // namespace rdmx

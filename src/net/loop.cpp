@@ -1,0 +1,77 @@
+#include <rdmx/net/loop.hpp>
+
+#include "net/loop_state.hpp"
+
+namespace rdmx {
+namespace {
+
+/// A sleep has reached its goal when its deadline passes.
+class Sleeper final : public net::Performer {
+public:
+    [[nodiscard]] std::string subject() const override { return "on a loop"; }
+    void give_up(net::Operation& operation, const Error& why) override {
+        operation.loop->finish(operation, why.code() == Errc::timed_out ? Result<>() : why);
+    }
+};
+
+}  // namespace
+
+using detail::Internal;
+using net::LoopState;
+
+Result<Loop> Loop::create(const LoopOptions& options) {
+    RDMX_ASSIGN(const Context context, Context::open());
+    return create(context, options);
+}
+
+Result<Loop> Loop::create(const Context& context, const LoopOptions& options) {
+    RDMX_ASSIGN(auto state, LoopState::create(context, options));
+    return Internal::wrap<Loop>(std::move(state));
+}
+
+void Loop::run_frame(std::coroutine_handle<> frame, detail::PromiseBase& promise) {
+    Internal::use<LoopState>(*this, "run a loop").value()->run_until(nullptr, frame, &promise.started).value();
+}
+
+Result<> Loop::run(const Wait& wait) {
+    RDMX_ASSIGN(const auto state, Internal::use<LoopState>(*this, "run a loop"));
+    net::Operation& operation = state->begin("run a loop", nullptr);
+    state->limit(operation, wait);
+    const Result<> ended = net::pending(operation).wait();
+    return ended.error().code() == Errc::cancelled ? Result<>() : ended;
+}
+
+Result<> Loop::step() {
+    RDMX_ASSIGN(const auto state, Internal::use<LoopState>(*this, "run a loop"));
+    return state->step();
+}
+
+int Loop::fd() const noexcept {
+    auto* const state = Internal::peek<LoopState>(*this);
+    return state != nullptr ? state->watch_fd() : -1;
+}
+
+void Loop::spawn(Task<> task) const { Internal::use<LoopState>(*this, "spawn a task").value()->spawn(std::move(task)); }
+
+Pending<> Loop::sleep(Clock::duration duration, const std::stop_token& stop) {
+    static Sleeper sleeper;  // It has no state.
+    auto* const state = net::usable<LoopState>(*this);
+    if (state == nullptr) return net::refusal(net::unusable(*this, "sleep"));
+    net::Operation& operation = state->begin("sleep", &sleeper);
+    state->limit(operation, Wait(duration, stop));
+    return net::pending(operation);
+}
+
+Result<Domain> Loop::domain(std::string_view device) {
+    RDMX_ASSIGN(const auto state, Internal::use<LoopState>(*this, "get a loop's domain"));
+    RDMX_ASSIGN(const Device opened, state->context.open_device(device));
+    return state->own_domain(opened);
+}
+
+const Context& Loop::context() const noexcept {
+    static const Context none;
+    const auto* state = Internal::peek<LoopState>(*this);
+    return state != nullptr ? state->context : none;
+}
+
+}  // namespace rdmx

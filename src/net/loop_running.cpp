@@ -1,0 +1,239 @@
+// How a loop turns, sleeps and runs its tasks.
+
+#include <sys/epoll.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+
+#include "net/conduit.hpp"
+#include "net/shard.hpp"
+
+namespace rdmx::net {
+namespace {
+
+constexpr std::string_view running_a_loop = "run a loop";
+constexpr unsigned turns_per_glance = 16;
+/// How late a busy loop may be in seeing a connection event.
+constexpr std::chrono::microseconds service_interval{250};
+/// Keeps steady traffic from starving an outer loop.
+constexpr unsigned turns_per_step = 16;
+
+Error reentered_error() {
+    return {Errc::invalid_state, running_a_loop, "it is running already; inside a task, co_await instead of blocking"};
+}
+
+}  // namespace
+
+class LoopState::Running {
+public:
+    explicit Running(LoopState& loop) : loop_(loop.shared_from_this()) {
+        loop.running_ = true;
+        loop.runner_.store(std::this_thread::get_id(), std::memory_order_relaxed);
+    }
+    Running(const Running&) = delete;
+    Running& operator=(const Running&) = delete;
+    ~Running() {
+        LoopState& loop = *loop_;
+        if (loop.inherited()) return;
+        loop.runner_.store({}, std::memory_order_relaxed);
+        if (loop.released_) loop.destroy_tasks();
+        const bool quiet = !loop.watched_ || loop.prepare_to_sleep();
+        loop.running_ = false;
+        if (!quiet) loop.wake();
+    }
+
+private:
+    std::shared_ptr<LoopState> loop_;
+};
+
+Result<> LoopState::run_until(const detail::OperationHead* operation, std::coroutine_handle<> frame, bool* started) {
+    if (inherited()) return inherited_error(running_a_loop);
+    if (running_) return reentered_error();
+    const Running running(*this);
+    if (started != nullptr && !std::exchange(*started, true)) frame.resume();
+
+    const bool polls = options.poll_time.count() != 0;
+    Clock::time_point idle_since = never;
+    while (!(operation != nullptr ? operation->done : frame.done())) {
+        if (inherited()) [[unlikely]]
+            return inherited_error(running_a_loop);
+        const bool worked = turn();
+        if (worked) idle_since = never;
+        bool rest = !worked && !polls;
+        if (!rest && ++turns_ % turns_per_glance == 0) {
+            RDMX_ASSIGN(const Clock::time_point now, glance());
+            idle_since = std::min(idle_since, now);
+            rest =
+                std::chrono::duration_cast<std::chrono::microseconds>(now - idle_since) >= options.poll_time && !worked;
+        }
+        // Preparing polls once more, and so may finish what is waited for.
+        if (rest && !(operation != nullptr && operation->done) && prepare_to_sleep()) RDMX_TRY(sleep());
+    }
+    return {};
+}
+
+Result<> LoopState::step() {
+    if (running_) return reentered_error();
+    const Running running(*this);
+    RDMX_TRY(serve(epoll_.ready()));
+    for (unsigned count = 0; count < turns_per_step && !inherited() && turn(); ++count) {
+    }
+    return {};
+}
+
+int LoopState::watch_fd() noexcept {
+    if (!inherited() && !std::exchange(watched_, true)) wake();
+    return epoll_.fd();
+}
+
+bool LoopState::turn() {
+    const bool polled = poll_shards();
+    if (!has_work()) return polled;
+    if (untidy_) tidy();
+    if (has_mail_.load(std::memory_order_relaxed)) read_mail();
+    resume_tasks();
+    return true;
+}
+
+bool LoopState::has_work() const noexcept {
+    return resumable_count_ != 0 || untidy_ || has_mail_.load(std::memory_order_relaxed) || !exceptions_.empty();
+}
+
+bool LoopState::poll_shards() {
+    bool any = false;
+    for (const auto& shard : shards_) {
+        any = shard->poll() || any;
+        untidy_ = untidy_ || shard->failed();
+    }
+    return any;
+}
+
+void LoopState::tidy() {
+    while (!failed_.empty()) {
+        Conduit* const conduit = find(failed_.back());
+        failed_.pop_back();
+        if (conduit != nullptr) conduit->end();
+    }
+    std::erase_if(shards_, [](const auto& shard) { return shard->failed() && shard->idle(); });
+    std::erase_if(domains_, [](const Domain& domain) { return domain.device().removed(); });
+    untidy_ = false;
+}
+
+void LoopState::resume_tasks() {
+    // What becomes ready meanwhile waits for the next turn, so that each turn ends.
+    for (std::size_t due = std::exchange(resumable_count_, 0); due != 0 && !resumable_.empty(); --due) {
+        resumable_.pop_front().waiter.resume();
+    }
+    for (; !ended_tasks_.empty(); ended_tasks_.pop_back()) tasks_.erase(ended_tasks_.back());
+    if (exceptions_.empty()) return;
+    const std::exception_ptr first = exceptions_.front();
+    exceptions_.pop_front();
+    std::rethrow_exception(first);
+}
+
+Task<> LoopState::supervise(LoopState& loop, Task<> task, std::list<Task<>>::iterator place) {
+    try {
+        co_await task;
+    } catch (...) {
+        loop.exceptions_.push_back(std::current_exception());
+    }
+    loop.ended_tasks_.push_back(place);
+}
+
+void LoopState::spawn(Task<> task) {
+    const std::lock_guard lock(mail_mutex_);
+    new_tasks_.push_back(std::move(task));
+    has_mail_ = true;
+    if (runner_.load(std::memory_order_relaxed) != std::this_thread::get_id()) signal_.raise();
+}
+
+void LoopState::request_stop(Operation& operation) noexcept {
+    if (inherited()) return;
+    operation.stop_requested = true;
+    const std::lock_guard lock(mail_mutex_);
+    stopped_.push_back(&operation);
+    has_mail_ = true;
+    signal_.raise();
+}
+
+void LoopState::read_mail() {
+    std::vector<Task<>> tasks;
+    std::vector<Operation*> stopped;
+    {
+        const std::lock_guard lock(mail_mutex_);
+        has_mail_ = false;
+        tasks.swap(new_tasks_);
+        stopped.swap(stopped_);
+    }
+    for (Operation* const operation : stopped) {
+        // Finishing clears the flag, so one that has been reused since is left alone.
+        if (operation->stop_requested.exchange(false)) give_up(*operation, Errc::cancelled, "a stop was requested");
+    }
+    for (Task<>& task : tasks) {
+        const auto place = tasks_.emplace(tasks_.end());
+        *place = supervise(*this, std::move(task), place);
+        place->start();
+    }
+}
+
+Result<Clock::time_point> LoopState::glance() {
+    const Clock::time_point now = Clock::now();
+    if (now >= next_service_ || deadlines_.earliest() <= now) {
+        next_service_ = now + service_interval;
+        RDMX_TRY(serve(epoll_.ready()));
+    }
+    return now;
+}
+
+Result<> LoopState::serve(std::uint32_t ready) {
+    if ((ready & signalled) != 0) {
+        signal_.clear();
+        woken_ = false;
+    }
+    if ((ready & timed) != 0) {
+        timer_deadline_ = never;
+        timer_.set(never);
+    }
+    if ((ready & completions) != 0) {
+        for (const auto& shard : shards_) shard->read_notification();
+    }
+    if ((ready & events) != 0) RDMX_TRY(channel.dispatch());
+    if ((ready & watched) != 0) {
+        std::vector<Watcher*> all;
+        watchers_.for_each([&all](Watcher& watcher) { all.push_back(&watcher); });
+        for (Watcher* const watcher : all) watcher->on_readable();
+    }
+    if (deadlines_.earliest() == never) return {};
+    if (const Clock::time_point now = Clock::now(); deadlines_.earliest() <= now) {
+        // What has arrived beats its deadline.
+        for (const auto& shard : shards_) shard->drain();
+        deadlines_.expire(now);
+    }
+    return {};
+}
+
+bool LoopState::prepare_to_sleep() {
+    for (const auto& shard : shards_) shard->arm();
+    if (poll_shards() || has_work()) return false;
+    program_timer();
+    return true;
+}
+
+void LoopState::program_timer() noexcept {
+    // The timer is never put back when a deadline goes: one idle wake-up is cheaper than a system call for each.
+    if (deadlines_.earliest() >= timer_deadline_) return;
+    timer_deadline_ = deadlines_.earliest();
+    timer_.set(timer_deadline_);
+}
+
+Result<> LoopState::sleep() {
+    std::array<epoll_event, 16> found;  // NOLINT(*-member-init): only the part that is filled is read.
+    const int count = epoll_wait(epoll_.fd(), found.data(), found.size(), -1);
+    if (count < 0) return errno == EINTR ? Result<>() : errno_error(running_a_loop, errno);
+    std::uint32_t ready = 0;
+    for (const epoll_event& event : std::span(found).first(static_cast<std::size_t>(count))) ready |= event.data.u32;
+    return serve(ready);
+}
+
+}  // namespace rdmx::net

@@ -1,0 +1,124 @@
+#include "net/loop_state.hpp"
+
+#include <algorithm>
+
+#include "net/shard.hpp"
+
+namespace rdmx::net {
+
+Result<std::shared_ptr<LoopState>> LoopState::create(const Context& context, const LoopOptions& options) {
+    if (options.poll_time.count() < 0 || options.shared_receive_depth == 0) {
+        return Error(Errc::invalid_argument, "create a loop",
+                     "poll_time cannot be negative, and shared_receive_depth must be at least 1");
+    }
+    RDMX_ASSIGN(cm::EventChannel channel, cm::EventChannel::create(context));
+    RDMX_ASSIGN(GatePage page, GatePage::create());
+    RDMX_ASSIGN(Epoll epoll, Epoll::create());
+    RDMX_ASSIGN(Signal signal, Signal::create());
+    RDMX_ASSIGN(Timer timer, Timer::create());
+    RDMX_TRY(epoll.add(signal.fd(), signalled));
+    RDMX_TRY(epoll.add(timer.fd(), timed));
+    RDMX_TRY(epoll.add(channel.fd(), events));
+    return std::make_shared<LoopState>(Parts{std::make_shared<GatePage>(std::move(page)), share_handle(context),
+                                             std::move(channel), std::move(epoll), std::move(signal), std::move(timer)},
+                                       options);
+}
+
+LoopState::LoopState(Parts parts, const LoopOptions& own_options)
+    : page(std::move(parts.page)),
+      context(std::move(parts.context)),
+      options(own_options),
+      channel(std::move(parts.channel)),
+      epoll_(std::move(parts.epoll)),
+      signal_(std::move(parts.signal)),
+      timer_(std::move(parts.timer)) {}
+
+LoopState::~LoopState() {
+    for (auto& operation : operations_) {
+        if (!operation->in_use) continue;
+        // Only a sleep can be unfinished: any other performer would have kept the loop alive.
+        if (!operation->done) give_up(*operation, Errc::cancelled, "its loop has been destroyed");
+        operation->unlink();
+        operation.release()->loop = nullptr;
+    }
+}
+
+void LoopState::on_handle_released() noexcept {
+    released_ = true;
+    if (!running_) destroy_tasks();
+}
+
+void LoopState::destroy_tasks() noexcept {
+    std::vector<Task<>> unstarted;
+    {
+        const std::lock_guard lock(mail_mutex_);
+        unstarted.swap(new_tasks_);
+    }
+    ended_tasks_.clear();
+    // The newest goes first, since it may refer to the task that spawned it.
+    while (!unstarted.empty()) unstarted.pop_back();
+    while (!tasks_.empty()) tasks_.pop_back();
+}
+
+void LoopState::set_deadline(Timed& target, Clock::time_point deadline) {
+    deadlines_.set(target, deadline);
+    if (watched_ && !running_) program_timer();
+}
+
+Result<> LoopState::watch(Watcher& watcher, int fd) {
+    RDMX_TRY(epoll_.add(fd, watched));
+    watchers_.push_back(watcher);
+    return {};
+}
+
+void LoopState::unwatch(Watcher& watcher, int fd) noexcept {
+    epoll_.remove(fd);
+    watcher.unlink();
+}
+
+Result<Domain> LoopState::own_domain(const Device& device) {
+    std::erase_if(domains_, [](const Domain& domain) { return domain.device().removed(); });
+    for (const Domain& domain : domains_) {
+        if (domain.device() == device) return domain.share();
+    }
+    RDMX_ASSIGN(Domain domain, Domain::create(device));
+    domains_.push_back(domain.share());
+    return domain;
+}
+
+Result<Shard*> LoopState::shard_of(const Domain& domain) {
+    for (const auto& shard : shards_) {
+        if (shard->domain == domain && !shard->failed()) return shard.get();
+    }
+    // An idle shard is kept for reconnects, but must not hold on to every domain that the application has ever used.
+    std::erase_if(shards_, [this](const auto& shard) {
+        return shard->idle() && std::ranges::find(domains_, shard->domain) == domains_.end();
+    });
+    RDMX_ASSIGN(auto shard, Shard::create(*this, domain, epoll_, completions));
+    return shards_.emplace_back(std::move(shard)).get();
+}
+
+WorkId LoopState::enrol(Conduit& conduit) {
+    if (vacancies_.empty()) {
+        vacancies_.push_back(static_cast<std::uint32_t>(conduits_.size()));
+        conduits_.emplace_back();
+        vacancies_.reserve(conduits_.capacity());
+    }
+    const std::uint32_t index = vacancies_.back();
+    vacancies_.pop_back();
+    conduits_[index].conduit = &conduit;
+    return {WorkKind::receive, index, conduits_[index].generation};
+}
+
+void LoopState::withdraw(WorkId token) noexcept {
+    conduits_[token.index] = {nullptr, token.generation + 1};
+    vacancies_.push_back(token.index);
+}
+
+void LoopState::end_soon(WorkId token) {
+    failed_.push_back(token);
+    untidy_ = true;
+    wake();
+}
+
+}  // namespace rdmx::net

@@ -1,0 +1,194 @@
+#pragma once
+
+#include <atomic>
+#include <exception>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include <rdmx/cm/event_channel.hpp>
+#include <rdmx/net/loop.hpp>
+
+#include "base/polling.hpp"
+#include "net/operation.hpp"
+
+namespace rdmx::net {
+
+class Conduit;
+class Shard;
+
+/// Waits for a descriptor that becomes readable once.
+class Watcher : public Link {
+public:
+    /// Some watched descriptor is readable, perhaps another's.
+    virtual void on_readable() = 0;
+
+protected:
+    ~Watcher() = default;
+};
+
+/// Events and completions only finish operations. The application's code runs afterwards, from resume_tasks() alone, so
+/// nothing else here has to survive being re-entered. What is made on the loop keeps it alive.
+class LoopState final : public detail::Object, public std::enable_shared_from_this<LoopState> {
+public:
+    struct Parts {
+        std::shared_ptr<GatePage> page;
+        Context context;
+        cm::EventChannel channel;
+        Epoll epoll;
+        Signal signal;
+        Timer timer;
+    };
+
+    static Result<std::shared_ptr<LoopState>> create(const Context& context, const LoopOptions& options);
+    LoopState(Parts parts, const LoopOptions& own_options);
+    ~LoopState() override;
+
+    [[nodiscard]] bool inherited() const noexcept override { return page->inherited(); }
+    void on_handle_released() noexcept override;
+
+    // Running: loop_running.cpp.
+
+    /// Until the operation is done or the coroutine is, which is resumed first if `start` says so.
+    Result<> run_until(const detail::OperationHead* operation, std::coroutine_handle<> frame, bool* started = nullptr);
+    Result<> step();
+    /// From the first call on, the descriptor is kept true whenever the loop is left.
+    int watch_fd() noexcept;
+    void spawn(Task<> task);
+
+    // Operations: operation.cpp.
+
+    Operation& begin(std::string_view verb, Performer* performer) {
+        if (spare_.empty()) [[unlikely]]
+            add_operation();
+        Operation& operation = spare_.pop_front();
+        operation.in_use = true;
+        operation.verb = verb;
+        operation.performer = performer;
+        return operation;
+    }
+    /// Gives up an unfinished operation when the wait ends.
+    void limit(Operation& operation, const Wait& wait) {
+        if (!operation.done && (wait.deadline() != never || wait.stop_token().stop_possible())) {
+            limit_slowly(operation, wait);
+        }
+    }
+    void finish(Operation& operation);
+    void finish(Operation& operation, const Result<>& outcome) {
+        operation.outcome = outcome;
+        finish(operation);
+    }
+    template <class H>
+    void finish_with(Operation& operation, Result<H> result) {
+        if (!result) return finish(operation, result.error());
+        operation.handle = {new H(std::move(*result)), [](Handle* own) { delete static_cast<H*>(own); }};
+        finish(operation);
+    }
+    void give_up(Operation& operation, Errc code, std::string_view cause);
+    void abandon(Operation& operation) noexcept;
+    void recycle(Operation& operation) noexcept;
+    /// Thread-safe.
+    void request_stop(Operation& operation) noexcept;
+    /// The posted operation with this work id, or null.
+    [[nodiscard]] Operation* find_posted(WorkId id) const noexcept {
+        Operation* const operation = id.index < operations_.size() ? operations_[id.index].get() : nullptr;
+        return operation != nullptr && operation->generation == id.generation && operation->posted ? operation
+                                                                                                   : nullptr;
+    }
+
+    // What is made on the loop: loop_state.cpp.
+
+    void set_deadline(Timed& timed, Clock::time_point deadline);
+    Result<> watch(Watcher& watcher, int fd);
+    void unwatch(Watcher& watcher, int fd) noexcept;
+    Result<Domain> own_domain(const Device& device);
+    Result<Shard*> shard_of(const Domain& domain);
+    /// Gives the conduit's token, which is also the work id of its receives.
+    WorkId enrol(Conduit& conduit);
+    void withdraw(WorkId token) noexcept;
+    [[nodiscard]] Conduit* find(WorkId token) const noexcept {
+        const bool known = token.index < conduits_.size() && conduits_[token.index].generation == token.generation;
+        return known ? conduits_[token.index].conduit : nullptr;
+    }
+    /// Has a failed conduit ended, once no completion queue is being polled.
+    void end_soon(WorkId token);
+
+    const std::shared_ptr<GatePage> page;
+    const Context context;
+    const LoopOptions options;
+    cm::EventChannel channel;
+
+private:
+    class Running;
+    struct Enrolment {
+        Conduit* conduit = nullptr;
+        std::uint32_t generation = 0;
+    };
+    /// The members of the epoll set.
+    enum Source : std::uint32_t { signalled = 1, timed = 2, events = 4, completions = 8, watched = 16 };
+
+    static Task<> supervise(LoopState& loop, Task<> task, std::list<Task<>>::iterator place);
+
+    void add_operation();
+    void limit_slowly(Operation& operation, const Wait& wait);
+
+    /// Does one round of what needs no system call, and returns whether there was anything.
+    bool turn();
+    bool poll_shards();
+    void tidy();
+    void read_mail();
+    void resume_tasks();
+    [[nodiscard]] bool has_work() const noexcept;
+    /// Checks the clock and, now and then, the descriptors. Returns the time.
+    Result<Clock::time_point> glance();
+    Result<> serve(std::uint32_t ready);
+    Result<> sleep();
+    /// Makes the epoll set report whatever happens next. False if something has happened already.
+    bool prepare_to_sleep();
+    void program_timer() noexcept;
+    /// Tells an outer loop of work that came up while this one was not running.
+    void wake() noexcept {
+        if (watched_ && !running_ && !std::exchange(woken_, true)) signal_.raise();
+    }
+    void destroy_tasks() noexcept;
+
+    const Epoll epoll_;
+    const Signal signal_;
+    const Timer timer_;
+
+    std::vector<std::unique_ptr<Operation>> operations_;
+    List<Operation> spare_;
+    List<Operation> resumable_;
+    std::size_t resumable_count_ = 0;  // No fewer than there are.
+    Deadlines deadlines_;
+    Clock::time_point timer_deadline_ = never;
+    List<Watcher> watchers_;
+
+    std::vector<Domain> domains_;
+    std::vector<std::unique_ptr<Shard>> shards_;
+    std::vector<Enrolment> conduits_;
+    std::vector<std::uint32_t> vacancies_;
+    std::vector<WorkId> failed_;
+    bool untidy_ = false;
+
+    std::list<Task<>> tasks_;
+    std::vector<std::list<Task<>>::iterator> ended_tasks_;
+    std::list<std::exception_ptr> exceptions_;
+
+    std::mutex mail_mutex_;
+    std::vector<Task<>> new_tasks_;
+    std::vector<Operation*> stopped_;
+    std::atomic<bool> has_mail_{false};
+    std::atomic<std::thread::id> runner_{};
+
+    Clock::time_point next_service_;
+    unsigned turns_ = 0;
+    bool running_ = false;
+    bool watched_ = false;
+    bool woken_ = false;
+    bool released_ = false;
+};
+
+}  // namespace rdmx::net

@@ -1,0 +1,161 @@
+// An operation's life: from its loop's spare ones, through its end, to its Pending and back.
+
+#include "net/operation.hpp"
+
+#include <cstring>
+
+#include <rdmx/net/listener.hpp>
+
+#include "base/text.hpp"
+#include "net/conduit.hpp"
+
+namespace rdmx::net {
+
+void Performer::give_up(Operation& operation, const Error& why) { operation.loop->finish(operation, why); }
+
+Operation& Operation::refused(const Error& error) {
+    auto& operation = *new Operation;
+    operation.done = true;
+    operation.outcome = error;
+    return operation;
+}
+
+std::string Operation::describe() const {
+    return performer != nullptr ? concat(verb, ' ', performer->subject()) : std::string(verb);
+}
+
+void Operation::on_deadline() { loop->give_up(*this, Errc::timed_out, "the deadline passed"); }
+
+void Operation::Stopper::operator()() const noexcept { operation->loop->request_stop(*operation); }
+
+void LoopState::add_operation() {
+    Operation& operation = *operations_.emplace_back(std::make_unique<Operation>());
+    operation.loop = this;
+    operation.index = static_cast<std::uint32_t>(operations_.size() - 1);
+    spare_.push_back(operation);
+}
+
+void LoopState::limit_slowly(Operation& operation, const Wait& wait) {
+    if (wait.deadline() != never) set_deadline(operation, wait.deadline());
+    if (wait.stop_token().stop_possible()) operation.on_stop.emplace(wait.stop_token(), Operation::Stopper{&operation});
+}
+
+void LoopState::give_up(Operation& operation, Errc code, std::string_view cause) {
+    const Error why(code, operation.describe(), cause);
+    if (operation.performer != nullptr) {
+        operation.performer->give_up(operation, why);
+    } else {
+        finish(operation, why);
+    }
+}
+
+void LoopState::finish(Operation& operation) {
+    operation.unlink();
+    operation.done = true;
+    operation.posted = false;
+    operation.performer = nullptr;
+    deadlines_.remove(operation);
+    if (operation.on_stop) {
+        operation.on_stop.reset();
+        operation.stop_requested = false;
+    }
+    if (operation.detached) {
+        recycle(operation);
+    } else if (operation.waiter) {
+        resumable_.push_back(operation);
+        ++resumable_count_;
+        wake();
+    }
+}
+
+void LoopState::recycle(Operation& operation) noexcept {
+    // These go last, since they may hold the last reference to this loop.
+    const auto attachment = std::move(operation.attachment);
+    const auto handle = std::move(operation.handle);
+    if (operation.slot != nullptr) BufferCache::put(*std::exchange(operation.slot, nullptr));
+    if (!operation.outcome) operation.outcome = {};
+    operation.unlink();
+    operation.waiter = {};
+    operation.done = operation.in_use = operation.detached = operation.receiving = false;
+    ++operation.generation;
+    spare_.push_front(operation);
+}
+
+void LoopState::abandon(Operation& operation) noexcept {
+    operation.waiter = {};
+    if (!operation.done) give_up(operation, Errc::cancelled, "it was abandoned");
+    if (!operation.done) {
+        operation.detached = true;
+        return;
+    }
+    if (operation.receiving && operation.slot != nullptr) {
+        if (Conduit* const conduit = find(WorkId::decode(operation.slot->receiver))) {
+            conduit->put_back(*std::exchange(operation.slot, nullptr));
+        }
+    }
+    recycle(operation);
+}
+
+namespace {
+
+void release_operation(Operation& operation) noexcept {
+    if (operation.loop != nullptr) {
+        if (!operation.loop->inherited()) operation.loop->recycle(operation);
+        return;
+    }
+    if (operation.slot != nullptr) BufferCache::put(*operation.slot);
+    delete &operation;
+}
+
+template <class T>
+Result<T> result_of(Operation& operation) {
+    if (!operation.outcome) return operation.outcome.error();
+    if constexpr (std::is_void_v<T>) {
+        return {};
+    } else if constexpr (std::is_same_v<T, Message>) {
+        return Internal::make<Message>(std::exchange(operation.slot, nullptr));
+    } else if constexpr (std::is_same_v<T, std::uint64_t>) {
+        std::uint64_t value = 0;
+        std::memcpy(&value, operation.slot->buffer.bytes().data(), sizeof value);
+        return value;
+    } else {
+        return std::move(static_cast<T&>(*operation.handle));
+    }
+}
+
+}  // namespace
+}  // namespace rdmx::net
+
+namespace rdmx::detail {
+
+void abandon(OperationHead* operation) noexcept {
+    auto& own = static_cast<net::Operation&>(*operation);
+    if (own.loop == nullptr) {
+        net::release_operation(own);
+    } else if (!own.loop->inherited()) {
+        own.loop->abandon(own);
+    }
+}
+
+Result<> block_on(OperationHead* operation) {
+    return static_cast<net::Operation&>(*operation).loop->run_until(operation, {});
+}
+
+template <class T>
+Result<T> take_result(OperationHead* operation) {
+    if (operation == nullptr) [[unlikely]]
+        return Error(Errc::invalid_argument, "wait for an operation", "the Pending is empty, or was awaited before");
+    auto& own = static_cast<net::Operation&>(*operation);
+    Result<T> result = net::result_of<T>(own);
+    net::release_operation(own);
+    return result;
+}
+
+template Result<> take_result(OperationHead*);
+template Result<std::uint64_t> take_result(OperationHead*);
+template Result<Message> take_result(OperationHead*);
+template Result<Connection> take_result(OperationHead*);
+template Result<Request> take_result(OperationHead*);
+template Result<AddressHandle> take_result(OperationHead*);
+
+}  // namespace rdmx::detail

@@ -1,0 +1,104 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include <rdmx/net/pending.hpp>
+
+#include "net/buffers.hpp"
+#include "net/deadlines.hpp"
+
+namespace rdmx::net {
+
+class LoopState;
+struct Operation;
+
+/// Whoever is to finish an operation.
+class Performer {
+public:
+    /// What follows an operation's verb in a message.
+    [[nodiscard]] virtual std::string subject() const = 0;
+    /// The caller waits no longer. This finishes the operation, unless that will happen by itself and harmlessly.
+    virtual void give_up(Operation& operation, const Error& why);
+
+protected:
+    ~Performer() = default;
+};
+
+/// The low bits of a work request's id. Above them is an index, and in the upper half the generation of what has it, so
+/// that a completion which outlives its owner reaches nobody.
+enum class WorkKind : std::uint8_t { send, receive, shared_receive };
+
+struct WorkId {
+    WorkKind kind = WorkKind::send;
+    std::uint32_t index = 0;
+    std::uint32_t generation = 0;
+
+    [[nodiscard]] std::uint64_t encode() const noexcept {
+        return std::uint64_t{generation} << 32U | std::uint64_t{index} << 2U | static_cast<std::uint64_t>(kind);
+    }
+    static WorkId decode(std::uint64_t id) noexcept {
+        return {static_cast<WorkKind>(id & 3U), static_cast<std::uint32_t>(id) >> 2U,
+                static_cast<std::uint32_t>(id >> 32U)};
+    }
+};
+
+/// What stands behind a Pending. Its loop reuses it, and frees it only when the loop itself goes. It is in one list at
+/// a time: its performer's, then the loop's of those to resume, then the loop's of spare ones.
+struct Operation final : detail::OperationHead, Link, Timed {
+    struct Stopper {
+        void operator()() const noexcept;
+        Operation* operation;
+    };
+
+    /// One that has failed before it had a loop.
+    static Operation& refused(const Error& error);
+
+    [[nodiscard]] std::uint64_t work_id() const noexcept { return WorkId{WorkKind::send, index, generation}.encode(); }
+    [[nodiscard]] std::string describe() const;
+    void on_deadline() override;
+
+    LoopState* loop = nullptr;  ///< Null if there is none any more; then its Pending owns it.
+    Performer* performer = nullptr;
+    std::string_view verb;
+    std::uint32_t index = 0;
+    std::uint32_t generation = 0;
+    bool in_use = false;
+    bool posted = false;
+    bool detached = false;   ///< It has no Pending.
+    bool receiving = false;  ///< `slot` is a message, not the operation's own buffer.
+    std::atomic<bool> stop_requested{false};
+
+    Result<> outcome;
+    Slot* slot = nullptr;
+    std::unique_ptr<Handle, void (*)(Handle*)> handle{nullptr, nullptr};  ///< The result, if that is a handle.
+    std::shared_ptr<void> attachment;                                     ///< Lasts as long as the operation.
+    std::optional<std::stop_callback<Stopper>> on_stop;
+    WorkRequest request;  ///< While it waits for room in a send queue.
+};
+
+template <class T = void>
+Pending<T> pending(Operation& operation) noexcept {
+    return Internal::make<Pending<T>>(static_cast<detail::OperationHead*>(&operation));
+}
+
+template <class T = void>
+Pending<T> refusal(const Error& error) {
+    return pending<T>(Operation::refused(error));
+}
+
+/// Like Internal::use(), without the cost of a reference.
+template <class State>
+State* usable(const Handle& handle) noexcept {
+    State* const state = Internal::peek<State>(handle);
+    return state != nullptr && !state->inherited() ? state : nullptr;
+}
+
+/// Why usable() gave nothing.
+inline Error unusable(const Handle& handle, std::string_view operation) {
+    return handle ? inherited_error(operation) : empty_handle_error(operation);
+}
+
+}  // namespace rdmx::net
