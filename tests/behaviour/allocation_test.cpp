@@ -3,7 +3,7 @@
 #include <array>
 #include <cstdlib>
 
-#include "support/testbed.hpp"
+#include "net/fixture.hpp"
 
 namespace {
 
@@ -107,6 +107,24 @@ TEST_F(Allocation, NoneInFindingAQueueFull) {
     };
     EXPECT_EQ(allocations_in(overfill), 0U);
     EXPECT_TRUE(fails(outcome, Errc::queue_full));
+}
+
+TEST_F(Allocation, NoneInAnEchoThroughALoop) {
+    Loop loop = Loop::create(context).value();
+    Listener listener = Listener::listen(loop, address).value();
+    Ends pair = connect_ends(loop, listener);
+    loop.spawn(echo(std::move(pair.server)));
+    const Bytes large = pattern(1000, 1);
+    const std::stop_source stop;
+    const auto exchange = [&] {
+        for (const std::span<const std::byte> bytes : {std::span(large).first(8), std::span(large)}) {
+            pair.client.send(bytes).wait().value();
+            EXPECT_EQ(pair.client.receive({patience, stop.get_token()}).wait().value().bytes().size(), bytes.size());
+        }
+    };
+    // The handshake ends, and the pools grow to what the exchange needs.
+    for (int round = 0; round < 20; ++round) exchange();
+    for (int round = 0; round < 70; ++round) ASSERT_EQ(allocations_in(exchange), 0U) << "round " << round;
 }
 
 }  // namespace

@@ -14,3 +14,11 @@ if(CMAKE_BUILD_TYPE STREQUAL Release AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   rdmx_add_guest_test(overhead GUESTS 6.12-rxe VERBS libibverbs
     COMMAND ${PROJECT_SOURCE_DIR}/bench/overhead/run $<TARGET_FILE:rdmx-overhead>)
 endif()
+
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(LIBRDMACM REQUIRED IMPORTED_TARGET librdmacm libibverbs)
+add_executable(librdmacm-echo librdmacm_echo.cpp)
+target_link_libraries(librdmacm-echo PRIVATE PkgConfig::LIBRDMACM)
+rdmx_add_guest_test(net COMMAND rdmx-net-tests --gtest_brief=1)
+rdmx_add_guest_test(net-examples VERBS native COMMAND ${PROJECT_SOURCE_DIR}/tests/net/examples.sh)
+rdmx_add_guest_test(librdmacm-echo COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/librdmacm_echo.sh)
