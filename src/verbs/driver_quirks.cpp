@@ -15,7 +15,7 @@ bool kernel_is_at_least(unsigned major, unsigned minor) {
     const std::string_view release = system.release;
     const char* const end = release.data() + release.size();
     std::pair<unsigned, unsigned> version;
-    const char* const dot = std::from_chars(release.data(), end, version.first).ptr;
+    const char* const dot = std::from_chars(release.data(), release.data() + release.size(), version.first).ptr;
     if (dot != end) std::from_chars(dot + 1, end, version.second);
     return version >= std::pair(major, minor);
 }
