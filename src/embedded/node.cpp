@@ -91,9 +91,11 @@ int Node::poll(CompletionQueue& queue, int capacity, detail::RawCompletion* comp
     const auto wanted = static_cast<std::uint32_t>(std::max(capacity, 0));
     {
         const Visit visit(*this);
-        polls_.store(polls_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
         // Taking in more while completions wait would use receives up faster than they can be posted again.
-        const bool moved = queue.size() == 0 && fabric.progress();
+        const bool works = queue.size() == 0;
+        // The thread stands by only for polls that do its work.
+        if (works) polls_.store(polls_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+        const bool moved = works && fabric.progress();
         if (moved || queue.size() != 0) {
             empty_polls_ = 0;
             return static_cast<int>(adapter.take_completions(queue, wanted, completions));

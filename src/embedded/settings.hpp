@@ -41,6 +41,7 @@ struct Limits {
     std::uint32_t message_size = 1U << 31U;
     std::uint32_t ids = 1U << 17U;
     std::uint32_t backlog = 1024;
+    std::uint32_t requests_beyond_backlog = 1U << 14U;  ///< For each listener.
 };
 
 /// The defaults are what the kernel's connection manager takes on RoCE.

@@ -279,6 +279,8 @@ TEST_F(AsRoot, AnotherUserIsToldByItsCredentialsAndNotByTheName) {
     peer.hear();
     EXPECT_TRUE(names.connect("squatted").has_value());
     EXPECT_TRUE(names.list("squat")->empty());
+    while (names.connect("squatted")) continue;  // With its backlog full, it shows no credentials.
+    EXPECT_TRUE(names.list("squat")->empty());
     peer.tell();
     EXPECT_TRUE(peer.passes());
 }

@@ -52,6 +52,30 @@ TEST(DeviceSettings, RequestBeyondTheLimitOfIdsIsRejectedForWantOfResources) {
     EXPECT_EQ(next<cm::Rejected>(side.channel).error.reject_reason(), 3);
 }
 
+TEST(DeviceSettings, RequestsBeyondTheBacklogAreLimitedAndLeaveNothingWhenTheyEnd) {
+    const TunedBed bed({.limits = {.backlog = 1, .requests_beyond_backlog = 1}});
+    const Testbed client = own_testbed();
+    Service service = bed.listen();
+    const auto expect_refusal = [&] {
+        Side refused = client.dial(service.address);
+        EXPECT_EQ(next<cm::Rejected>(refused.channel).error.reject_reason(), 3);
+    };
+    Side first = client.dial(service.address);
+    {
+        const Side abandoned = client.dial(service.address);
+        expect_refusal();
+    }
+    {
+        Side successor = client.dial(service.address);
+        expect_refusal();
+        EXPECT_TRUE(no_event(successor.channel));
+    }
+    Side last = client.dial(service.address);
+    const Pair accepted = bed.establish(std::move(first), service);
+    Pair pair = bed.establish(std::move(last), service);
+    EXPECT_TRUE(works(pair));
+}
+
 TEST(DeviceSettings, UnansweredRequestIsGivenUp) {
     const TunedBed bed({.timing = {.handshake = moment}});
     const Service service = bed.listen();

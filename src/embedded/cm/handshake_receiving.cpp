@@ -101,7 +101,9 @@ void ConnectionManager::on_request(std::uint32_t node, const Handshake& request)
         if (old->second->phase == Phase::established) disconnect(*old->second);
         return refuse(node, request, reject_reason::stale_connection);
     }
-    CmId* child = create(*listener.channel, request.space, lookup);
+    const auto full = [&] { return listener.overflow->size() >= settings_.limits.requests_beyond_backlog; };
+    if (full()) std::erase_if(*listener.overflow, [this](const CmEvent& old) { return named(old.child) == nullptr; });
+    CmId* child = full() ? nullptr : create(*listener.channel, request.space, lookup);
     if (child == nullptr) return refuse(node, request, reject_reason::no_resources);
 
     child->channel = nullptr;  // No file can name it before its event is queued.
@@ -187,6 +189,7 @@ void ConnectionManager::on_reject(CmId& id, const Handshake& message) {
     if (id.phase == Phase::idle || id.phase > Phase::disconnect_sent) return;
     if (id.phase == Phase::request_sent && message.unclaimed != 0 && ask_elsewhere(id)) return;
     enter(id, Phase::idle);
+    if (id.channel == nullptr) return destroy(id);  // It was waiting beyond the backlog, so nobody knows of it.
     rdma_ucm_event_resp record{};
     carry_private_data(message, record.param.conn);
     report(id, EventNumber::rejected, message.status, record);
@@ -194,8 +197,15 @@ void ConnectionManager::on_reject(CmId& id, const Handshake& message) {
 
 // Each id gets what the kernel sends as it destroys the ids of a process that has ended.
 void ConnectionManager::on_node_lost(std::uint32_t node) {
+    // Another process may take the node's number, and must not be mistaken for this one.
+    for (auto* index : {&by_peer_name_, &by_peer_queue_pair_}) {
+        index->erase(index->lower_bound({node, 0}), index->lower_bound({node + 1, 0}));
+    }
     ids_.for_each([&](std::uint32_t /*number*/, CmId& id) {
-        if (id.peer_node != node || id.phase == Phase::idle || id.phase > Phase::disconnect_sent) return;
+        if (id.peer_node != node) return;
+        id.peer_node = 0;
+        if (id.channel == nullptr) return destroy(id);
+        if (id.phase == Phase::idle || id.phase > Phase::disconnect_sent) return;
         Handshake last{.step = HandshakeStep::reject, .status = reject_reason::consumer, .unclaimed = 1};
         if (id.phase == Phase::request_received) last.status = reject_reason::timeout;
         if (id.phase == Phase::established) last.step = HandshakeStep::disconnect_request;

@@ -14,9 +14,10 @@ Result<Listing> Listing::create(Fabric& fabric, std::string_view key) {
     return Listing(fabric, publication);
 }
 
-std::vector<std::uint32_t> listed_nodes(const Fabric& fabric, std::string_view key) {
+Result<std::vector<std::uint32_t>> listed_nodes(const Fabric& fabric, std::string_view key) {
+    RDMX_ASSIGN(const auto names, fabric.rendezvous().list(concat(key, '/')));
     std::vector<std::uint32_t> nodes;
-    for (const std::string& rest : fabric.rendezvous().list(concat(key, '/')).value_or(std::vector<std::string>())) {
+    for (const std::string& rest : names) {
         std::uint32_t node = 0;
         if (std::from_chars(rest.data(), rest.data() + rest.size(), node).ec == std::errc()) nodes.push_back(node);
     }

@@ -25,6 +25,6 @@ private:
 };
 
 /// The nodes that are listed under a key, this one included. It asks the kernel each time, so it is never out of date.
-std::vector<std::uint32_t> listed_nodes(const Fabric& fabric, std::string_view key);
+Result<std::vector<std::uint32_t>> listed_nodes(const Fabric& fabric, std::string_view key);
 
 }  // namespace rdmx::embedded

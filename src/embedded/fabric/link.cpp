@@ -44,13 +44,25 @@ void Link::send(Packet packet, std::span<const std::byte> payload) {
         broken_ = true;
     } else {
         backlog_.push_back({packet, {payload.begin(), payload.end()}});
+        backlog_bytes_ += payload.size();
     }
 }
 
 bool Link::flush_backlog() {
     const std::size_t before = backlog_.size();
-    while (!backlog_.empty() && try_send(backlog_.front().packet, backlog_.front().payload)) backlog_.pop_front();
+    while (!backlog_.empty() && try_send(backlog_.front().packet, backlog_.front().payload)) {
+        backlog_bytes_ -= backlog_.front().payload.size();
+        backlog_.pop_front();
+    }
     return backlog_.size() != before;
+}
+
+Clock::duration Link::patience_left() noexcept {
+    constexpr std::chrono::seconds longest_stall{1};
+    const Clock::time_point now = Clock::now();
+    const std::uint32_t read = out_.written() - out_.unread();
+    if (std::exchange(read_when_blocked_, read) != read) patience_ends_ = now + longest_stall;
+    return std::max(patience_ends_ - now, Clock::duration::zero());
 }
 
 std::optional<std::uint32_t> Link::next_to_resume() {
@@ -99,7 +111,10 @@ bool Link::follow(const Reference& reference, std::uint32_t offset, std::span<st
     if (outcome == PeerMemory::Outcome::cannot_map) ring.reader_maps = 0;
     if (outcome == PeerMemory::Outcome::cannot_pull) ring.reader_cannot_pull = 1;
     // A read-modify-write, since a plain load could be done before the copy.
-    return outcome == PeerMemory::Outcome::copied && ring.reference_epoch.fetch_add(0) == reference.epoch;
+    if (ring.reference_epoch.fetch_add(0) == reference.epoch) return outcome == PeerMemory::Outcome::copied;
+    // The owner may already have put something else there, which was never meant for this process.
+    std::ranges::fill(to, std::byte{});
+    return false;
 }
 
 void Link::attach_peer_memory(UniqueFd library_memory) noexcept {

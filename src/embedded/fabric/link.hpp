@@ -8,6 +8,7 @@
 #include <span>
 #include <vector>
 
+#include "base/polling.hpp"
 #include "embedded/fabric/rendezvous.hpp"
 #include "embedded/fabric/ring.hpp"
 #include "embedded/fabric/sanitizer.hpp"
@@ -53,6 +54,9 @@ public:
 
     void wait_for_room(std::uint32_t queue_pair) { waiting_.push_back(queue_pair); }
     [[nodiscard]] bool congested() const noexcept { return !backlog_.empty() || !waiting_.empty(); }
+    [[nodiscard]] std::size_t backlog_bytes() const noexcept { return backlog_bytes_; }
+    /// How much longer unreliable traffic waits for room. Once that is zero, it stays so until the peer reads.
+    Clock::duration patience_left() noexcept;
     /// Moves the backlog into the ring; true if any of it went.
     bool flush_backlog();
     /// The queue pair that has waited longest, if any packet would fit now.
@@ -62,7 +66,8 @@ public:
     std::optional<Reference> refer_to(std::span<const std::byte> bytes, std::uint64_t library_offset) noexcept;
     /// Makes the peer disregard every reference that it has been sent, without waiting for it.
     void revoke_references() noexcept;
-    /// Fetches part of what the peer refers to; false if that failed or the reference was revoked meanwhile.
+    /// Fetches part of what the peer refers to; false if that failed or the reference was revoked meanwhile. What
+    /// was copied during a revocation is replaced by zeros.
     bool follow(const Reference& reference, std::uint32_t offset, std::span<std::byte> to);
     void attach_peer_memory(UniqueFd library_memory) noexcept;
 
@@ -108,7 +113,10 @@ private:
     std::uint32_t caution_ = 0;
     bool broken_ = false;
     std::deque<Deferred> backlog_;
+    std::size_t backlog_bytes_ = 0;
     std::deque<std::uint32_t> waiting_;
+    std::optional<std::uint32_t> read_when_blocked_;
+    Clock::time_point patience_ends_;
 
     std::uint32_t epoch_ = 0;
     std::optional<std::uint32_t> last_reference_;  // How many packets had been written before it.

@@ -81,7 +81,9 @@ Result<Link*> Fabric::connect(std::uint32_t node) {
     if (!process || process->has_ended()) return errno_error(operation, ECONNREFUSED);
     RDMX_ASSIGN(const UniqueFd file, create_sealed_file("rdmx-link", sizeof(LinkMemory)));
     RDMX_ASSIGN(Mapping memory, Mapping::shared(file.get(), 0, sizeof(LinkMemory)));
-    if (!send_greeting(socket, node_, {file.get(), library_memory_.fd()})) return errno_error(operation, ECONNREFUSED);
+    if (!send_greeting(socket, node_, {file.get(), library_memory_.share().get()})) {
+        return errno_error(operation, ECONNREFUSED);
+    }
     return &add(std::make_unique<Link>(Link::Side::connecting, node, std::move(memory), std::move(socket),
                                        std::move(*process)));
 }
@@ -120,7 +122,7 @@ void Fabric::greet(int fd) {
     if (const Link* old = routes_[greeting.node]; old != nullptr && old->process().id != process->id) drop(old->node());
     if (Link* old = routes_[greeting.node]; old != nullptr && !hear(*old)) drop(old->node());
 
-    const bool alive = send_greeting(socket, node_, {library_memory_.fd()}) && !process->has_ended();
+    const bool alive = send_greeting(socket, node_, {library_memory_.share().get()}) && !process->has_ended();
     Link& link = add(std::make_unique<Link>(Link::Side::accepting, greeting.node, std::move(*memory), std::move(socket),
                                             std::move(*process)));
     if (files.size() > 1) link.attach_peer_memory(std::move(files[1]));

@@ -3,7 +3,9 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/sysmacros.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -11,8 +13,9 @@
 #include <array>
 #include <cerrno>
 #include <csignal>
+#include <cstdio>
 #include <cstring>
-#include <set>
+#include <map>
 
 #include "base/errors.hpp"
 #include "base/no_cancel.hpp"
@@ -44,11 +47,10 @@ Result<Socket> socket_at(std::string_view name, int (*attach)(int, const sockadd
     return made;
 }
 
-Result<std::string> read_socket_table() {
-    constexpr std::string_view operation = "read /proc/net/unix, where the embedded device finds ports";
+Result<std::string> read_process_table(const std::string& path) {
+    const std::string operation = concat("read ", path, ", where the embedded device finds ports");
     const NoCancel no_cancel;
-    UniqueFd file(open("/proc/thread-self/net/unix", O_RDONLY | O_CLOEXEC));
-    if (!file) file.reset(open("/proc/net/unix", O_RDONLY | O_CLOEXEC));
+    const UniqueFd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
     if (!file) return errno_error(operation, errno);
     std::string text;
     std::array<char, 4096> chunk{};
@@ -58,6 +60,39 @@ Result<std::string> read_socket_table() {
         if (count == 0) return text;
         text.append(chunk.data(), static_cast<std::size_t>(count));
     }
+}
+
+Result<std::string> read_socket_table() {
+    Result<std::string> table = read_process_table("/proc/thread-self/net/unix");
+    if (table) return table;
+    return read_process_table("/proc/net/unix");
+}
+
+std::string_view word_ending_at(std::string_view text, std::size_t end) {
+    const std::size_t start = text.rfind(' ', end - 1) + 1;
+    return text.substr(start, end - start);
+}
+
+// A listener whose backlog is full shows no credentials, but /proc/locks still names the process that made it.
+Result<bool> is_locked_by_own_user(std::string_view inode) {
+    const UniqueFd any_socket(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0));
+    struct stat status{};
+    if (!any_socket || fstat(any_socket.get(), &status) != 0) return errno_error("examine a Unix socket", errno);
+    std::array<char, 24> device{};
+    static_cast<void>(
+        std::snprintf(device.data(), device.size(), " %02x:%02x:", major(status.st_dev), minor(status.st_dev)));
+
+    RDMX_ASSIGN(const std::string locks, read_process_table("/proc/locks"));
+    const std::size_t lock = locks.find(concat(std::string_view(device.data()), inode, ' '));
+    if (lock == std::string::npos) return false;
+    const Result<std::string> process = read_process_table(concat("/proc/", word_ending_at(locks, lock), "/status"));
+    if (!process && process.error().system_errno() == EMFILE) return process.error();
+    // The real user comes first, and then the effective one.
+    constexpr std::string_view label = "\nUid:\t";
+    const std::size_t users = process ? process->find(label) : std::string::npos;
+    if (users == std::string::npos) return false;
+    const std::string own = concat('\t', geteuid(), '\t');
+    return process->find(own, users + label.size()) == process->find('\t', users + label.size());
 }
 
 }  // namespace
@@ -138,6 +173,10 @@ Rendezvous::Rendezvous(std::string_view fabric)
 Result<Socket> Rendezvous::listen(std::string_view name) const {
     RDMX_ASSIGN(Socket listener, socket_at(concat(prefix_, name), ::bind));
     if (::listen(listener.fd(), SOMAXCONN) != 0) return errno_error("listen on a Unix socket", errno);
+    // Unlike the socket, this lock does not pass to a forked child, so it ends with this process.
+    struct flock mark{};
+    mark.l_type = F_WRLCK;
+    fcntl(listener.fd(), F_SETLK, &mark);
     return listener;
 }
 
@@ -146,18 +185,27 @@ Result<Socket> Rendezvous::connect(std::string_view name) const { return socket_
 Result<std::vector<std::string>> Rendezvous::list(std::string_view start) const {
     RDMX_ASSIGN(const std::string table, read_socket_table());
     const std::string wanted = concat(" @", prefix_, start);
-    std::set<std::string> names;  // A connection is listed under its listener's name.
+    // A connection is listed under its listener's name, and only the listener has this flag.
+    constexpr std::string_view listening = " 00010000 ";
+    std::map<std::string, std::string_view> inodes;
     for (std::size_t at = table.find(wanted); at != std::string::npos; at = table.find(wanted, at)) {
+        const std::size_t line = table.rfind('\n', at) + 1;
+        const std::string_view fields = std::string_view(table).substr(line, at - line);
         at += wanted.size();
-        names.insert(table.substr(at, table.find('\n', at) - at));
+        std::string_view& inode = inodes[table.substr(at, table.find('\n', at) - at)];
+        if (fields.find(listening) != std::string_view::npos) inode = word_ending_at(fields, fields.size());
     }
     std::vector<std::string> live;
-    for (const std::string& name : names) {
+    for (const auto& [name, inode] : inodes) {
         const Result<Socket> probe = connect(concat(start, name));
         const int error = probe ? 0 : probe.error().system_errno();
         if (error == EMFILE || error == ENFILE || error == ENOMEM) return probe.error();
         const auto holder = probe ? PeerProcess::of(*probe) : std::nullopt;
-        if ((holder && !holder->has_ended()) || error == EAGAIN) live.push_back(name);
+        bool held = holder && !holder->has_ended();
+        if (error == EAGAIN) {
+            RDMX_ASSIGN(held, is_locked_by_own_user(inode));
+        }
+        if (held) live.push_back(name);
     }
     return live;
 }

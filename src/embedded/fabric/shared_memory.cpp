@@ -12,6 +12,8 @@
 #include <cstring>
 
 #include "base/errors.hpp"
+#include "base/no_cancel.hpp"
+#include "base/text.hpp"
 #include "base/try.hpp"
 
 namespace rdmx::embedded {
@@ -28,6 +30,9 @@ std::uint64_t whole_pages(std::size_t size) noexcept {
     const auto page = static_cast<std::uint64_t>(sysconf(_SC_PAGESIZE));
     return (size + page - 1) / page * page;
 }
+
+// A process that has shut its memory to others of its user keeps it shut, and it may do so at any time.
+bool open_to_own_user() noexcept { return prctl(PR_GET_DUMPABLE) == 1; }
 
 }  // namespace
 
@@ -53,13 +58,18 @@ std::uint64_t sealed_size(const UniqueFd& file) noexcept {
 }
 
 LibraryMemory::LibraryMemory() {
-    // A process that has shut its memory to others of its user keeps it shut.
-    if (prctl(PR_GET_DUMPABLE) != 1) return;
+    if (!open_to_own_user()) return;
     file_ = create_sealed_file("rdmx-memory", library_file_size).value_or(UniqueFd());
 }
 
+UniqueFd LibraryMemory::share() const {
+    if (!file_ || !open_to_own_user()) return {};
+    const NoCancel no_cancel;
+    return UniqueFd(open(concat("/proc/thread-self/fd/", file_.get()).c_str(), O_RDONLY | O_CLOEXEC));
+}
+
 Result<Mapping> LibraryMemory::allocate(std::size_t size) {
-    if (!file_ || size < smallest_shared_block || size > (library_file_size - used_) / 2) {
+    if (!file_ || size < smallest_shared_block || size > (library_file_size - used_) / 2 || !open_to_own_user()) {
         return Mapping::anonymous(size);
     }
     // Shared pages escape the kernel's check for an impossible size, so a private mapping asks for them.

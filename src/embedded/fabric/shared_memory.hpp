@@ -24,8 +24,8 @@ class LibraryMemory {
 public:
     LibraryMemory();
 
-    /// For peers; -1 if this process does not share its memory.
-    [[nodiscard]] int fd() const noexcept { return file_.get(); }
+    /// A read-only descriptor for a peer; empty if this process does not share its memory now.
+    [[nodiscard]] UniqueFd share() const;
     Result<Mapping> allocate(std::size_t size);
     /// The offset of the block that has just been allocated at `start`, or Reference::not_library_memory. It answers
     /// once, since the address may later be another mapping's.

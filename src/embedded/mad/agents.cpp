@@ -52,7 +52,9 @@ int Agents::add(MadRecords& file, ib_user_mad_reg_req2& request) {
         Result<Listing> listing = Listing::create(fabric_, key);
         if (!listing) return listing.error().system_errno();
         // Looked at afterwards, so that of two who register at once, at least one steps back.
-        if (listed_nodes(fabric_, key).size() > 1) return EINVAL;
+        const auto servers = listed_nodes(fabric_, key);
+        if (!servers) return servers.error().system_errno();
+        if (servers->size() > 1) return EINVAL;
         agent.served.emplace(std::move(key), std::move(*listing));
     }
     while (agents_.contains(++last_agent_)) continue;
@@ -97,11 +99,14 @@ int Agents::send(const MadRecords& file, MadRecord record) {
 // Every port of the host is this device's, so the service finds the node, or for a response the transaction does.
 void Agents::transmit(const MadRecord& record) {
     const std::vector<std::uint32_t> nodes =
-        is_mad_response(record) ? std::vector{static_cast<std::uint32_t>(transaction_of(record) >> 48U)}
-                                : listed_nodes(fabric_, service_key(record.message));
+        is_mad_response(record)
+            ? std::vector{static_cast<std::uint32_t>(transaction_of(record) >> 48U)}
+            : listed_nodes(fabric_, service_key(record.message)).value_or(std::vector{fabric_.node()});
     Link* link = nodes.empty() ? nullptr : fabric_.route(nodes.front());
     const GidEntry* source = gids_.at(record.header.gid_index);
     if (link == nullptr || source == nullptr) return;
+    // A message is lost whole, rather than kept without limit for a peer that does not read.
+    if (link->backlog_bytes() >= longest_mad) return;
 
     std::vector<std::byte> bytes(2 * sizeof(Gid));
     std::memcpy(bytes.data(), source->gid.bytes.data(), sizeof(Gid));
@@ -142,12 +147,13 @@ void Agents::receive(MadRecord record) {
     if (!is_mad_response(record)) {
         const std::string key = service_key(record.message);
         agent = std::ranges::find_if(agents_, [&key](const auto& entry) { return entry.second.served.contains(key); });
-    } else if (const auto request = unanswered_.extract(transaction_of(record))) {
-        agent = agents_.find(request.mapped().record.header.id);
+    } else if (const auto request = unanswered_.find(transaction_of(record)); request != unanswered_.end()) {
+        agent = agents_.find(request->second.record.header.id);
     }
-    if (agent == agents_.end()) return;
+    if (agent == agents_.end() || agent->second.file->full()) return;
+    if (is_mad_response(record)) unanswered_.erase(transaction_of(record));
     record.header.id = agent->first;
-    agent->second.file->push(std::make_shared<MadRecord>(std::move(record)));
+    agent->second.file->push(std::move(record));
 }
 
 void Agents::expire() {
@@ -158,7 +164,7 @@ void Agents::expire() {
         if (deadline <= now && record.header.retries == 0) {
             record.header.status = ETIMEDOUT;
             record.message.resize(mad_header_size);
-            agents_.at(record.header.id).file->push(std::make_shared<MadRecord>(record));
+            agents_.at(record.header.id).file->push(record);
             next = unanswered_.erase(next);
             continue;
         }

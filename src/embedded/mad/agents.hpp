@@ -21,7 +21,33 @@ struct MadRecord {
     std::vector<std::byte> message{};
 };
 
-using MadRecords = EventQueue<std::shared_ptr<const MadRecord>>;
+/// What waits to be read from a file.
+class MadRecords {
+public:
+    explicit MadRecords(Signal signal) noexcept : queue_(std::move(signal)) {}
+
+    [[nodiscard]] int fd() const noexcept { return queue_.fd(); }
+    [[nodiscard]] bool empty() const noexcept { return queue_.empty(); }
+    /// Messages that arrive meanwhile are lost.
+    [[nodiscard]] bool full() const noexcept { return bytes_ >= most_bytes; }
+    [[nodiscard]] const MadRecord& front() const noexcept { return *queue_.front(); }
+
+    void push(MadRecord record) {
+        const auto kept = std::make_shared<const MadRecord>(std::move(record));
+        queue_.push(kept);
+        bytes_ += sizeof(MadRecord) + kept->message.size();
+    }
+    void pop() {
+        bytes_ -= sizeof(MadRecord) + front().message.size();
+        queue_.pop();
+    }
+
+private:
+    static constexpr std::size_t most_bytes = 32U << 20U;
+
+    EventQueue<std::shared_ptr<const MadRecord>> queue_;
+    std::size_t bytes_ = 0;
+};
 
 /// The management agents of a node. A message crosses whole, so the segments of a long one are never seen. Commands
 /// return 0 or an errno.

@@ -28,7 +28,7 @@ abi::Transfer MadFile::read(std::span<std::byte> room) {
     if (records_.empty()) node_->expect_sleep();
     if (records_.empty()) return {.error = EAGAIN};
 
-    const MadRecord& record = *records_.front();
+    const MadRecord& record = records_.front();
     ib_user_mad_hdr header = record.header;
     header.length = static_cast<std::uint32_t>(sizeof header + record.message.size());
     std::memcpy(room.data(), &header, sizeof header);

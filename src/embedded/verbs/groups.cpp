@@ -50,6 +50,13 @@ std::vector<std::uint32_t> Groups::queue_pairs_in(const Gid& group) const {
     return {found->second.queue_pairs.begin(), found->second.queue_pairs.end()};
 }
 
-std::vector<std::uint32_t> Groups::nodes_in(const Gid& group) const { return listed_nodes(fabric_, group_key(group)); }
+std::vector<std::uint32_t> Groups::nodes_in(const Gid& group) {
+    if (last_seen_.size() == most && !last_seen_.contains(group.bytes)) last_seen_.erase(last_seen_.begin());
+    std::vector<std::uint32_t>& nodes = last_seen_[group.bytes];
+    if (auto listed = listed_nodes(fabric_, group_key(group))) nodes = std::move(*listed);
+    std::erase(nodes, fabric_.node());
+    if (groups_.contains(group.bytes)) nodes.push_back(fabric_.node());
+    return nodes;
+}
 
 }  // namespace rdmx::embedded

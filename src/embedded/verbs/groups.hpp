@@ -30,7 +30,8 @@ public:
     [[nodiscard]] bool has(std::uint32_t queue_pair) const noexcept;
 
     [[nodiscard]] std::vector<std::uint32_t> queue_pairs_in(const Gid& group) const;
-    [[nodiscard]] std::vector<std::uint32_t> nodes_in(const Gid& group) const;
+    /// While the others cannot be listed, as at the limit of descriptors, they are those that were last seen.
+    [[nodiscard]] std::vector<std::uint32_t> nodes_in(const Gid& group);
 
 private:
     struct Group {
@@ -40,6 +41,7 @@ private:
 
     Fabric& fabric_;
     std::map<decltype(Gid::bytes), Group> groups_;
+    std::map<decltype(Gid::bytes), std::vector<std::uint32_t>> last_seen_;
 };
 
 }  // namespace rdmx::embedded

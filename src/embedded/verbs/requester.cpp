@@ -135,7 +135,8 @@ void Requester::transmit() {
         Link* link = owner_.adapter.silent ? nullptr : owner_.adapter.fabric.route(node_of(entry.destination));
         if (link == nullptr && owner_.reliable()) return on_refusal(Refusal::dropped, 0);
 
-        const Step step = transmit_one(entry, link);
+        Step step = transmit_one(entry, link);
+        if (step == Step::blocked && !owner_.reliable()) step = wait_or_drop(*link);
         if (step == Step::blocked) return owner_.wait_for_room(*link);
         if (step != Step::sent) {
             // Completions come in order, so the failure is found again when it is this request's turn.
@@ -157,6 +158,14 @@ bool Requester::run_locally(const Entry& entry) {
     }
     fail(CompletionStatus::window_bind_error);
     return false;
+}
+
+// Unreliable traffic is lost on a peer that has stopped reading, so that it cannot hold up what is meant for others.
+Requester::Step Requester::wait_or_drop(Link& link) {
+    const Clock::duration left = link.patience_left();
+    if (left == Clock::duration::zero()) return keys_valid(sent_, permit::local_read) ? Step::sent : Step::bad_key;
+    retry_.set(left);
+    return Step::blocked;
 }
 
 CompletionStatus Requester::status_of(Step failure) noexcept {

@@ -78,6 +78,7 @@ private:
     /// Carries out a bind or an invalidation, which sends nothing; false if that failed the queue pair.
     bool run_locally(const Entry& entry);
     Step transmit_one(const Entry& entry, Link* link);
+    Step wait_or_drop(Link& link);
     Step transmit_to_group(const Entry& entry);
     Step transmit_message(const Entry& entry, Link& link);
     Step transmit_fetch(const Entry& entry, Link& link);
