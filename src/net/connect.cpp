@@ -183,8 +183,9 @@ private:
             failure_ = error;
             failure_stage_ = stage_;
         }
-        // The peer has spoken for all its addresses.
-        if (error.code() == Errc::rejected) {
+        // An application that gives its reason speaks for all its addresses. A bare rejection is also the kernel's
+        // answer when the port has a listener on another of them.
+        if (std::ranges::any_of(error.private_data(), [](std::byte byte) { return byte != std::byte{}; })) {
             failure_ = error;
             remaining_.clear();
         }
