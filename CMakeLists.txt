@@ -19,6 +19,11 @@ set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 add_compile_options(-Wall -Wextra -Wconversion -Wshadow $<$<BOOL:${RDMX_WERROR}>:-Werror>)
 
+if(CMAKE_UNITY_BUILD)
+  # Joining sources lets one file's locals shadow another's constants.
+  add_compile_options(-Wno-shadow)
+endif()
+
 include(GNUInstallDirs)
 file(RELATIVE_PATH rdmx_bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set(CMAKE_INSTALL_RPATH "$ORIGIN/${rdmx_bin_to_lib}")

@@ -39,6 +39,16 @@ Result<std::uint32_t> sleep_on(std::span<const int> fds, int stop_fd, const Wait
     }
 }
 
+/// For when no descriptor is left to be woken through: running out of them must not stop a server's loop.
+Result<std::uint32_t> sleep_in_slices(std::span<const int> fds, const Wait& wait, std::string_view operation) {
+    constexpr std::chrono::milliseconds slice{10};
+    for (;;) {
+        auto ready = sleep_on(fds, -1, std::min(wait.deadline(), Clock::now() + slice), operation);
+        if (ready || ready.error().code() != Errc::timed_out) return ready;
+        RDMX_TRY(check_wait(wait, operation));
+    }
+}
+
 }  // namespace
 
 Result<Signal> Signal::create() {
@@ -108,7 +118,9 @@ Result<std::uint32_t> wait_readable(std::span<const int> fds, const Wait& wait, 
     // Checked first, so that a descriptor which is always ready cannot keep a caller's loop going for ever.
     RDMX_TRY(check_wait(wait, operation));
     if (!wait.stop_token().stop_possible()) return sleep_on(fds, -1, wait, operation);
-    RDMX_ASSIGN(const Signal stopped, Signal::create());
+    const Result<Signal> signal = Signal::create();
+    if (!signal) return sleep_in_slices(fds, wait, operation);
+    const Signal& stopped = *signal;
     const std::stop_callback on_stop(wait.stop_token(), [&stopped] { stopped.raise(); });
     return sleep_on(fds, stopped.fd(), wait, operation);
 }

@@ -30,7 +30,7 @@ ChannelState::Lock::Lock(IdState& id) : channel_(id.current_channel()), lock_(ch
 
 ChannelState::Lock::~Lock() {
     // A closed channel stays readable, which ends a wait on it.
-    if (channel_->delivering_ == 0) channel_->inbox->set_pending(channel_->closed_ || !channel_->queue_.empty());
+    if (!channel_->delivering_) channel_->inbox->set_pending(channel_->closed_ || !channel_->queue_.empty());
     const auto deferred = std::exchange(channel_->deferred_, {});
     lock_.unlock();
     for (const auto& action : deferred) action();
@@ -57,7 +57,10 @@ void ChannelState::on_handle_released() noexcept {
     const Lock lock(shared_from_this());
     closed_ = true;
     for (const auto& [key, id] : ids_) id->queued_events = 0;
-    discard(std::exchange(queue_, {}));
+    for (Queued& queued : std::exchange(queue_, {})) {
+        const auto id = find(queued.event.key());
+        enqueue(*id, std::move(queued));
+    }
 }
 
 void ChannelState::add(std::shared_ptr<IdState> id) {
@@ -77,7 +80,8 @@ std::shared_ptr<IdState> ChannelState::find(IdKey key) const {
 }
 
 void ChannelState::enqueue(IdState& id, Queued queued) {
-    if (closed_) {
+    // An id can still migrate from a closed channel and take its events along, but a peer should not be kept waiting.
+    if (closed_ && queued.request != IdKey{}) {
         discard(std::move(queued));
         return;
     }

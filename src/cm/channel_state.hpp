@@ -103,7 +103,10 @@ private:
     std::set<std::pair<Clock::time_point, IdKey>> deadlines_;
     Clock::time_point timer_deadline_ = Clock::time_point::max();
     std::vector<std::function<void()>> deferred_;
-    unsigned delivering_ = 0;  // While it is not 0, updating the descriptor can wait, which saves two system calls.
+    // While it is set, updating the descriptor can wait, which saves two system calls. A handler that takes events
+    // itself
+    // clears it, since it may sleep.
+    bool delivering_ = false;
     bool closed_ = false;
 };
 

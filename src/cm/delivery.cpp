@@ -14,7 +14,7 @@ struct ChannelState::Delivery {
 
 std::optional<ChannelState::Delivery> ChannelState::take_next() {
     const Lock lock(shared_from_this());
-    if (queue_.empty()) return std::nullopt;
+    if (closed_ || queue_.empty()) return std::nullopt;
     Event event = std::move(queue_.front().event);
     queue_.pop_front();
     auto id = find(event.key());
@@ -29,14 +29,14 @@ Result<std::optional<Event>> ChannelState::deliver(bool pull, std::size_t& count
     struct Delivering {
         explicit Delivering(ChannelState& own) : channel(own) {
             const Lock lock(channel.shared_from_this());
-            ++channel.delivering_;
+            channel.delivering_ = true;
         }
         Delivering(const Delivering&) = delete;
         Delivering& operator=(const Delivering&) = delete;
         ~Delivering() {
             if (channel.inherited()) return;
             const Lock lock(channel.shared_from_this());
-            --channel.delivering_;
+            channel.delivering_ = false;
         }
         ChannelState& channel;
     };

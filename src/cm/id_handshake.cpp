@@ -177,6 +177,8 @@ Result<QueuePairAttributes> IdState::queue_pair_attributes(QueuePairState state)
         RDMX_TRY(require(operation, {requested, responded, accepting, established},
                          "ask on a ConnectRequest, or after ConnectResponse"));
     }
+    // The depths are cut to the device's limits.
+    if (!manual_) RDMX_TRY(open_device(operation));
     const auto reply = kernel_->run<abi::cm::InitQpAttr>(attribute_request(*kernel_, state));
     if (!reply) return during(operation, reply.error());
     QueuePairAttributes attributes = wire::decode(*reply);
@@ -231,6 +233,7 @@ void IdState::on_response(const PeerParameters& peer, std::vector<std::byte> pri
                std::min(depths_.initiator_depth, peer.depths.initiator_depth)};
     if (external_) {
         phase_ = Phase::responded;
+        response_ = {.private_data = private_data, .ece = peer.ece};
         emit(ConnectResponse{std::move(private_data), peer});
         return;
     }
@@ -266,7 +269,7 @@ Result<> IdState::establish() {
     const auto sent = kernel_->run<abi::cm::Accept>();
     if (manual_) return sent ? Result<>() : during("establish", sent.error());
     if (sent) {
-        on_established({});
+        on_established(std::move(response_.private_data), response_.ece);
     } else {
         drop_kernel_id();
         fail_handshake(late_failure(sent.error()));
@@ -281,6 +284,8 @@ void IdState::on_established(std::vector<std::byte> private_data, Ece ece) {
     }
     if (auto pinned = kernel_->unpin()) channel_->discard(std::move(pinned));
     channel_->set_deadline(*this, Clock::time_point::max());
+    // The worker may not have said so yet, but its command has returned.
+    blocked_in_connect_ = false;
     phase_ = Phase::established;
     emit(Established{std::move(private_data), depths_, ece});
 }

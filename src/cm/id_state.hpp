@@ -193,6 +193,7 @@ private:
 
     bool passive_ = false;
     bool external_ = false;
+    Established response_;  // What a ConnectResponse said, until establish().
     bool blocked_in_connect_ = false;
     std::weak_ptr<QueuePairCore> queue_pair_;
     ReadDepths depths_;  // The peer's offer until accept(), this side's until the answer, and then what was agreed.

@@ -37,7 +37,7 @@ Result<AddressHandle> ProtectionDomain::create_address_handle(const Destination&
     const detail::RawSend::Datagram datagram{(*backing)->address, destination.queue_pair, destination.qkey};
     return Internal::wrap<AddressHandle>(
         Resource::create<AddressHandleState>(control, device, {domain}, std::move(*backing), destination), datagram,
-        static_cast<std::uint32_t>(port.active_mtu));
+        static_cast<std::uint32_t>(port.active_mtu), &device.gate());
 }
 
 Destination AddressHandle::destination() const noexcept {

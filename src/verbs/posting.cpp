@@ -33,7 +33,8 @@ Result<> check_flaws(const detail::RawSend& request, std::uint32_t needs) {
     const auto has = [needs](std::uint32_t flaw) { return (needs & flaw) != 0; };
     const auto invalid = [](std::string_view cause) { return Error(Errc::invalid_argument, posting, cause); };
     if (has(detail::flaw_empty)) return invalid("the WorkRequest holds no operation");
-    if (has(detail::flaw_no_destination)) return invalid("SendTo::to is null, or an empty AddressHandle");
+    if (has(detail::flaw_no_destination))
+        return invalid("SendTo::to is null, or an empty AddressHandle, or one whose device has been removed");
     if (has(detail::flaw_immediate_and_invalidate)) return invalid("a Send cannot have both immediate and invalidate");
     if (has(detail::flaw_remote_too_small)) {
         return invalid(concat("the remote buffer is smaller than the ", bytes_in(request), " local bytes"));

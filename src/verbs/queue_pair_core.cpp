@@ -138,8 +138,11 @@ Result<QueuePairAttributes> QueuePairCore::query() {
         // It reports each depth in the other's place.
         std::swap(attributes->initiator_depth, attributes->responder_resources);
     }
-    assume({.state = attributes->state,
-            .initiator_depth = device().is_iwarp() ? std::nullopt : attributes->initiator_depth});
+    // Adapters that store a logarithm report a depth of 0 as 1, so the depth that was set stands.
+    const Known before = known();
+    const bool depth_known =
+        device().is_iwarp() || (before.state >= QueuePairState::ready_to_send && before.initiator_depth);
+    assume({.state = attributes->state, .initiator_depth = depth_known ? std::nullopt : attributes->initiator_depth});
     return attributes;
 }
 

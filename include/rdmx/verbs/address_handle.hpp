@@ -11,7 +11,8 @@ struct ibv_ah;
 
 namespace rdmx {
 
-/// A Destination made ready for SendTo. Keep it until the sends that use it have completed.
+/// A Destination made ready for SendTo on a queue pair of the same protection domain. Keep it until the sends that use
+/// it have completed.
 class RDMX_API AddressHandle : public Handle {
 public:
     AddressHandle() noexcept = default;
@@ -30,10 +31,12 @@ private:
     struct Target {
         detail::RawSend::Datagram datagram;
         std::uint32_t mtu;
+        const std::atomic<detail::Gate>* gate;
     };
 
-    AddressHandle(const detail::RawSend::Datagram& datagram, std::uint32_t mtu) noexcept
-        : target_(Target{datagram, mtu}) {}
+    AddressHandle(const detail::RawSend::Datagram& datagram, std::uint32_t mtu,
+                  const std::atomic<detail::Gate>* gate) noexcept
+        : target_(Target{datagram, mtu, gate}) {}
 
     detail::Cached<Target> target_;
 };

@@ -92,9 +92,11 @@ private:
         const AddressHandle::Target target = send.to != nullptr ? send.to->target_.value : AddressHandle::Target{};
         raw.remote.datagram = target.datagram;
         if (send.queue_pair) raw.remote.datagram.queue_pair = *send.queue_pair;
+        const bool usable =
+            target.gate != nullptr && target.gate->load(std::memory_order_relaxed) == detail::Gate::open;
         return detail::need(opcode) | detail::need_datagram |
                (total_size(send.local) > target.mtu ? detail::flaw_over_mtu : 0) |
-               (target.datagram.address_handle == nullptr ? detail::flaw_no_destination : 0);
+               (usable ? 0 : detail::flaw_no_destination);
     }
 
     [[gnu::always_inline]] static std::uint32_t describe(RawSend& raw, const Write& write) noexcept {

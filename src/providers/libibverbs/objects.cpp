@@ -130,12 +130,16 @@ Result<> QueuePair::modify(const QueuePairAttributes& attributes) {
 }
 
 Result<QueuePairAttributes> QueuePair::query() {
+    namespace mask = wire::mask;
+    // EFA refuses a query for anything that datagrams do not have.
+    const std::uint32_t wanted = type == QueuePairType::datagram
+                                     ? mask::state | mask::port | mask::pkey_index | mask::qkey | mask::send_psn
+                                     : mask::queryable;
     ibv_qp_attr present{};
     ibv_qp_init_attr initial{};
-    RDMX_TRY(check_status("ibv_query_qp",
-                          library().query_qp(verbs(), &present, static_cast<int>(wire::mask::queryable), &initial)));
+    RDMX_TRY(check_status("ibv_query_qp", library().query_qp(verbs(), &present, static_cast<int>(wanted), &initial)));
     ib_uverbs_qp_attr raw{};
-    raw.qp_attr_mask = wire::mask::queryable;
+    raw.qp_attr_mask = wanted;
     copy_attributes(raw, present);
     copy_route(raw.ah_attr, present.ah_attr);
     copy_route(raw.alt_ah_attr, present.alt_ah_attr);
