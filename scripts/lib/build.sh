@@ -4,7 +4,8 @@ cd "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/../.." || exit
 
 # configure FOLDER [CMAKE_OPTION...]
 configure() {
-  local options=()
+  # Joining each target's sources saves most of the compile time.
+  local options=(-DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BUILD_BATCH_SIZE=20)
   # A folder that exists keeps its generator.
   [[ -f $1/CMakeCache.txt ]] || options+=(-G Ninja)
   ! command -v ccache >/dev/null || options+=(-DCMAKE_CXX_COMPILER_LAUNCHER=ccache)
@@ -18,4 +19,4 @@ build() {
 }
 
 # run_tests FOLDER [CTEST_OPTION...]
-run_tests() { ctest --test-dir "$1" --output-on-failure --no-tests=error "${@:2}"; }
+run_tests() { ctest --test-dir "$1" --output-on-failure --no-tests=error --parallel "$(nproc)" "${@:2}"; }
