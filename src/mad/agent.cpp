@@ -9,7 +9,7 @@ namespace {
 void log_datagram(const AgentState& agent, std::string_view verb, const Header& header, std::size_t size) {
     const Logger& logger = agent.device->context().logger();
     if (!logger.enabled(LogLevel::trace)) return;
-    logger.log(LogLevel::trace, agent.device->name(), ": agent ", agent.registration.number, ' ', verb,
+    logger.log(LogLevel::trace, agent.device->name(), ": agent ", agent.registration.plain, ' ', verb,
                " class=", hex(static_cast<std::uint8_t>(header.management_class)),
                " method=", hex(static_cast<std::uint8_t>(header.method)), " attribute=", hex(header.attribute_id),
                " status=", hex(header.status), " transaction=", hex(header.transaction_id), " bytes=", size);

@@ -95,7 +95,7 @@ Result<Registration> register_agent(abi::DeviceFile& file, const AgentOptions& o
     request.mgmt_class = serves ? static_cast<std::uint8_t>(own_class) : 0;
     request.mgmt_class_version = options.class_version;
     request.oui = has_oui(own_class) ? options.oui : 0;
-    request.rmpp_version = !subnet && (!serves || has_segments(own_class)) ? 1 : 0;
+    request.rmpp_version = has_segments(own_class) ? 1 : 0;
     for (const Method method : options.methods) {
         const auto number = static_cast<unsigned>(method);
         if (number >= 0x80)
@@ -105,7 +105,13 @@ Result<Registration> register_agent(abi::DeviceFile& file, const AgentOptions& o
     if (const int number = file.ioctl(IB_USER_MAD_REGISTER_AGENT2, &request); number != 0) {
         return registration_error(operation, options, number);
     }
-    return Registration{request.id, request.qpn};
+    if (subnet) return Registration{request.id, request.id, request.qpn};
+    ib_user_mad_reg_req2 other{};
+    other.qpn = request.qpn;
+    other.rmpp_version = has_segments(own_class) ? 0 : 1;
+    if (const int number = file.ioctl(IB_USER_MAD_REGISTER_AGENT2, &other); number != 0)
+        return errno_error(operation, number);
+    return has_segments(own_class) ? Registration{other.id, request.id} : Registration{request.id, other.id};
 }
 
 Result<> write_datagram(abi::DeviceFile& file, const Registration& agent, const Peer& peer, const Header& header,
@@ -121,7 +127,7 @@ Result<> write_datagram(abi::DeviceFile& file, const Registration& agent, const 
     }
 
     ib_user_mad_hdr raw{};
-    raw.id = agent.number;
+    raw.id = has_segments(header.management_class) ? agent.segmenting : agent.plain;
     raw.timeout_ms =
         answered ? static_cast<std::uint32_t>(std::min<std::int64_t>(options.timeout.count(), INT_MAX)) : 0;
     raw.retries = options.retries;
@@ -143,6 +149,12 @@ Result<> write_datagram(abi::DeviceFile& file, const Registration& agent, const 
     std::memcpy(record.data(), &raw, sizeof raw);
     RDMX_TRY(encode_datagram(record, header, data, options.segmented));
 
+    // The kernel pairs a response or an acknowledgement by the GIDs in its routing header, and IPv4 has none there.
+    const bool in_segments = options.segmented || record.size() > sizeof raw + datagram_size;
+    if ((answered || in_segments) && peer.route.global && peer.route.global->gid.is_ipv4()) {
+        return Error(Errc::not_supported, operation,
+                     "over IPv4, Linux drops responses and cannot send segments; use one of the peer's IPv6 GIDs");
+    }
     const int number = abi::submit(file, record);
     if (number == 0) return {};
     if (number != EINVAL) return route_error(operation, peer.route, abi::command_error("write", number));

@@ -9,9 +9,11 @@
 /// The kernel's `umad` file: each write or read is a header with the peer, then one datagram.
 namespace rdmx::mad {
 
-/// An agent as a file knows it. Closing the file unregisters it.
+/// An agent as a file knows it. It is two, since one that can send in segments cannot send in the classes that have
+/// none. Closing the file unregisters them.
 struct Registration {
-    std::uint32_t number = 0;
+    std::uint32_t plain = 0;
+    std::uint32_t segmenting = 0;
     std::uint32_t queue_pair = 1;
 };
 

@@ -32,7 +32,7 @@ protected:
         return Agent::create(device, {.management_class = served, .methods = get_only, .oui = example_oui}).value();
     }
     [[nodiscard]] mad::Peer self(const Agent& agent) const {
-        return agent.peer(address.gid(), device.port()->lid).value();
+        return agent.peer(ipv6_address().gid(), device.port()->lid).value();
     }
 };
 
@@ -117,6 +117,9 @@ TEST_F(Management, BadInputIsRefusedAndTheAgentStillWorks) {
     EXPECT_TRUE(
         fails(asker.send(peer, {.transaction_id = std::uint64_t{1} << 32U}), Errc::invalid_argument, {"32 bits"}));
 
+    if (address.gid().is_ipv4() && device.info().transport == Transport::roce) {
+        EXPECT_TRUE(fails(asker.send(asker.peer(address.gid()).value(), {}), Errc::not_supported, {"IPv6"}));
+    }
     asker.send(peer, {.transaction_id = 1}, {}, {.timeout = patience}).value();
     EXPECT_TRUE(fails(asker.send(peer, {.transaction_id = 1}), Errc::invalid_argument, {"in flight"}));
     EXPECT_EQ(answerer.next(patience)->header.transaction_id & UINT32_MAX, 1U);

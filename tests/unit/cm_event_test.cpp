@@ -94,7 +94,7 @@ TEST(CmEvent, EachEndOfAHandshakeHasItsTypeAndItsCode) {
                                      {roce, udp, 7, 2, Kind::rejected, Errc::rejected},
                                      {roce, udp, 1, -EINVAL, Kind::connect_error, Errc::invalid_argument},
                                      {iwarp, tcp, 8, -ECONNREFUSED, Kind::rejected, Errc::rejected},
-                                     {iwarp, tcp, 8, -ECONNRESET, Kind::rejected, Errc::connection_lost},
+                                     {iwarp, tcp, 8, -ECONNRESET, Kind::rejected, Errc::rejected},
                                      {iwarp, tcp, 6, -ENOMEM, Kind::connect_error, Errc::out_of_resources}}) {
         SCOPED_TRACE(::testing::Message() << "event " << one.number << ", status " << one.status);
         MockedId rig(mock_on(one.transport), one.space);
