@@ -19,6 +19,10 @@ set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 add_compile_options(-Wall -Wextra -Wconversion -Wshadow $<$<BOOL:${RDMX_WERROR}>:-Werror>)
 
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
+  # When it optimizes, GCC 12 raises these two inside its own std::string and std::optional.
+  add_compile_options(-Wno-restrict -Wno-maybe-uninitialized)
+endif()
 if(CMAKE_UNITY_BUILD)
   # Joining sources lets one file's locals shadow another's constants.
   add_compile_options(-Wno-shadow)
