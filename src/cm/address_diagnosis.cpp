@@ -66,8 +66,12 @@ public:
                 if (!contains(address)) entries_.push_back({address, device->info.name});
             }
         }
-        std::ranges::stable_partition(entries_,
-                                      [](const UsableAddress& entry) { return !entry.address.is_link_local(); });
+        std::vector<UsableAddress> link_local;
+        std::erase_if(entries_, [&](const UsableAddress& entry) {
+            if (entry.address.is_link_local()) link_local.push_back(entry);
+            return entry.address.is_link_local();
+        });
+        entries_.insert(entries_.end(), link_local.begin(), link_local.end());
     }
 
     [[nodiscard]] bool contains(const Address& address) const {

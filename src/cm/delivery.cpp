@@ -40,7 +40,7 @@ Result<std::optional<Event>> ChannelState::deliver(bool pull, std::size_t& count
         }
         ChannelState& channel;
     };
-    const auto waiting = [this]() -> Result<std::size_t> {
+    const auto waiting = [&]() -> Result<std::size_t> {
         const Lock lock(shared_from_this());
         if (closed_) return Error(Errc::cancelled, operation, "the channel has been destroyed");
         return queue_.size();

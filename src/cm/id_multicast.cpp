@@ -88,7 +88,7 @@ Result<> IdState::leave(const Address& group) {
     if (found == groups_.end()) {
         return Error(Errc::invalid_argument, operation, "the id is not in that group", {.system_errno = EADDRNOTAVAIL});
     }
-    const Membership membership = *found;
+    const Membership membership = std::move(*found);
     groups_.erase(found);
     membership.detach();
     if (!kernel_) return {};

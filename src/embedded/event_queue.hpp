@@ -27,7 +27,7 @@ public:
 
     std::optional<Event> pop() {
         if (events_.empty()) return std::nullopt;
-        const Event event = events_.front();
+        std::optional<Event> event = events_.front();
         events_.pop_front();
         if (events_.empty()) signal_.clear();
         return event;

@@ -30,7 +30,7 @@ constexpr std::size_t ipv4_header_offset = 20;
 /// checksum tells.
 bool holds_ipv4(DatagramHeader header) {
     if (header[ipv4_header_offset] != std::byte{0x45}) return false;
-    if (header[0] >> 4U != std::byte{6}) return true;
+    if ((header[0] >> 4U) != std::byte{6}) return true;
     std::uint32_t sum = 0;
     for (std::size_t offset = ipv4_header_offset; offset < header.size(); offset += 2) {
         sum += load_big_endian<std::uint16_t>(header, offset);

@@ -128,6 +128,7 @@ TEST_F(Corruption, ImpossibleReadPositionFailsTheSendsToThatPeer) {
     auto [queues, packet] = victim();
     rings()[1].consumed = 0x7000'0000'7000'0000;
     for (int i = 0; i < 60; ++i) queues.queue_pair.post(Send{queues.memory.slice()}).value();
+    EXPECT_TRUE(eventually([&] { return hung_up(); }));
     EXPECT_EQ(next_completion(queues.completions).status(), CompletionStatus::retries_exceeded);
 }
 

@@ -6,6 +6,7 @@
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <cstring>
@@ -17,7 +18,24 @@
 namespace rdmx::test {
 namespace {
 
-constexpr std::size_t large = (3U << 20U) + 17;
+constexpr std::size_t large = embedded::Reference::max_size + 40'017;
+
+// Like fill() and holds_pattern(), but quick under a sanitizer. The period is prime, so a misplaced page shows.
+Bytes long_pattern(std::size_t size, std::size_t seed) {
+    const Bytes period = pattern(4099, seed);
+    Bytes bytes(size);
+    for (std::size_t at = 0; at < size; at += period.size())
+        std::memcpy(&bytes[at], period.data(), std::min(period.size(), size - at));
+    return bytes;
+}
+
+void fill_long(std::span<std::byte> bytes, std::size_t seed) {
+    std::memcpy(bytes.data(), long_pattern(bytes.size(), seed).data(), bytes.size());
+}
+
+bool holds_long(std::span<const std::byte> bytes, std::size_t seed) {
+    return std::memcmp(bytes.data(), long_pattern(bytes.size(), seed).data(), bytes.size()) == 0;
+}
 
 void deny_system_call(unsigned number, unsigned error) {
     std::array<sock_filter, 4> program{{{BPF_LD | BPF_W | BPF_ABS, 0, 0, offsetof(seccomp_data, nr)},
@@ -60,8 +78,10 @@ void expect_path(bool library, Path path) {
         wire.tell(buffer.region.remote());
         for (const std::size_t seed : {1U, 2U}) {
             EXPECT_EQ(next_success(side.completions).size(), large);
-            EXPECT_TRUE(holds_pattern(buffer.region.bytes(), seed));
-            fill(buffer.region.bytes(), 3);
+            EXPECT_TRUE(holds_long(buffer.region.bytes(), seed));
+            fill_long(buffer.region.bytes(), 3);
+            // ThreadSanitizer sees no order that goes through another process, but it sees this call's.
+            EXPECT_TRUE(no_completion(side.completions));
             wire.tell();
         }
         check();
@@ -72,14 +92,14 @@ void expect_path(bool library, Path path) {
     Side side = connect_to(bed, peer);
     const LargeBuffer buffer(side.domain, library);
     const auto remote = peer.hear<RemoteBuffer>();
-    fill(buffer.region.bytes(), 1);
+    fill_long(buffer.region.bytes(), 1);
     side.complete(Send{.local = buffer.region.slice()});
     peer.hear();
-    fill(buffer.region.bytes(), 2);
+    fill_long(buffer.region.bytes(), 2);
     side.complete(Write{.local = buffer.region.slice(), .remote = remote, .immediate = 0});
     peer.hear();
     side.complete(Read{.local = buffer.region.slice(), .remote = remote});
-    EXPECT_TRUE(holds_pattern(buffer.region.bytes(), 3));
+    EXPECT_TRUE(holds_long(buffer.region.bytes(), 3));
     check();
     peer.tell();
     EXPECT_TRUE(peer.passes());
@@ -122,16 +142,17 @@ TEST(Paths, ReadsThatCannotBePulledAreAskedForAgainInOrder) {
         Pair pair = there.establish(here.dial(service.address), service);
         const LargeBuffer source(pair.server.domain, false);
         const LargeBuffer target(pair.client.domain, false);
-        fill(source.region.bytes(), 4);
+        fill_long(source.region.bytes(), 4);
         constexpr std::size_t part = large / 3;
         std::vector<WorkRequest> batch;
+        batch.reserve(4);
         for (std::size_t i = 0; i < 3; ++i) {
             batch.emplace_back(Read{target.region.slice(i * part, part), source.region.remote(i * part, part), i});
         }
         batch.emplace_back(FetchAdd{pair.client.memory.slice(0, 8), pair.server.memory.remote(), 5, 3});
         pair.client.queue_pair.post(batch).value();
         for (std::size_t i = 0; i < batch.size(); ++i) EXPECT_EQ(next_success(pair.client.completions).id(), i);
-        EXPECT_TRUE(holds_pattern(target.region.bytes().first(3 * part), 4));
+        EXPECT_TRUE(holds_long(target.region.bytes().first(3 * part), 4));
         std::uint64_t sum = 0;
         std::memcpy(&sum, pair.server.memory.bytes().data(), sizeof sum);
         EXPECT_EQ(sum, 5U);
@@ -161,13 +182,13 @@ TEST(Paths, HeapStackAndMappingsAreServedWhileTheTargetSleeps) {
         const auto remote = peer.hear<RemoteBuffer>();
         const Slice out = side.memory.slice(0, size);
         const Slice back = side.memory.slice(size, size);
-        fill(out.bytes(), seed);
+        fill_long(out.bytes(), seed);
         side.complete(Write{.local = out, .remote = remote});
         side.complete(FetchAdd{.local = back.slice(0, 8), .remote = remote, .add = 1});
         side.complete(FetchAdd{.local = back.slice(0, 8), .remote = remote, .add = UINT64_MAX});
         EXPECT_FALSE(same_bytes(back.bytes().first(8), out.bytes().first(8)));
         side.complete(Read{.local = back, .remote = remote});
-        EXPECT_TRUE(holds_pattern(back.bytes(), seed));
+        EXPECT_TRUE(holds_long(back.bytes(), seed));
         peer.tell();
     }
     EXPECT_TRUE(peer.passes());
@@ -188,7 +209,7 @@ TEST(Paths, FrozenPeerDelaysNoDeregistrationAndNeverSeesTheMemoryAgain) {
         const Testbed bed = own_testbed();
         Side side = connect_to(bed, peer);
         LargeBuffer buffer(side.domain, library);
-        fill(buffer.region.bytes(), 1);
+        fill_long(buffer.region.bytes(), 1);
         peer.hear();
         peer.freeze();
         side.queue_pair.post(Send{.local = buffer.region.slice()}).value();
@@ -209,9 +230,9 @@ TEST(Paths, LibraryMemoryIsTakenBackFromPeersAndComesAgainAsZeros) {
     for (std::size_t seed = 0; seed < 2; ++seed) {
         LargeBuffer source(pair.client.domain, true);
         EXPECT_TRUE(all_zero(source.region.bytes()));
-        fill(source.region.bytes(), seed);
+        fill_long(source.region.bytes(), seed);
         pair.client.complete(Write{.local = source.region.slice(), .remote = target.region.remote()});
-        EXPECT_TRUE(holds_pattern(target.region.bytes(), seed));
+        EXPECT_TRUE(holds_long(target.region.bytes(), seed));
         EXPECT_GE(resident_bytes("rdmx-memory", "r--s"), large / 2);
         source.region.destroy().value();
         EXPECT_EQ(resident_bytes("rdmx-memory"), 0U);
@@ -222,9 +243,9 @@ TEST(Paths, LibraryMemoryKeepsItsBytesWhenItIsRegisteredAnew) {
     const Testbed bed = own_testbed();
     const ProtectionDomain domain = bed.device.create_protection_domain().value();
     MemoryRegion region = domain.allocate(large).value();
-    fill(region.bytes(), 1);
+    fill_long(region.bytes(), 1);
     region.reregister({.access = Access::remote_read}).value();
-    EXPECT_TRUE(holds_pattern(region.bytes(), 1));
+    EXPECT_TRUE(holds_long(region.bytes(), 1));
 }
 
 TEST(Paths, BacklogBehindAFrozenPeerArrivesInOrderWhileBothSleep) {
@@ -241,11 +262,11 @@ TEST(Paths, BacklogBehindAFrozenPeerArrivesInOrderWhileBothSleep) {
         wire.tell();
         wire.hear();
         for (std::size_t i = 0; i < count; ++i) next_success(side.completions);
-        EXPECT_TRUE(holds_pattern(side.memory.bytes(), 9));
+        EXPECT_TRUE(holds_long(side.memory.bytes(), 9));
     });
     const Testbed bed = own_testbed();
     Side side = connect_to(bed, peer, deep);
-    fill(side.memory.bytes(), 9);
+    fill_long(side.memory.bytes(), 9);
     peer.hear();
     peer.freeze();
     for (std::size_t i = 0; i < count; ++i) {

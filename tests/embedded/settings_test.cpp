@@ -163,7 +163,7 @@ TEST(DeviceCommands, VerbsCheckAsTheKernelDoes) {
     for (abi::DeviceFile* each : {file.get(), foreign.get()}) EXPECT_EQ(errno_of(execute<GetContext>(*each, {})), 0);
     EXPECT_EQ(errno_of(execute<GetContext>(*file, {})), EINVAL);
     const std::uint32_t domain = execute<AllocPd>(*file, {}).value()->pd_handle;
-    EXPECT_EQ(errno_of(execute<DeallocPd>(*foreign, {domain})), EINVAL);
+    EXPECT_EQ(errno_of(execute<DeallocPd>(*foreign, {domain})), ENOENT);
 
     std::uint64_t memory = 0;
     ib_uverbs_reg_mr region{};

@@ -210,6 +210,7 @@ TEST_F(Strictness, AtomicsFromManyThreadsAllCount) {
     alignas(8) std::uint64_t counter = 0;
     {
         std::vector<std::jthread> workers;
+        workers.reserve(threads);
         for (std::uint64_t i = 0; i < threads; ++i) {
             workers.emplace_back([&] {
                 auto [near, far] = ends();

@@ -6,6 +6,7 @@ rdmx_add_guest_test(udaddy GUESTS 6.12-rxe 6.1-rxe COMMAND ${CMAKE_CURRENT_SOURC
 
 rdmx_add_guest_test(behaviour COMMAND rdmx-behaviour-tests --gtest_brief=1)
 rdmx_add_guest_test(kernel COMMAND rdmx-kernel-tests --gtest_brief=1)
+rdmx_add_guest_test(differential GUESTS 6.12-rxe VERBS native COMMAND rdmx-differential-tests)
 
 rdmx_add_guest_test(mckey GUESTS 6.12-rxe 6.1-rxe VERBS native COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/mckey.sh)
 rdmx_add_guest_test(wire GUESTS 6.12-rxe VERBS native COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/wire.sh)

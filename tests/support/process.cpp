@@ -24,6 +24,18 @@ bool thread_sleeps(pid_t thread) {
     return status.find(") S ") != std::string::npos;
 }
 
+// ThreadSanitizer knows a thread by its stack, and in a child the C library hands out those of the parent's threads
+// again, unless they are too small.
+void outgrow_inherited_stacks() {
+    pthread_attr_t attributes{};
+    if (pthread_getattr_default_np(&attributes) != 0) return;
+    std::size_t size = 0;
+    pthread_attr_getstacksize(&attributes, &size);
+    pthread_attr_setstacksize(&attributes, 2 * size);
+    pthread_setattr_default_np(&attributes);
+    pthread_attr_destroy(&attributes);
+}
+
 void report_exceptions(const std::function<void()>& body) {
     try {
         body();
@@ -57,6 +69,7 @@ std::size_t mapped_bytes() {
     const pid_t child = fork();
     if (child < 0) return ::testing::AssertionFailure() << "cannot fork";
     if (child == 0) {
+        outgrow_inherited_stacks();
         report_exceptions(body);
         static_cast<void>(std::fflush(nullptr));
         _exit(::testing::Test::HasFailure() ? 1 : 0);

@@ -48,43 +48,46 @@ int exchange(const rdma_ucm_cmd_hdr& header, std::span<const std::byte> body, Ha
     return error;
 }
 
-// 0 or an errno. With no `size`, the family tells it.
+// For the commands that have no field for an address's size.
+constexpr std::size_t size_by_family = SIZE_MAX;
+
+// 0 or an errno.
 template <class Storage>
-int decode_address(const Storage& storage, std::optional<std::size_t> size, Address& address) {
+int decode_address(const Storage& storage, std::size_t size, Address& address) {
     const auto* raw = reinterpret_cast<const sockaddr*>(&storage);
     sa_family_t family = 0;
     std::memcpy(&family, &storage, sizeof family);
 
     if (family != AF_INET && family != AF_INET6 && family != AF_IB) return EINVAL;
     const Result<Address> decoded = Address::from_sockaddr(raw, sizeof storage);
-    if (!decoded || (size && *size != decoded->sockaddr_size())) return EINVAL;
+    if (!decoded || (size != size_by_family && size != decoded->sockaddr_size())) return EINVAL;
     address = *decoded;
     return 0;
 }
 
 template <class Storage>
-int bind_to(ConnectionManager& connections, CmId& id, const Storage& storage, std::optional<std::size_t> size) {
+int bind_to(ConnectionManager& connections, CmId& id, const Storage& storage, std::size_t size) {
     Address address;
     const int error = decode_address(storage, size, address);
     return error != 0 ? error : connections.bind(id, address);
 }
 
 template <class Request>
-int resolve_to(ConnectionManager& connections, CmId& id, const Request& request, std::optional<std::size_t> source_size,
-               std::optional<std::size_t> destination_size) {
+int resolve_to(ConnectionManager& connections, CmId& id, const Request& request, std::size_t source_size,
+               std::size_t destination_size) {
     Address source;
     Address destination;
     sa_family_t source_family = 0;
     std::memcpy(&source_family, &request.src_addr, sizeof source_family);
-    if (source_size == 0) source_size.reset();
-    int error = source_family != 0 || source_size ? decode_address(request.src_addr, source_size, source) : 0;
+    if (source_size == 0) source_size = size_by_family;
+    int error =
+        source_family != 0 || source_size != size_by_family ? decode_address(request.src_addr, source_size, source) : 0;
     if (error == 0) error = decode_address(request.dst_addr, destination_size, destination);
     return error != 0 ? error : connections.resolve_address(id, source, destination);
 }
 
 template <class Request>
-int join_at(ConnectionManager& connections, CmId& id, const Request& request, std::optional<std::size_t> size,
-            std::uint32_t& number) {
+int join_at(ConnectionManager& connections, CmId& id, const Request& request, std::size_t size, std::uint32_t& number) {
     Address group;
     const int error = decode_address(request.addr, size, group);
     return error != 0 ? error : connections.join(id, group, request.uid, number);
@@ -244,7 +247,7 @@ int CmFile::dispatch(const Call& call) {
             });
         case cm::BindIp::number:
             return on_id<cm::BindIp>(call, live_id, [&](CmId& it, const auto& request) {
-                return bind_to(manager, it, request.addr, std::nullopt);
+                return bind_to(manager, it, request.addr, size_by_family);
             });
         case cm::Bind::number:
             return on_id<cm::Bind>(call, live_id, [&](CmId& it, const auto& request) {
@@ -252,7 +255,7 @@ int CmFile::dispatch(const Call& call) {
             });
         case cm::ResolveIp::number:
             return on_id<cm::ResolveIp>(call, live_id, [&](CmId& it, const auto& request) {
-                return resolve_to(manager, it, request, std::nullopt, std::nullopt);
+                return resolve_to(manager, it, request, size_by_family, size_by_family);
             });
         case cm::ResolveAddr::number:
             return on_id<cm::ResolveAddr>(call, live_id, [&](CmId& it, const auto& request) {
@@ -301,7 +304,7 @@ int CmFile::dispatch(const Call& call) {
             });
         case cm::JoinIpMcast::number:
             return on_id<cm::JoinIpMcast>(call, device, [&](CmId& it, const auto& request, auto& reply) {
-                return join_at(manager, it, request, std::nullopt, reply.id);
+                return join_at(manager, it, request, size_by_family, reply.id);
             });
         case cm::JoinMcast::number:
             return on_id<cm::JoinMcast>(call, device, [&](CmId& it, const auto& request, auto& reply) {

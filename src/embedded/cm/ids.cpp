@@ -121,7 +121,7 @@ int ConnectionManager::claim(CmId& id, const Address& address, bool published) {
     const std::uint64_t service_space = address.service_id() >> 16U;
     if (service_space != 0 && service_space != id.claim.space) return EPROTONOSUPPORT;
     const auto entry = address.is_wildcard() ? std::nullopt : own_address(address);
-    if (!address.is_wildcard() && !entry) return ENODEV;
+    if (!address.is_wildcard() && !entry) return present_ ? EADDRNOTAVAIL : ENODEV;
     if (address.port() != 0 && address.port() < first_unprivileged_port && geteuid() != 0) return EACCES;
     id.claim.address = address.family() != AddressFamily::infiniband
                            ? address
@@ -142,11 +142,10 @@ int ConnectionManager::resolve_address(CmId& id, const Address& source, const Ad
     const Address wanted = id.state != State::idle                  ? id.local
                            : source.family() != AddressFamily::none ? source
                                                                     : Address::any(destination.family());
-    if (wanted.family() != destination.family() || (destination.is_link_local() && destination.scope() == 0)) {
-        return EINVAL;
-    }
+    if (destination.is_link_local() && destination.scope() == 0) return EINVAL;
     if (const int error = id.state == State::idle ? claim(id, wanted, false) : 0; error != 0) return error;
-    if (id.state != State::bound) return EINVAL;
+    // As in the kernel, a source of the wrong family stays bound.
+    if (id.state != State::bound || wanted.family() != destination.family()) return EINVAL;
 
     const Address peer = destination.is_wildcard() ? loopback_of(destination) : destination;
     // A group is reached from the id's own address, or else from the loopback one.

@@ -6,6 +6,7 @@
 #include <charconv>
 
 #include "base/byte_order.hpp"
+#include "base/text.hpp"
 #include "base/try.hpp"
 
 namespace rdmx::embedded {
@@ -40,7 +41,7 @@ std::string port_name(std::uint16_t space, std::uint16_t port) {
     std::array<std::byte, 4> key{};
     store_big_endian(key, 0, space);
     store_big_endian(key, 2, port);
-    return "p" + to_hex(key);
+    return concat('p', to_hex(key));
 }
 
 std::string claim_name(const Claim& claim, std::uint32_t node) {

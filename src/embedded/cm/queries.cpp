@@ -106,9 +106,12 @@ int describe_transition(const CmId& id, std::uint32_t state, ib_uverbs_qp_attr& 
 
 void describe_addresses(const CmId& id, rdma_ucm_query_addr_resp& reply) noexcept {
     describe_device(id, reply);
-    reply.pkey = id.has_device ? default_pkey : 0;
+    const AddressFamily family = id.local.family();
+    reply.pkey = id.has_device && family == AddressFamily::infiniband ? default_pkey : 0;
     reply.src_size = store_address(id.local, reply.src_addr);
-    reply.dst_size = store_address(id.remote, reply.dst_addr);
+    // Binding gives the destination its family.
+    const bool only_bound = id.remote.family() == AddressFamily::none && family != AddressFamily::none;
+    reply.dst_size = store_address(only_bound ? Address::any(family) : id.remote, reply.dst_addr);
 }
 
 void describe_gids(const CmId& id, rdma_ucm_query_addr_resp& reply) noexcept {

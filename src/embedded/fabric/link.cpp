@@ -1,5 +1,7 @@
 #include "embedded/fabric/link.hpp"
 
+#include <sys/socket.h>
+
 #include <algorithm>
 
 namespace rdmx::embedded {
@@ -23,6 +25,8 @@ Link::Link(Side side, std::uint32_t node, Mapping memory, Socket socket, PeerPro
 
 std::byte* Link::reserve_or_ask(std::uint32_t size) noexcept {
     if (std::byte* payload = out_.reserve(size)) return payload;
+    // The application may go to sleep now, so the device's thread must hear of this.
+    if (out_.corrupt()) shutdown(socket_.fd(), SHUT_RDWR);
     if (out_.ring().writer_wants_room.load() == 0) out_.ring().writer_wants_room.store(1);
     return out_.reserve(size);
 }

@@ -10,7 +10,7 @@ int VerbsFile::attach(const ib_uverbs_attach_mcast& request) {
 
 int VerbsFile::detach(const ib_uverbs_detach_mcast& request) {
     const QueuePair* member = owned(node_->adapter.queue_pairs, request.qp_handle);
-    if (member == nullptr) return EINVAL;
+    if (member == nullptr) return ENOENT;
     return node_->adapter.groups.detach(Gid{std::to_array(request.gid)}, member->description.number);
 }
 

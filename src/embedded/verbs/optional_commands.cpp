@@ -12,7 +12,7 @@ namespace rdmx::embedded {
 int VerbsFile::reregister_region(const ib_uverbs_rereg_mr& request, ib_uverbs_rereg_mr_resp& reply) {
     Adapter& adapter = node_->adapter;
     const Region* old = owned(adapter.regions, request.mr_handle);
-    if (old == nullptr || old->window != WindowType::none) return EINVAL;
+    if (old == nullptr || old->window != WindowType::none) return ENOENT;
     const bool moves = (request.flags & wire::encode_region_change(true, false, false)) != 0;
     const bool new_domain = (request.flags & wire::encode_region_change(false, true, false)) != 0;
     const bool new_access = (request.flags & wire::encode_region_change(false, false, true)) != 0;
@@ -27,7 +27,7 @@ int VerbsFile::reregister_region(const ib_uverbs_rereg_mr& request, ib_uverbs_re
     }
     if (old != owned(adapter.regions, request.mr_handle)) return EINVAL;
     Domain* domain = new_domain ? owned(adapter.domains, request.pd_handle) : &*old->domain;
-    if (domain == nullptr) return EINVAL;
+    if (domain == nullptr) return ENOENT;
     if (old->users != 0) return EBUSY;
 
     auto region = std::make_unique<Region>(*domain);
@@ -59,7 +59,7 @@ int VerbsFile::create_window(const ib_uverbs_alloc_mw& request, ib_uverbs_alloc_
 
 int VerbsFile::destroy_window(const ib_uverbs_dealloc_mw& request) {
     const Region* window = owned(node_->adapter.regions, request.mw_handle);
-    if (window == nullptr || window->window == WindowType::none) return EINVAL;
+    if (window == nullptr || window->window == WindowType::none) return ENOENT;
     node_->adapter.deregister(request.mw_handle);
     return 0;
 }
@@ -110,7 +110,7 @@ int VerbsFile::create_xrc_queue(const ib_uverbs_create_xsrq& request, ib_uverbs_
 
 int VerbsFile::modify_shared_queue(const ib_uverbs_modify_srq& request) {
     SharedReceiveQueue* queue = owned(node_->adapter.shared_queues, request.srq_handle);
-    if (queue == nullptr) return EINVAL;
+    if (queue == nullptr) return ENOENT;
     const bool resizes = (request.attr_mask & wire::shared_queue_mask::depth) != 0;
     const std::uint32_t depth = resizes ? request.max_wr : queue->receives.depth();
     const std::uint32_t limit =
@@ -124,7 +124,7 @@ int VerbsFile::modify_shared_queue(const ib_uverbs_modify_srq& request) {
 
 int VerbsFile::query_shared_queue(const ib_uverbs_query_srq& request, ib_uverbs_query_srq_resp& reply) const {
     const SharedReceiveQueue* queue = owned(node_->adapter.shared_queues, request.srq_handle);
-    if (queue == nullptr) return EINVAL;
+    if (queue == nullptr) return ENOENT;
     reply = {queue->receives.depth(), queue->receives.slices(), queue->limit, 0};
     return 0;
 }
@@ -132,7 +132,7 @@ int VerbsFile::query_shared_queue(const ib_uverbs_query_srq& request, ib_uverbs_
 int VerbsFile::destroy_shared_queue(const ib_uverbs_destroy_srq& request, ib_uverbs_destroy_srq_resp& reply) {
     Adapter& adapter = node_->adapter;
     const SharedReceiveQueue* queue = owned(adapter.shared_queues, request.srq_handle);
-    if (queue == nullptr) return EINVAL;
+    if (queue == nullptr) return ENOENT;
     if (queue->xrc) {
         for (const auto& [place, server] : queue->xrc->servers) adapter.queue_pairs.remove(index_of(server));
     } else if (queue->users != 0) {
@@ -157,7 +157,7 @@ int VerbsFile::open_xrc_domain(const ib_uverbs_open_xrcd& request, ib_uverbs_ope
 
 int VerbsFile::close_xrc_domain(const ib_uverbs_close_xrcd& request) {
     const XrcDomain* domain = owned(node_->adapter.xrc_domains, request.xrcd_handle);
-    if (domain == nullptr) return EINVAL;
+    if (domain == nullptr) return ENOENT;
     if (domain->users != 0) return EBUSY;
     node_->adapter.xrc_domains.remove(request.xrcd_handle);
     return 0;
@@ -172,7 +172,7 @@ int VerbsFile::hold_target(std::uint32_t domain_handle, std::optional<std::uint3
                            ib_uverbs_create_qp_resp& reply) {
     Adapter& adapter = node_->adapter;
     XrcDomain* domain = owned(adapter.xrc_domains, domain_handle);
-    if (domain == nullptr) return EINVAL;
+    if (domain == nullptr) return ENOENT;
     const XrcDomain::Guard guard(*domain);
     if (!guard) return ETIMEDOUT;
     auto place = number ? domain->find(*number) : std::nullopt;

@@ -70,12 +70,13 @@ Responder::Outcome Responder::scatter(const Arrival& arrival) {
                                       })) {
         return Failure{Refusal::operation_error, CompletionStatus::local_operation_error};
     }
-    return copied ? Outcome() : Failure{Refusal::unreadable};
+    if (!copied) return Failure{Refusal::unreadable};
+    return std::nullopt;
 }
 
 Responder::Outcome Responder::take_send(const Arrival& arrival) {
     if (!has_receive()) return Failure{Refusal::not_ready};
-    if (const Outcome failure = scatter(arrival)) return failure;
+    if (const Outcome failure = scatter(arrival)) return *failure;
     if (arrival.ends_message()) {
         if (arrival.packet.has(Packet::with_invalidate) && !invalidate_window(owner_, arrival.packet.immediate)) {
             return Failure{Refusal::invalid_request, CompletionStatus::local_access_error};
@@ -208,8 +209,9 @@ void Responder::refuse(const Packet& request, const Failure& failure) {
         response.immediate = owner_.context.not_ready_delay;
         respond(response);
     }
-    if (failure.receive_status) complete(*failure.receive_status);
-    if (failure.receive_status || (owner_.reliable() && failure.refusal >= Refusal::invalid_request)) owner_.fail();
+    const bool ends_receive = failure.receive_status != CompletionStatus::success;
+    if (ends_receive) complete(failure.receive_status);
+    if (ends_receive || (owner_.reliable() && failure.refusal >= Refusal::invalid_request)) owner_.fail();
 }
 
 void Responder::respond(const Packet& response, std::span<const std::byte> payload) {

@@ -46,7 +46,7 @@ public:
 private:
     struct Failure {
         Refusal refusal;
-        std::optional<CompletionStatus> receive_status{};  // For the receive that the message had taken.
+        CompletionStatus receive_status{};  // Unless it is success, the receive that the message took ends with it.
     };
     using Outcome = std::optional<Failure>;
 

@@ -111,7 +111,7 @@ int VerbsFile::create_domain(ib_uverbs_alloc_pd_resp& reply) {
 
 int VerbsFile::destroy_domain(const ib_uverbs_dealloc_pd& request) {
     const Domain* domain = owned(node_->adapter.domains, request.pd_handle);
-    if (domain == nullptr) return EINVAL;
+    if (domain == nullptr) return ENOENT;
     if (domain->users != 0) return EBUSY;
     node_->adapter.domains.remove(request.pd_handle);
     return 0;
@@ -144,7 +144,7 @@ int VerbsFile::register_region(const ib_uverbs_reg_mr& request, ib_uverbs_reg_mr
         return error;
     }
     Domain* domain = owned(adapter.domains, request.pd_handle);
-    if (domain == nullptr) return EINVAL;
+    if (domain == nullptr) return ENOENT;
     const auto number = adapter.regions.vacancy(adapter.limits.regions);
     if (!number) return ENOMEM;
     Region& region = adapter.regions.add(*number, std::make_unique<Region>(*domain));
@@ -161,7 +161,7 @@ int VerbsFile::register_region(const ib_uverbs_reg_mr& request, ib_uverbs_reg_mr
 
 int VerbsFile::deregister_region(const ib_uverbs_dereg_mr& request) {
     const Region* region = owned(node_->adapter.regions, request.mr_handle);
-    if (region == nullptr || region->window != WindowType::none) return EINVAL;
+    if (region == nullptr || region->window != WindowType::none) return ENOENT;
     if (region->users != 0) return EBUSY;
     node_->adapter.deregister(request.mr_handle);
     return 0;
@@ -170,7 +170,7 @@ int VerbsFile::deregister_region(const ib_uverbs_dereg_mr& request) {
 int VerbsFile::create_address_handle(const ib_uverbs_create_ah& request, ib_uverbs_create_ah_resp& reply) {
     Adapter& adapter = node_->adapter;
     Domain* domain = owned(adapter.domains, request.pd_handle);
-    if (domain == nullptr) return EINVAL;
+    if (domain == nullptr) return ENOENT;
     ib_uverbs_qp_dest route{};
     std::memcpy(route.dgid, request.attr.grh.dgid, sizeof route.dgid);
     route.sgid_index = request.attr.grh.sgid_index;
@@ -186,7 +186,7 @@ int VerbsFile::create_address_handle(const ib_uverbs_create_ah& request, ib_uver
 }
 
 int VerbsFile::destroy_address_handle(const ib_uverbs_destroy_ah& request) {
-    if (owned(node_->adapter.address_handles, request.ah_handle) == nullptr) return EINVAL;
+    if (owned(node_->adapter.address_handles, request.ah_handle) == nullptr) return ENOENT;
     node_->adapter.address_handles.remove(request.ah_handle);
     return 0;
 }
@@ -235,7 +235,7 @@ std::uint32_t VerbsFile::withdraw_events(const EventSource& source) {
 
 int VerbsFile::destroy_completion_queue(const ib_uverbs_destroy_cq& request, ib_uverbs_destroy_cq_resp& reply) {
     CompletionQueue* queue = owned(node_->adapter.completion_queues, request.cq_handle);
-    if (queue == nullptr) return EINVAL;
+    if (queue == nullptr) return ENOENT;
     if (queue->users != 0) return EBUSY;
     reply.comp_events_reported = queue->withdraw_notifications();
     reply.async_events_reported = withdraw_events(*queue);
@@ -245,7 +245,7 @@ int VerbsFile::destroy_completion_queue(const ib_uverbs_destroy_cq& request, ib_
 
 int VerbsFile::arm(const ib_uverbs_req_notify_cq& request) {
     CompletionQueue* queue = owned(node_->adapter.completion_queues, request.cq_handle);
-    if (queue == nullptr) return EINVAL;
+    if (queue == nullptr) return ENOENT;
     queue->arm(request.solicited_only != 0);
     node_->expect_sleep();
     return 0;
@@ -290,7 +290,7 @@ int VerbsFile::create_queue_pair(const ib_uverbs_create_qp& request, ib_uverbs_c
 
 int VerbsFile::modify_queue_pair(const ib_uverbs_modify_qp& request) {
     QueuePair* queue_pair = owned(node_->adapter.queue_pairs, request.qp_handle);
-    if (queue_pair == nullptr) return EINVAL;
+    if (queue_pair == nullptr) return ENOENT;
     if (request.attr_mask != wire::mask::capacity || !driver_word_) return queue_pair->modify(request);
     return queue_pair->resize(static_cast<std::uint32_t>(*driver_word_ >> 32U),
                               static_cast<std::uint32_t>(*driver_word_));
@@ -298,12 +298,12 @@ int VerbsFile::modify_queue_pair(const ib_uverbs_modify_qp& request) {
 
 int VerbsFile::query_queue_pair(const ib_uverbs_query_qp& request, ib_uverbs_query_qp_resp& reply) const {
     QueuePair* queue_pair = owned(node_->adapter.queue_pairs, request.qp_handle);
-    return queue_pair != nullptr ? queue_pair->query(reply) : EINVAL;
+    return queue_pair != nullptr ? queue_pair->query(reply) : ENOENT;
 }
 
 int VerbsFile::destroy_queue_pair(const ib_uverbs_destroy_qp& request, ib_uverbs_destroy_qp_resp& reply) {
     const QueuePair* queue_pair = owned(node_->adapter.queue_pairs, request.qp_handle);
-    if (queue_pair == nullptr) return EINVAL;
+    if (queue_pair == nullptr) return ENOENT;
     if (node_->adapter.groups.has(queue_pair->description.number)) return EBUSY;
     reply.events_reported = withdraw_events(*queue_pair);
     node_->adapter.queue_pairs.remove(request.qp_handle);
