@@ -81,7 +81,6 @@ struct CmId {
     Offer own;
     Offer peers;
     /// A request that went to a remembered node, and is sent again if that no longer has the listener.
-    std::uint64_t child = 0;  ///< The name of the id that a request has made.
     std::unique_ptr<Handshake> unconfirmed;
     Alarm timer;
 
