@@ -1,0 +1,71 @@
+// The workloads that scripts/bench times.
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <span>
+#include <string_view>
+
+#include "workloads.hpp"
+
+namespace bench {
+namespace {
+
+constexpr const char* usage =
+    "usage: rdmx-bench WORKLOAD ADDRESS COUNT [SIZE] [direct] [application-memory]\n"
+    "WORKLOAD is latency, echo, sends, writes, reads, copies, connections or tcp-connections. ADDRESS is one of this\n"
+    "host's, COUNT and SIZE are from 1 to 2^30, and RDMX_BACKEND and RDMX_VERBS choose the device.";
+
+std::uint32_t parse_number(std::string_view word) {
+    std::uint32_t number = 0;
+    const char* const end = std::from_chars(word.begin(), word.end(), number).ptr;
+    require(end == word.end() && number != 0 && number <= 1U << 30U, usage);
+    return number;
+}
+
+void run(std::span<char*> words) {
+    using Workload = std::pair<std::string_view, void (*)(const Job&)>;
+    constexpr std::array workloads{Workload{"latency", latency},
+                                   Workload{"echo", echo},
+                                   Workload{"sends", sends},
+                                   Workload{"writes", writes},
+                                   Workload{"reads", reads},
+                                   Workload{"copies", copies},
+                                   Workload{"connections", connections},
+                                   Workload{"tcp-connections", tcp_connections}};
+    require(words.size() >= 4, usage);
+    const auto* const chosen = std::ranges::find(workloads, words[1], &Workload::first);
+    require(chosen != workloads.end(), usage);
+    Job job{.address = rdmx::Address::parse(words[2]).value(), .count = parse_number(words[3])};
+    for (const std::string_view word : words.subspan(4)) {
+        if (word == "direct") {
+            job.direct = true;
+        } else if (word == "application-memory") {
+            job.application_memory = true;
+        } else {
+            job.size = parse_number(word);
+        }
+    }
+    chosen->second(job);
+}
+
+}  // namespace
+
+void RoundTrips::report_one_way() const {
+    std::vector<std::chrono::duration<double, std::micro>> trips;
+    for (std::size_t round = warm_up_; round < ends_.size(); ++round)
+        trips.emplace_back(ends_[round] - ends_[round - 1]);
+    const auto middle = trips.begin() + std::ssize(trips) / 2;
+    std::ranges::nth_element(trips, middle);
+    report(middle->count() / 2, "µs");
+}
+
+}  // namespace bench
+
+int main(int argc, char** argv) try {
+    bench::run({argv, static_cast<std::size_t>(argc)});
+    return 0;
+} catch (const std::exception& error) {
+    static_cast<void>(std::fprintf(stderr, "rdmx-bench: %s\n", error.what()));
+    return 1;
+}
