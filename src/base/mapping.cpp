@@ -1,8 +1,10 @@
 #include "base/mapping.hpp"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <cerrno>
+#include <functional>
 
 #include "base/errors.hpp"
 #include "base/text.hpp"
@@ -13,6 +15,15 @@ Mapping::~Mapping() {
     if (bytes_.empty()) return;
     if (owns_pages_) madvise(bytes_.data(), bytes_.size(), MADV_REMOVE);
     munmap(bytes_.data(), bytes_.size());
+}
+
+void Mapping::unmap_both(Mapping one, Mapping other) noexcept {
+    if (one.bytes_.empty() || other.bytes_.empty() || one.owns_pages_ || other.owns_pages_) return;
+    if (std::less<>()(other.bytes_.data(), one.bytes_.data())) std::swap(one, other);
+    const auto page = static_cast<std::size_t>(getpagesize());
+    const std::size_t whole_pages = (one.bytes_.size() + page - 1) / page * page;
+    if (one.bytes_.data() + whole_pages != other.bytes_.data()) return;
+    one.bytes_ = {one.bytes_.data(), whole_pages + std::exchange(other.bytes_, {}).size()};
 }
 
 Result<Mapping> Mapping::anonymous(std::size_t size) { return map(MAP_PRIVATE | MAP_ANONYMOUS, -1, 0, size); }

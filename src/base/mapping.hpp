@@ -28,6 +28,9 @@ public:
     /// The same, but its pages leave the file with it, and so leave every process that maps them.
     static Result<Mapping> lent(int fd, std::uint64_t offset, std::size_t size);
 
+    /// With one system call if they are neighbours, as two that were made in a row mostly are.
+    static void unmap_both(Mapping one, Mapping other) noexcept;
+
     [[nodiscard]] std::span<std::byte> bytes() const noexcept { return bytes_; }
 
 private:

@@ -141,7 +141,14 @@ Result<> ChannelState::read_events(const IdState* moved, const std::shared_ptr<a
         std::array<std::span<const std::byte>, events_per_read> commands;
         std::ranges::transform(frames, commands.begin(), [](auto& frame) { return frame.bytes(); });
         const abi::BatchOutcome outcome = abi::submit_batch(*file, commands, abi::OnLostErrno::leave);
-        for (const auto& frame : std::span(frames).first(outcome.done)) route_event(frame.reply(), moved, origin);
+        std::array<Questions, events_per_read> questions;
+        for (std::size_t i = 0; i < outcome.done; ++i) {
+            if (const auto id = find(IdKey{frames[i].reply().uid}))
+                questions[i] = id->questions_after(frames[i].reply());
+        }
+        std::vector<Answers> answers = look_ahead(*file, std::span(questions).first(outcome.done));
+        for (std::size_t i = 0; i < outcome.done; ++i)
+            route_event(frames[i].reply(), std::move(answers[i]), moved, origin);
         if (outcome.error != 0 && outcome.error != EAGAIN) {
             return during("read connection events", abi::command_error("GET_EVENT", outcome.error));
         }
@@ -150,11 +157,11 @@ Result<> ChannelState::read_events(const IdState* moved, const std::shared_ptr<a
     return {};
 }
 
-void ChannelState::route_event(const rdma_ucm_event_resp& raw, const IdState* moved,
+void ChannelState::route_event(const rdma_ucm_event_resp& raw, Answers answers, const IdState* moved,
                                const std::shared_ptr<abi::DeviceFile>& origin) {
     const auto id = find(IdKey{raw.uid});
     if (abi::cm::EventNumber{raw.event} != abi::cm::EventNumber::connect_request) {
-        if (id) id->on_kernel_event(raw);
+        if (id) id->on_kernel_event(raw, std::move(answers));
         return;
     }
     // The kernel does not say whether a request came before or after the move; only the former can be migrated.
@@ -164,7 +171,7 @@ void ChannelState::route_event(const rdma_ucm_event_resp& raw, const IdState* mo
     }
     // If nobody takes the new id, destroying it rejects the peer.
     auto child = std::make_shared<KernelId>(file, raw.id);
-    if (id) id->on_request(raw, std::move(child));
+    if (id) id->on_request(raw, std::move(child), std::move(answers));
 }
 
 void ChannelState::read_notices() {

@@ -12,6 +12,7 @@
 
 #include "abi/cm_commands.hpp"
 #include "base/no_cancel.hpp"
+#include "cm/look_ahead.hpp"
 #include "verbs/context_state.hpp"
 #include "verbs/inbox.hpp"
 
@@ -86,7 +87,7 @@ private:
 
     /// `moved` is a listener that has just come from the file `origin`, whose unread requests are still that file's.
     Result<> read_events(const IdState* moved = nullptr, const std::shared_ptr<abi::DeviceFile>& origin = {});
-    void route_event(const rdma_ucm_event_resp& raw, const IdState* moved,
+    void route_event(const rdma_ucm_event_resp& raw, Answers answers, const IdState* moved,
                      const std::shared_ptr<abi::DeviceFile>& origin);
     void read_notices();
     void expire_deadlines();
@@ -104,8 +105,7 @@ private:
     Clock::time_point timer_deadline_ = Clock::time_point::max();
     std::vector<std::function<void()>> deferred_;
     // While it is set, updating the descriptor can wait, which saves two system calls. A handler that takes events
-    // itself
-    // clears it, since it may sleep.
+    // itself clears it, since it may sleep.
     bool delivering_ = false;
     bool closed_ = false;
 };

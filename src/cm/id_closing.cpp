@@ -50,6 +50,7 @@ void IdState::on_disconnected(int status) {
     if (!in({Phase::established, Phase::disconnecting})) return;
 
     const bool unanswered = phase_ == Phase::established && !is_iwarp();
+    if (const auto own = queue_pair(); own && status == 0 && !failure_ && !is_iwarp()) own->note_orderly_close();
     emit(Disconnected{});
     close(status == 0 ? Result<>() : errno_error(concat("connection with ", peer_.to_string()), -status, Stage::close));
     // Only after the flush, since the answer tells the peer that nothing more will come.
@@ -85,7 +86,10 @@ void IdState::on_device_removed() {
 }
 
 void IdState::close(const Result<>& reason) {
-    if (const auto own = queue_pair()) own->flush();
+    if (const auto own = queue_pair()) {
+        const bool flushed_by_disconnect = phase_ == Phase::disconnecting && !is_iwarp();
+        if (!flushed_by_disconnect) own->flush();
+    }
     if (kernel_) channel_->discard(kernel_->unpin());
     channel_->set_deadline(*this, Clock::time_point::max());
     queue_pair_.reset();

@@ -9,7 +9,19 @@ namespace rdmx::cm {
 
 using detail::Internal;
 
-void IdState::on_kernel_event(const rdma_ucm_event_resp& raw) {
+Questions IdState::questions_after(const rdma_ucm_event_resp& raw) const {
+    using Number = abi::cm::EventNumber;
+    if (manual_ || !kernel_) return {};
+    const Number number{raw.event};
+    if (number == Number::connect_request) {
+        return {.id = raw.id, .address = true, .start_attributes = !is_datagram() && !is_iwarp()};
+    }
+    return {.id = kernel_->number(),
+            .address = number == Number::addr_resolved,
+            .start_attributes = number == Number::connect_response && !external_};
+}
+
+void IdState::on_kernel_event(const rdma_ucm_event_resp& raw, Answers answers) {
     using Number = abi::cm::EventNumber;
     const Number number{raw.event};
     const auto status = static_cast<std::int32_t>(raw.status);
@@ -30,7 +42,12 @@ void IdState::on_kernel_event(const rdma_ucm_event_resp& raw) {
 
     const auto error = [&] { return handshake_error(handshake_name(), handshake_stage(), raw, is_datagram()); };
     switch (number) {
-        case Number::addr_resolved: on_address_event(0, true); break;
+        case Number::addr_resolved:
+            on_address_event(0, true);
+            // A failure comes again when the location is needed.
+            if (answers.address && phase_ == Phase::address_resolved)
+                static_cast<void>(learn_location(*answers.address));
+            break;
         case Number::addr_error:
             // This also reports a look-up that was answered with the wrong Q_Key.
             if (in_handshake() && is_datagram()) fail_handshake(error());
@@ -39,8 +56,9 @@ void IdState::on_kernel_event(const rdma_ucm_event_resp& raw) {
         case Number::route_resolved: on_route_event(0, true); break;
         case Number::route_error: on_route_event(failure, false); break;
         case Number::connect_response:
-            if (phase_ == Phase::connecting && !is_datagram())
-                on_response(peer_parameters_of(raw), private_data_of(raw, false));
+            if (phase_ != Phase::connecting || is_datagram()) break;
+            start_attributes_ = std::move(answers.start_attributes);
+            on_response(peer_parameters_of(raw), private_data_of(raw, false));
             break;
         case Number::established:
             if (phase_ == Phase::connecting && is_datagram()) {
@@ -79,13 +97,15 @@ void IdState::on_kernel_event(const rdma_ucm_event_resp& raw) {
     }
 }
 
-void IdState::on_request(const rdma_ucm_event_resp& raw, std::shared_ptr<KernelId> kernel) {
+void IdState::on_request(const rdma_ucm_event_resp& raw, std::shared_ptr<KernelId> kernel, Answers answers) {
     if (!manual_ && phase_ != Phase::listening) return;
     const auto child = std::make_shared<IdState>(channel_, IdKey{context_->next_serial()}, kind_, std::move(kernel));
     RawEvent decoded = raw_event_of(raw, is_datagram());
     child->phase_ = Phase::requested;
     child->passive_ = true;
     child->depths_ = decoded.peer.depths;
+    child->start_attributes_ = std::move(answers.start_attributes);
+    if (answers.address) static_cast<void>(child->learn_location(*answers.address));
     channel_->add(child);
 
     Id handle = Internal::wrap<Id>(child);

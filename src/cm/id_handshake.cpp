@@ -15,12 +15,6 @@
 namespace rdmx::cm {
 namespace {
 
-using AttributeFrame = abi::cm::Frame<abi::cm::InitQpAttr>;
-
-rdma_ucm_init_qp_attr attribute_request(const KernelId& id, QueuePairState state) {
-    return {.response = 0, .id = id.number(), .qp_state = static_cast<std::uint32_t>(state)};
-}
-
 template <class Message>
 Result<> store_private_data(std::string_view operation, Message& message, std::span<const std::byte> data,
                             std::size_t limit) {
@@ -138,18 +132,12 @@ Result<> IdState::prepare_queue_pair(QueuePairCore& queue_pair) {
 /// Takes a reliable queue pair to `ready_to_send`, on InfiniBand and RoCE. `init` is entered again, since only now are
 /// the port, the partition and the access flags known.
 Result<> IdState::start_queue_pair(QueuePairCore& queue_pair) {
-    std::array<AttributeFrame, 3> frames{AttributeFrame(attribute_request(*kernel_, QueuePairState::init)),
-                                         AttributeFrame(attribute_request(*kernel_, QueuePairState::ready_to_receive)),
-                                         AttributeFrame(attribute_request(*kernel_, QueuePairState::ready_to_send))};
-    const std::array commands{frames[0].bytes(), frames[1].bytes(), frames[2].bytes()};
-    const abi::BatchOutcome outcome = abi::submit_batch(kernel_->file(), commands, abi::OnLostErrno::repeat);
-    if (outcome.done != frames.size()) return abi::command_error("INIT_QP_ATTR", outcome.error);
-    for (const AttributeFrame& frame : frames) {
-        QueuePairAttributes attributes = wire::decode(frame.reply());
-        tune(attributes);
-        RDMX_TRY(queue_pair.modify(attributes));
-    }
-    return {};
+    const auto ahead = std::move(start_attributes_);
+    RDMX_ASSIGN(const StartAttributes raw,
+                ahead ? Result<StartAttributes>(*ahead) : fetch_start_attributes(kernel_->file(), kernel_->number()));
+    std::array changes{wire::decode(raw[0]), wire::decode(raw[1]), wire::decode(raw[2])};
+    for (QueuePairAttributes& change : changes) tune(change);
+    return queue_pair.modify_all(changes);
 }
 
 /// The kernel suggests the peer's read depths unchecked, and the longest receiver-not-ready delay.
@@ -179,7 +167,8 @@ Result<QueuePairAttributes> IdState::queue_pair_attributes(QueuePairState state)
     }
     // The depths are cut to the device's limits.
     if (!manual_) RDMX_TRY(open_device(operation));
-    const auto reply = kernel_->run<abi::cm::InitQpAttr>(attribute_request(*kernel_, state));
+    const auto reply =
+        kernel_->run<abi::cm::InitQpAttr>({.response = 0, .id = 0, .qp_state = static_cast<std::uint32_t>(state)});
     if (!reply) return during(operation, reply.error());
     QueuePairAttributes attributes = wire::decode(*reply);
     if (is_datagram() && !manual_ && state != QueuePairState::init) {
@@ -286,6 +275,7 @@ void IdState::on_established(std::vector<std::byte> private_data, Ece ece) {
     channel_->set_deadline(*this, Clock::time_point::max());
     // The worker may not have said so yet, but its command has returned.
     blocked_in_connect_ = false;
+    start_attributes_.reset();
     phase_ = Phase::established;
     emit(Established{std::move(private_data), depths_, ece});
 }

@@ -108,13 +108,16 @@ Result<Location> IdState::locate(std::string_view operation) {
     if (!kernel_ || phase_ == Phase::removed) RDMX_TRY(require(operation, {}, "create a new one"));
     const auto reply = kernel_->run<abi::cm::QueryAddr>({.response = 0, .id = 0, .option = RDMA_USER_CM_QUERY_ADDR});
     if (!reply) return during(operation, reply.error());
+    return learn_location(*reply);
+}
 
-    Location found{.local = address_in(reply->src_addr), .peer = address_in(reply->dst_addr), .port = reply->port_num};
+Result<Location> IdState::learn_location(const rdma_ucm_query_addr_resp& reply) {
+    Location found{.local = address_in(reply.src_addr), .peer = address_in(reply.dst_addr), .port = reply.port_num};
     // A GUID and an index can both be 0, but a port is never.
     if (found.port != 0) {
         const auto index =
-            reply->ibdev_index == abi::cm::no_device_index ? std::nullopt : std::optional(reply->ibdev_index);
-        RDMX_ASSIGN(found.device, context_->find_device(index, be64toh(reply->node_guid), found.local.gid()));
+            reply.ibdev_index == abi::cm::no_device_index ? std::nullopt : std::optional(reply.ibdev_index);
+        RDMX_ASSIGN(found.device, context_->find_device(index, be64toh(reply.node_guid), found.local.gid()));
         restore_scopes(*context_, *found.device, found.local, found.peer);
     }
     if (passive_) peer_ = found.peer;

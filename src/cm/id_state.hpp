@@ -94,8 +94,10 @@ public:
     Result<QueuePairAttributes> queue_pair_attributes(QueuePairState state);
     Result<> disconnect(std::chrono::milliseconds timeout);
 
-    void on_kernel_event(const rdma_ucm_event_resp& raw);
-    void on_request(const rdma_ucm_event_resp& raw, std::shared_ptr<KernelId> kernel);
+    /// For a request, this is the listener and the questions are the new id's.
+    [[nodiscard]] Questions questions_after(const rdma_ucm_event_resp& raw) const;
+    void on_kernel_event(const rdma_ucm_event_resp& raw, Answers answers);
+    void on_request(const rdma_ucm_event_resp& raw, std::shared_ptr<KernelId> kernel, Answers answers);
     void on_async_event(const AsyncEvent& event);
     void on_device_removed();
     void on_deadline();
@@ -139,6 +141,7 @@ private:
     /// Fails, with `advice`, outside these phases. A manual id passes.
     Result<> require(std::string_view operation, std::initializer_list<Phase> phases, std::string_view advice) const;
     void set_timeout(std::chrono::milliseconds timeout);
+    Result<Location> learn_location(const rdma_ucm_query_addr_resp& reply);
 
     /// Returns the size. An InfiniBand address with only a port gets this id's port space.
     std::uint16_t store_address(__kernel_sockaddr_storage& storage, const Address& address) const;
@@ -196,6 +199,7 @@ private:
     Established response_;  // What a ConnectResponse said, until establish().
     bool blocked_in_connect_ = false;
     std::weak_ptr<QueuePairCore> queue_pair_;
+    std::unique_ptr<StartAttributes> start_attributes_;  // If they were fetched ahead.
     ReadDepths depths_;  // The peer's offer until accept(), this side's until the answer, and then what was agreed.
     std::chrono::microseconds not_ready_delay_ = default_receiver_not_ready_delay;
     std::chrono::milliseconds timeout_{};

@@ -67,6 +67,19 @@ Result<> CompletionQueueState::sleep(const Wait& wait, std::string_view operatio
     return {};
 }
 
+void CompletionQueueState::count_drains() noexcept {
+    const Use use(*this);
+    if (uncounted_.call != nullptr) return;
+    uncounted_ = {std::exchange(lane.call, &poll_and_count), std::exchange(lane.queue, this)};
+}
+
+int CompletionQueueState::poll_and_count(void* self, int room, detail::RawCompletion* completions) {
+    auto& state = *static_cast<CompletionQueueState*>(self);
+    const int count = state.uncounted_.call(state.uncounted_.queue, room, completions);
+    if (count >= 0 && count < room) state.drains_.store(state.drains() + 1, std::memory_order_release);
+    return count;
+}
+
 std::uint64_t CompletionQueueState::on_event(AsyncEvent& event) noexcept {
     const bool fails_now = event.kind == AsyncEventKind::completion_queue_error && !failed.exchange(true);
     if (fails_now && channel) channel->add_failure(*this);

@@ -47,6 +47,10 @@ public:
     /// Until a notification, a removal or an asynchronous event.
     Result<> sleep(const Wait& wait, std::string_view operation);
 
+    /// From now on, drains() counts the polls that leave the queue empty. The first call belongs to the polling thread.
+    void count_drains() noexcept;
+    [[nodiscard]] std::uint64_t drains() const noexcept { return drains_.load(std::memory_order_acquire); }
+
     detail::Lane<detail::Poll> lane;
     std::atomic<std::uint32_t> capacity;
     const std::shared_ptr<CompletionChannelState> channel;
@@ -60,6 +64,10 @@ private:
     [[nodiscard]] bool occupied() const noexcept override { return lane.occupied.load(std::memory_order_acquire); }
     std::uint64_t on_event(AsyncEvent& event) noexcept override;
     void on_backing_lost() noexcept override;
+    static int poll_and_count(void* self, int room, detail::RawCompletion* completions);
+
+    provider::Entry<detail::Poll> uncounted_;
+    std::atomic<std::uint64_t> drains_{0};
 };
 
 }  // namespace rdmx

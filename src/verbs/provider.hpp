@@ -122,6 +122,9 @@ enum class LateRequests : std::uint8_t {
 class QueuePair : public Object {
 public:
     virtual Result<> modify(const QueuePairAttributes& attributes) = 0;
+    /// Makes as many of the first changes as it can in one system call, and returns their number; modify() is called
+    /// for the rest. They move the queue pair to states from `reset` to `ready_to_send`, and no send is posted.
+    virtual std::size_t modify_together(std::span<const QueuePairAttributes> /*changes*/) { return 0; }
     /// Every field that the device reports.
     virtual Result<QueuePairAttributes> query() = 0;
     /// Updates `capacity`, and leaves the two entries as they are.

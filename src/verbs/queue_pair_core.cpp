@@ -1,5 +1,6 @@
 #include "verbs/queue_pair_core.hpp"
 
+#include <array>
 #include <cerrno>
 
 #include "verbs/refusals.hpp"
@@ -50,6 +51,16 @@ Result<> check_attributes(std::string_view operation, const DeviceState& device,
     return within("responder_resources", change.responder_resources, device.limits().max_responder_resources);
 }
 
+QueuePairAttributes initial_attributes(QueuePairType type, std::uint8_t port, std::uint32_t qkey) {
+    QueuePairAttributes attributes{.state = QueuePairState::init, .port = port, .pkey_index = 0};
+    if (type == QueuePairType::datagram) {
+        attributes.qkey = qkey;
+    } else {
+        attributes.access = Access::local;
+    }
+    return attributes;
+}
+
 /// Some drivers report a receive queue that does not exist.
 QueuePairCapacity usable_capacity(const provider::QueuePair& backing, bool shares_receives) {
     QueuePairCapacity capacity = backing.capacity;
@@ -97,15 +108,22 @@ QueuePair QueuePairCore::handle(std::shared_ptr<QueuePairCore> core) {
     return detail::Internal::wrap<QueuePair>(std::move(core), &own.send_lane, &own.receive_lane);
 }
 
-Result<> QueuePairCore::modify(const QueuePairAttributes& attributes) {
+Result<> QueuePairCore::modify(const QueuePairAttributes& attributes) { return modify_all({&attributes, 1}); }
+
+Result<> QueuePairCore::modify_all(std::span<const QueuePairAttributes> changes) {
     constexpr std::string_view operation = "modify a queue pair";
     const Use use(*this);
     RDMX_TRY(use.check(operation));
-    RDMX_TRY(check_attributes(operation, device(), attributes));
-    if (const auto done = backing<provider::QueuePair>().modify(attributes); !done) {
-        return modify_error(concat("modify queue pair ", number), attributes, done.error());
+    for (const QueuePairAttributes& change : changes) RDMX_TRY(check_attributes(operation, device(), change));
+    auto& pair = backing<provider::QueuePair>();
+    const std::size_t together = changes.size() > 1 ? pair.modify_together(changes) : 0;
+    for (const QueuePairAttributes& change : changes.first(together)) assume(change);
+    for (const QueuePairAttributes& change : changes.subspan(together)) {
+        if (const auto done = pair.modify(change); !done) {
+            return modify_error(concat("modify queue pair ", number), change, done.error());
+        }
+        assume(change);
     }
-    assume(attributes);
     return {};
 }
 
@@ -148,13 +166,15 @@ Result<QueuePairAttributes> QueuePairCore::query() {
 
 Result<> QueuePairCore::initialize() {
     const Known before = known();
-    QueuePairAttributes attributes{.state = QueuePairState::init, .port = before.port, .pkey_index = 0};
-    if (type == QueuePairType::datagram) {
-        attributes.qkey = before.qkey;
-    } else {
-        attributes.access = Access::local;
-    }
-    return modify(attributes);
+    return modify(initial_attributes(type, before.port, before.qkey));
+}
+
+Result<> QueuePairCore::renew(const QueuePairOptions& options) {
+    const std::array changes{QueuePairAttributes{.state = QueuePairState::reset},
+                             initial_attributes(type, options.port, options.qkey)};
+    RDMX_TRY(modify_all(std::span(changes).first(options.initialize ? 2 : 1)));
+    user_data = 0;
+    return {};
 }
 
 Result<> QueuePairCore::activate() {
@@ -179,6 +199,7 @@ Result<> QueuePairCore::resize(std::uint32_t send_depth, std::uint32_t receive_d
     auto& pair = backing<provider::QueuePair>();
     if (const auto done = pair.resize(send_depth, receive_depth); !done)
         return resize_error(operation, device(), done.error());
+    set_recycler({});
     capacity = usable_capacity(pair, shares_receives);
     send_queue_full = send_queue_full_error(number, capacity);
     receive_queue_full = receive_queue_full_error(number, capacity);
@@ -200,6 +221,7 @@ Result<Ece> QueuePairCore::set_ece(const Ece& wanted) {
     const Use use(*this);
     RDMX_TRY(use.check(operation));
     if (wanted == Ece{}) return wanted;
+    set_recycler({});
     auto accepted = backing<provider::QueuePair>().set_ece(wanted);
     if (accepted) return accepted;
     if (accepted.error().code() != Errc::not_supported) return during(operation, accepted.error());
@@ -217,6 +239,7 @@ void QueuePairCore::assume(const QueuePairAttributes& attributes) {
     known_.port = attributes.port.value_or(known_.port);
     if (attributes.initiator_depth) known_.initiator_depth = attributes.initiator_depth;
     known_.qkey = attributes.qkey.value_or(known_.qkey);
+    known_.ack_timeout = attributes.ack_timeout.value_or(known_.ack_timeout);
     // Late requests that the provider would not flush are left to the slow path.
     const auto late = known_.state == QueuePairState::error ? late_requests : provider::LateRequests::flushed;
     const bool sends = late != provider::LateRequests::lost;
@@ -237,12 +260,27 @@ void QueuePairCore::remember(const Endpoint& endpoint) {
     known_.endpoint = endpoint;
 }
 
+void QueuePairCore::note_orderly_close() {
+    const std::lock_guard lock(known_mutex_);
+    known_.closed_in_order = true;
+}
+
+void QueuePairCore::set_recycler(std::weak_ptr<Recycler> recycler) {
+    const std::lock_guard lock(known_mutex_);
+    recycler_ = std::move(recycler);
+}
+
 void QueuePairCore::on_handle_released() noexcept {
     if (handshakes != 0) {
         flush();
-    } else {
-        release();
+        return;
     }
+    std::shared_ptr<Recycler> pool;
+    {
+        const std::lock_guard lock(known_mutex_);
+        if (known_.closed_in_order) pool = recycler_.lock();
+    }
+    if (!pool || !pool->take_back(shared_from_this())) release();
 }
 
 bool QueuePairCore::occupied() const noexcept {

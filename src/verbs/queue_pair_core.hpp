@@ -12,7 +12,7 @@ class SharedReceiveQueueState;
 class XrcDomainState;
 
 /// What stands behind a QueuePair. (QueuePairState is the public name of its place in the state machine.)
-class QueuePairCore final : public Resource {
+class QueuePairCore final : public Resource, public std::enable_shared_from_this<QueuePairCore> {
 public:
     /// What the library last set or saw; the device can move to `error` by itself.
     struct Known {
@@ -22,6 +22,18 @@ public:
         std::optional<std::uint8_t> initiator_depth{};
         std::uint32_t qkey = default_qkey;
         std::optional<Endpoint> endpoint{};  ///< As last told to the application.
+        std::chrono::nanoseconds ack_timeout{};
+        bool closed_in_order = false;  ///< Both ends have agreed that its connection is over.
+    };
+
+    /// A pool, which is offered the queue pair when its handle is dropped after an orderly close.
+    class Recycler {
+    public:
+        /// False if it is to be destroyed after all.
+        virtual bool take_back(std::shared_ptr<QueuePairCore> core) = 0;
+
+    protected:
+        ~Recycler() = default;
     };
 
     /// What it was made from, all kept alive as its parents. An XRC target has only the last.
@@ -38,10 +50,14 @@ public:
     static QueuePair handle(std::shared_ptr<QueuePairCore> core);
 
     Result<> modify(const QueuePairAttributes& attributes);
+    /// In order, and in one system call where the provider can. It stops at the first failure.
+    Result<> modify_all(std::span<const QueuePairAttributes> changes);
     /// Also brings known() up to date.
     Result<QueuePairAttributes> query();
     /// Moves to `init`, ready to take receives.
     Result<> initialize();
+    /// Moves to `reset`, and makes it as these options made it.
+    Result<> renew(const QueuePairOptions& options);
     /// Moves a datagram queue pair from `init` to `ready_to_send`.
     Result<> activate();
     /// Moves to `error`, so that every outstanding request completes.
@@ -61,6 +77,8 @@ public:
     }
     [[nodiscard]] Known known();
     void remember(const Endpoint& endpoint);
+    void note_orderly_close();
+    void set_recycler(std::weak_ptr<Recycler> recycler);
 
     void on_handle_released() noexcept override;
 
@@ -100,7 +118,8 @@ private:
 
     std::mutex known_mutex_;
     Known known_;
-    std::vector<Group> groups_;  // One entry for each attach(); guarded by a Use.
+    std::weak_ptr<Recycler> recycler_;  // Dropped by any change that a reset does not undo.
+    std::vector<Group> groups_;         // One entry for each attach(); guarded by a Use.
 };
 
 }  // namespace rdmx

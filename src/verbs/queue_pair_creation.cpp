@@ -1,61 +1,54 @@
+#include "verbs/queue_pair_creation.hpp"
+
 #include <algorithm>
 #include <cerrno>
 
 #include "verbs/completion_states.hpp"
 #include "verbs/protection_domain_state.hpp"
-#include "verbs/queue_pair_core.hpp"
 #include "verbs/refusals.hpp"
 #include "verbs/shared_receive_queue_state.hpp"
 #include "verbs/xrc_domain_state.hpp"
 
 namespace rdmx {
-namespace {
 
 using detail::Internal;
 
-struct QueuePairParents {
-    std::shared_ptr<ProtectionDomainState> domain;
-    std::shared_ptr<CompletionQueueState> send;
-    std::shared_ptr<CompletionQueueState> receive;
-    std::shared_ptr<SharedReceiveQueueState> shared;
+Result<QueuePairParents> QueuePairParents::of(std::string_view operation, const ProtectionDomain& domain,
+                                              const CompletionQueue& send, const CompletionQueue& receive,
+                                              const SharedReceiveQueue* shared) {
+    QueuePairParents parents;
+    RDMX_ASSIGN(parents.domain, Internal::use<ProtectionDomainState>(domain, operation));
+    const DeviceState& device = parents.domain->device();
+    RDMX_TRY(device.check(operation));
+    RDMX_ASSIGN(parents.send, use_on<CompletionQueueState>(device, send, operation, "completion queue"));
+    RDMX_ASSIGN(parents.receive, use_on<CompletionQueueState>(device, receive, operation, "completion queue"));
+    if (shared == nullptr) return parents;
+    RDMX_ASSIGN(parents.shared, use_on<SharedReceiveQueueState>(device, *shared, operation, "shared receive queue"));
+    if (!parents.shared->number) return parents;
+    return Error(Errc::invalid_argument, operation,
+                 "the shared receive queue is for XRC, and serves only its domain's targets");
+}
 
-    static Result<QueuePairParents> of(std::string_view operation, const ProtectionDomain& domain,
-                                       const CompletionQueue& send, const CompletionQueue& receive,
-                                       const SharedReceiveQueue* shared) {
-        QueuePairParents parents;
-        RDMX_ASSIGN(parents.domain, Internal::use<ProtectionDomainState>(domain, operation));
-        const DeviceState& device = parents.domain->device();
-        RDMX_TRY(device.check(operation));
-        RDMX_ASSIGN(parents.send, use_on<CompletionQueueState>(device, send, operation, "completion queue"));
-        RDMX_ASSIGN(parents.receive, use_on<CompletionQueueState>(device, receive, operation, "completion queue"));
-        if (shared == nullptr) return parents;
-        RDMX_ASSIGN(parents.shared,
-                    use_on<SharedReceiveQueueState>(device, *shared, operation, "shared receive queue"));
-        if (!parents.shared->number) return parents;
-        return Error(Errc::invalid_argument, operation,
-                     "the shared receive queue is for XRC, and serves only its domain's targets");
-    }
+provider::QueuePairRequest QueuePairParents::request(const QueuePairOptions& options) const {
+    QueuePairCapacity capacity = options.capacity;
+    if (shared || options.type == QueuePairType::xrc_initiator) capacity.receive_depth = capacity.receive_slices = 0;
+    return {.domain = &domain->domain(),
+            .send_completions = &send->backing<provider::CompletionQueue>(),
+            .receive_completions = &receive->backing<provider::CompletionQueue>(),
+            .type = options.type,
+            .capacity = capacity,
+            .shared_receive_queue = shared ? &shared->queue() : nullptr};
+}
 
-    [[nodiscard]] provider::QueuePairRequest request(const QueuePairOptions& options = {}) const {
-        QueuePairCapacity capacity = options.capacity;
-        if (shared || options.type == QueuePairType::xrc_initiator)
-            capacity.receive_depth = capacity.receive_slices = 0;
-        return {.domain = &domain->domain(),
-                .send_completions = &send->backing<provider::CompletionQueue>(),
-                .receive_completions = &receive->backing<provider::CompletionQueue>(),
-                .type = options.type,
-                .capacity = capacity,
-                .shared_receive_queue = shared ? &shared->queue() : nullptr};
-    }
-
-    [[nodiscard]] std::shared_ptr<QueuePairCore> own(const DeviceState::Control& control,
+std::shared_ptr<QueuePairCore> QueuePairParents::own(const DeviceState::Control& control,
                                                      std::unique_ptr<provider::QueuePair> backing,
-                                                     const QueuePairOptions& options = {}) const {
-        return Resource::create<QueuePairCore>(control, domain->device(), {domain, send, receive, shared},
-                                               std::move(backing), options,
-                                               QueuePairCore::Origin{domain, send, receive, shared});
-    }
-};
+                                                     const QueuePairOptions& options) const {
+    return Resource::create<QueuePairCore>(control, domain->device(), {domain, send, receive, shared},
+                                           std::move(backing), options,
+                                           QueuePairCore::Origin{domain, send, receive, shared});
+}
+
+namespace {
 
 Result<> check_queue_pair_options(std::string_view operation, const DeviceState& device,
                                   const QueuePairOptions& options) {
@@ -161,6 +154,14 @@ Result<QueuePair> make_target(std::string_view operation, const std::shared_ptr<
 
 }  // namespace
 
+Result<std::shared_ptr<QueuePairCore>> QueuePairParents::create(std::string_view operation,
+                                                                const QueuePairOptions& options) const {
+    RDMX_TRY(check_queue_pair_options(operation, domain->device(), options));
+    RDMX_ASSIGN(auto core, create_core(operation, *this, options));
+    if (options.initialize) RDMX_TRY(core->initialize());
+    return core;
+}
+
 Result<QueuePair> ProtectionDomain::create_queue_pair(const CompletionQueue& completions,
                                                       const QueuePairOptions& options) const {
     return create_queue_pair(completions, completions, options);
@@ -172,9 +173,7 @@ Result<QueuePair> ProtectionDomain::create_queue_pair(const CompletionQueue& sen
     constexpr std::string_view operation = "create a queue pair";
     RDMX_ASSIGN(const auto parents, QueuePairParents::of(operation, *this, send_completions, receive_completions,
                                                          options.shared_receive_queue));
-    RDMX_TRY(check_queue_pair_options(operation, parents.domain->device(), options));
-    RDMX_ASSIGN(auto core, create_core(operation, parents, options));
-    if (options.initialize) RDMX_TRY(core->initialize());
+    RDMX_ASSIGN(auto core, parents.create(operation, options));
     return QueuePairCore::handle(std::move(core));
 }
 

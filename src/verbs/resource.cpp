@@ -144,6 +144,11 @@ Result<std::optional<AsyncEvent>> Resource::try_next_event() {
     return event;
 }
 
+void Resource::forget_events() {
+    const std::lock_guard lock(device_->registry_);
+    events_.clear();
+}
+
 Result<std::optional<AsyncEvent>> next_event_of(const Handle& handle) {
     RDMX_ASSIGN(const auto state, detail::Internal::use<Resource>(handle, "take an asynchronous event"));
     return state->try_next_event();

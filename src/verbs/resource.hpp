@@ -61,6 +61,7 @@ public:
 
     Result<void*> native();
     Result<std::optional<AsyncEvent>> try_next_event();
+    void forget_events();
 
 protected:
     explicit Resource(DeviceState& device) : device_(device.shared_from_this()) {}

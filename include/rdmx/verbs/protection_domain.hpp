@@ -9,6 +9,7 @@
 #include <rdmx/verbs/completion_queue.hpp>
 #include <rdmx/verbs/memory_region.hpp>
 #include <rdmx/verbs/queue_pair.hpp>
+#include <rdmx/verbs/queue_pair_pool.hpp>
 #include <rdmx/verbs/shared_receive_queue.hpp>
 
 struct ibv_pd;
@@ -42,6 +43,13 @@ public:
     [[nodiscard]] Result<QueuePair> create_queue_pair(const CompletionQueue& send_completions,
                                                       const CompletionQueue& receive_completions,
                                                       const QueuePairOptions& options = {}) const;
+
+    /// Call it on the thread that polls the completion queues, or while none does.
+    [[nodiscard]] Result<QueuePairPool> create_queue_pair_pool(const CompletionQueue& completions,
+                                                               const QueuePairPoolOptions& options = {}) const;
+    [[nodiscard]] Result<QueuePairPool> create_queue_pair_pool(const CompletionQueue& send_completions,
+                                                               const CompletionQueue& receive_completions,
+                                                               const QueuePairPoolOptions& options = {}) const;
 
     /// On RoCE the kernel finds the neighbour first, which can take a second if it is silent.
     [[nodiscard]] Result<AddressHandle> create_address_handle(const Destination& destination) const;

@@ -29,6 +29,15 @@ Result<> run_group_command(const QueuePair& pair, const Gid& group, std::uint16_
     return run_command<C>(pair.file(), request);
 }
 
+void encode_change(ib_uverbs_modify_qp& request, std::uint32_t handle, const QueuePairAttributes& attributes) {
+    const ib_uverbs_qp_attr raw = wire::encode(attributes);
+    request.qp_handle = handle;
+    request.attr_mask = raw.qp_attr_mask;
+    copy_attributes(request, raw);
+    copy_route(request.dest, raw.ah_attr);
+    copy_route(request.alt_dest, raw.alt_ah_attr);
+}
+
 std::uint32_t handle_of(provider::XrcDomain& domain) noexcept { return static_cast<XrcDomain&>(domain).handle(); }
 
 std::uint32_t handle_of(provider::ProtectionDomain& domain) noexcept {
@@ -250,14 +259,22 @@ Result<> QueuePair::detach(const Gid& group, std::uint16_t lid) {
 Result<> QueuePair::destroy() { return run_command<uverbs::DestroyQp>(file(), {0, handle(), 0}); }
 
 Result<> QueuePair::modify(const QueuePairAttributes& attributes) {
-    const ib_uverbs_qp_attr raw = wire::encode(attributes);
     ib_uverbs_modify_qp request{};
-    request.qp_handle = handle();
-    request.attr_mask = raw.qp_attr_mask;
-    copy_attributes(request, raw);
-    copy_route(request.dest, raw.ah_attr);
-    copy_route(request.alt_dest, raw.alt_ah_attr);
+    encode_change(request, handle(), attributes);
     return run_command<uverbs::ModifyQp>(file(), request);
+}
+
+std::size_t QueuePair::write_changes(std::span<const QueuePairAttributes> changes) {
+    constexpr std::size_t most = 3;
+    std::array<std::optional<uverbs::Frame<uverbs::ModifyQp>>, most> frames;
+    std::array<std::span<const std::byte>, most> commands;
+    const std::size_t count = std::min(changes.size(), most);
+    for (std::size_t i = 0; i < count; ++i) {
+        ib_uverbs_modify_qp request{};
+        encode_change(request, handle(), changes[i]);
+        commands[i] = frames[i].emplace(request).bytes();
+    }
+    return abi::submit_batch(file(), std::span(commands).first(count), abi::OnLostErrno::leave).done;
 }
 
 Result<QueuePairAttributes> QueuePair::query() {

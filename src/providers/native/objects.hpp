@@ -135,6 +135,8 @@ public:
     [[nodiscard]] std::uint64_t token() const noexcept override { return token_; }
 
 protected:
+    /// For modify_together().
+    std::size_t write_changes(std::span<const QueuePairAttributes> changes);
     /// For the data path, so these allocate nothing. Each returns 0 or an errno.
     [[nodiscard]] int ring_doorbell() const;
     [[nodiscard]] int read_state(QueuePairState& state) const;

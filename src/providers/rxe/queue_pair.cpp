@@ -195,6 +195,13 @@ Result<> QueuePair::modify(const QueuePairAttributes& attributes) {
     return outcome;
 }
 
+std::size_t QueuePair::modify_together(std::span<const QueuePairAttributes> changes) {
+    const std::size_t done = write_changes(changes);
+    if (done != 0) failed_ = false;
+    datagram_limit_ = 0;
+    return done;
+}
+
 Result<QueuePairAttributes> QueuePair::query() {
     RDMX_ASSIGN(const QueuePairAttributes attributes, native::QueuePair::query());
     if (attributes.state == QueuePairState::error && !failed_.exchange(true)) static_cast<void>(enter_error_state());

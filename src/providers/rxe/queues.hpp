@@ -46,8 +46,10 @@ public:
     static Created<provider::QueuePair> make(native::Device& device, const native::FailureCounts& failures,
                                              const QueuePairRequest& wanted);
     QueuePair(native::Device& device, const native::FailureCounts& failures) noexcept;
+    ~QueuePair() override { sends_.unmap_with(receives_); }
 
     Result<> modify(const QueuePairAttributes& attributes) override;
+    std::size_t modify_together(std::span<const QueuePairAttributes> changes) override;
     Result<QueuePairAttributes> query() override;
 
 private:

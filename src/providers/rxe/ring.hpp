@@ -33,6 +33,9 @@ public:
     void produce(std::uint32_t index) const noexcept { word(producer_offset).store(index); }
     void consume(std::uint32_t index) const noexcept { word(consumer_offset).store(index, std::memory_order_release); }
 
+    /// Neither may be used afterwards.
+    void unmap_with(Ring& other) noexcept { Mapping::unmap_both(std::move(memory_), std::move(other.memory_)); }
+
 private:
     static constexpr std::size_t producer_offset = 128;
     static constexpr std::size_t consumer_offset = 256;
