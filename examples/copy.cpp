@@ -178,14 +178,14 @@ void offer(const std::string& path, const std::string& address, std::chrono::sec
 }
 
 std::string take_chunks(rdmx::Connection& connection, Output& output, Tally tally, std::chrono::seconds patience) {
-    const auto buffer = connection.domain().allocate(chunk_size).value();
+    const auto buffer = connection.domain().allocate(chunk_size, rdmx::Access::read_target).value();
     for (;;) {
         const rdmx::Message message = connection.receive(patience).wait().value();
         const auto remote = rdmx::RemoteBuffer::decode(message.bytes());
         if (!remote && message.text() == tally.summary()) break;
         if (!remote) throw std::runtime_error("the checksum or the size differs; received " + tally.summary());
         if (remote->size > chunk_size) throw std::runtime_error("the sender offered an oversized chunk");
-        const rdmx::BufferView chunk = buffer.view(0, remote->size);
+        const rdmx::BufferView chunk = buffer.slice(0, remote->size);
         connection.read(chunk, *remote, patience).wait().value();
         connection.send("", patience).wait().value();
         tally.add(chunk.bytes());
@@ -204,7 +204,7 @@ void take(const std::string& path, const std::string& address, std::chrono::seco
     rdmx::Connection connection;
     std::uint64_t size = 0;
     while (!connection) {
-        rdmx::Request request = listener.next_request().wait().value();
+        rdmx::IncomingConnection request = listener.next_request().wait().value();
         const std::string_view hello(reinterpret_cast<const char*>(request.private_data().data()),
                                      request.private_data().size());
         if (!hello.starts_with(greeting)) continue;  // Which rejects it.

@@ -35,7 +35,7 @@ public:
     }
 
     void connect(rdmx::cm::EventChannel& events, rdmx::cm::Id id) {
-        const rdmx::cm::ConnectionOptions options{.responder_resources = 1, .initiator_depth = 1};
+        const rdmx::cm::HandshakeOptions options{.responder_resources = 1, .initiator_depth = 1};
         id_ = std::move(id);
         if (!settings_.own_queue_pair) {
             id_.connect(queue_pair_, options).value();
@@ -188,7 +188,7 @@ void serve(const rdmx::Context& context, const Settings& settings, rdmx::cm::Con
 
     Link link(request.device().value(), settings);
     // iWARP delivers what is read as a remote write.
-    const auto buffer = link.allocate(rdmx::Access::remote_write);
+    const auto buffer = link.allocate(rdmx::Access::read_target);
     link.accept(events, std::move(request));
 
     while (const auto source = link.receive_or_end()) {

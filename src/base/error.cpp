@@ -80,7 +80,7 @@ bool Error::retryable() const noexcept { return data().details.retryable.value_o
 int Error::system_errno() const noexcept { return data().details.system_errno; }
 Stage Error::stage() const noexcept { return data().details.stage; }
 std::optional<std::uint16_t> Error::reject_reason() const noexcept { return data().details.reject_reason; }
-std::optional<std::uint32_t> Error::completion_status() const noexcept { return data().details.completion_status; }
+std::optional<CompletionStatus> Error::completion_status() const noexcept { return data().details.completion_status; }
 std::span<const std::byte> Error::private_data() const noexcept { return data().details.private_data; }
 
 void Error::raise() const { throw Exception(*this); }

@@ -63,6 +63,12 @@ struct Internal {
         return value.raw_;
     }
 
+    /// Whether a BufferView may be used in the Domain with that identity.
+    template <class View>
+    static bool usable_in(const View& view, const void* domain) noexcept {
+        return view.domain_ == domain || view.domain_ == nullptr;
+    }
+
     template <class T>
     static void set_user_data(T& event, std::uint64_t value) noexcept {
         event.user_data_ = value;

@@ -58,7 +58,7 @@ Result<> Id::set_reuse_address(bool enable) {
     return set_id_option(*this, "set address reuse", RDMA_OPTION_ID_REUSEADDR, enable ? 1 : 0);
 }
 
-Result<> Id::set_address_family_only(bool enable) {
+Result<> Id::set_ipv6_only(bool enable) {
     return set_id_option(*this, "restrict the address family", RDMA_OPTION_ID_AFONLY, enable ? 1 : 0);
 }
 
@@ -112,12 +112,12 @@ Result<> Id::leave(const Address& group) {
     return with_id(*this, "leave a group", [&](IdState& state) { return state.leave(group); });
 }
 
-Result<> Id::connect(QueuePair& queue_pair, const ConnectionOptions& options) {
+Result<> Id::connect(QueuePair& queue_pair, const HandshakeOptions& options) {
     RDMX_ASSIGN(const auto own, Internal::use<QueuePairCore>(queue_pair, "connect"));
     return with_id(*this, "connect", [&](IdState& state) { return state.connect(own, {}, options); });
 }
 
-Result<> Id::connect(ExternalQueuePair queue_pair, const ConnectionOptions& options) {
+Result<> Id::connect(ExternalQueuePair queue_pair, const HandshakeOptions& options) {
     return with_id(*this, "connect", [&](IdState& state) { return state.connect(nullptr, queue_pair, options); });
 }
 
@@ -137,7 +137,7 @@ Result<> Id::disconnect(std::chrono::milliseconds timeout) {
     return with_id(*this, "disconnect", [&](IdState& state) { return state.disconnect(timeout); });
 }
 
-Result<> Id::accept(ExternalQueuePair queue_pair, const ConnectionOptions& options) {
+Result<> Id::accept(ExternalQueuePair queue_pair, const HandshakeOptions& options) {
     return with_id(*this, "accept", [&](IdState& state) { return state.accept(nullptr, queue_pair, options); });
 }
 
@@ -185,14 +185,14 @@ Result<PrivateDataLimits> Id::private_data_limits() const {
     return with_id(*this, operation, [&](IdState& state) { return state.private_data_limits(operation); });
 }
 
-Result<Id> ConnectRequest::accept(QueuePair& queue_pair, const ConnectionOptions& options) {
+Result<Id> ConnectRequest::accept(QueuePair& queue_pair, const HandshakeOptions& options) {
     RDMX_TRY(check_unanswered(id_, "accept"));
     RDMX_ASSIGN(const auto own, Internal::use<QueuePairCore>(queue_pair, "accept"));
     RDMX_TRY(with_id(id_, "accept", [&](IdState& state) { return state.accept(own, {}, options); }));
     return std::move(id_);
 }
 
-Result<Id> ConnectRequest::accept(ExternalQueuePair queue_pair, const ConnectionOptions& options) {
+Result<Id> ConnectRequest::accept(ExternalQueuePair queue_pair, const HandshakeOptions& options) {
     RDMX_TRY(check_unanswered(id_, "accept"));
     RDMX_TRY(id_.accept(queue_pair, options));
     return std::move(id_);

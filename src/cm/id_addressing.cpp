@@ -226,10 +226,15 @@ void IdState::on_route_event(int status, bool resolved) {
     phase_ = resolved ? Phase::route_resolved : Phase::address_resolved;
     if (resolved) {
         emit(RouteResolved{});
-    } else {
-        emit(RouteError{resolve_error(*context_, concat("resolve the route to ", peer_.to_string()), {}, -status,
-                                      Stage::resolve_route)});
+        return;
     }
+    const std::string operation = concat("resolve the route to ", peer_.to_string());
+    // The command was taken, so this is the kernel's word for any refusal by the subnet administrator.
+    emit(RouteError{status == -EINVAL
+                        ? Error(Errc::unreachable, operation,
+                                "the subnet administrator has no path; check that both ports are in the partition",
+                                {.system_errno = EINVAL, .stage = Stage::resolve_route})
+                        : resolve_error(*context_, operation, {}, -status, Stage::resolve_route)});
 }
 
 }  // namespace rdmx::cm

@@ -40,7 +40,14 @@ void IdState::on_kernel_event(const rdma_ucm_event_resp& raw, Answers answers) {
         return;
     }
 
-    const auto error = [&] { return handshake_error(handshake_name(), handshake_stage(), raw, is_datagram()); };
+    const bool on_siw = location_ && location_->device && location_->device->driver == discovery::Driver::siw;
+    const auto error = [&] {
+        // An iWARP adapter makes its TCP connection after the command, and reports a closed port as a reset.
+        const bool closed_port = is_iwarp() && !on_siw && phase_ == Phase::connecting && status == -ECONNRESET &&
+                                 raw.param.conn.private_data_len == 0;
+        if (closed_port) return connect_error(handshake_name(), Stage::connect, ECONNREFUSED);
+        return handshake_error(handshake_name(), handshake_stage(), raw, is_datagram());
+    };
     switch (number) {
         case Number::addr_resolved:
             on_address_event(0, true);
@@ -65,7 +72,7 @@ void IdState::on_kernel_event(const rdma_ucm_event_resp& raw, Answers answers) {
                 emit(ServiceResolved{destination_of(raw.param.ud), private_data_of(raw, true)});
                 close({});
             } else if (phase_ == Phase::accepting || (phase_ == Phase::connecting && is_iwarp())) {
-                if (location_ && location_->device && location_->device->driver == discovery::Driver::siw) {
+                if (on_siw) {
                     // siw fits the depths to the peer's by itself, and reports each in the other's place.
                     depths_ = {raw.param.conn.initiator_depth, raw.param.conn.responder_resources};
                 }

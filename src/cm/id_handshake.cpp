@@ -46,6 +46,10 @@ Result<> IdState::check_queue_pair(std::string_view operation, QueuePairCore& qu
     }
     const QueuePairCore::Known known = queue_pair.known();
     if (is_datagram() && known.state == QueuePairState::ready_to_send) {
+        if (location_ && known.port != location_->port) {
+            return invalid(
+                concat("the queue pair is active on port ", known.port, ", but this id is on port ", location_->port));
+        }
         if (known.qkey == default_qkey || kind_.space == PortSpace::ipoib) return {};
         return invalid(concat("the queue pair is active with Q_Key ", hex(known.qkey), ", but needs default_qkey"));
     }
@@ -60,7 +64,7 @@ std::string IdState::handshake_name() const {
 
 /// Checks everything that can be checked, and changes nothing.
 Result<rdma_ucm_conn_param> IdState::prepare_handshake(const std::shared_ptr<QueuePairCore>& own,
-                                                       ExternalQueuePair named, const ConnectionOptions& options) {
+                                                       ExternalQueuePair named, const HandshakeOptions& options) {
     RDMX_ASSIGN(const PrivateDataLimits room, private_data_limits(passive_ ? "accept" : "connect"));
     const std::string operation = handshake_name();
     rdma_ucm_conn_param parameters{};
@@ -103,8 +107,7 @@ Result<rdma_ucm_conn_param> IdState::prepare_handshake(const std::shared_ptr<Que
     return parameters;
 }
 
-void IdState::begin_handshake(Phase phase, const std::shared_ptr<QueuePairCore>& own,
-                              const ConnectionOptions& options) {
+void IdState::begin_handshake(Phase phase, const std::shared_ptr<QueuePairCore>& own, const HandshakeOptions& options) {
     phase_ = phase;
     external_ = !own;
     not_ready_delay_ = options.receiver_not_ready_delay;
@@ -181,7 +184,7 @@ Result<QueuePairAttributes> IdState::queue_pair_attributes(QueuePairState state)
 }
 
 Result<> IdState::connect(const std::shared_ptr<QueuePairCore>& own, ExternalQueuePair named,
-                          const ConnectionOptions& options) {
+                          const HandshakeOptions& options) {
     RDMX_TRY(require("connect", {Phase::route_resolved},
                      "connect once, after resolve_address() and resolve_route() have given RouteResolved"));
     rdma_ucm_connect request{};
@@ -281,7 +284,7 @@ void IdState::on_established(std::vector<std::byte> private_data, Ece ece) {
 }
 
 Result<> IdState::accept(const std::shared_ptr<QueuePairCore>& own, ExternalQueuePair named,
-                         const ConnectionOptions& options) {
+                         const HandshakeOptions& options) {
     RDMX_TRY(require("accept", {Phase::requested}, "only a ConnectRequest can be accepted"));
     rdma_ucm_accept request{};
     request.ece = {options.ece.vendor_id, options.ece.options};

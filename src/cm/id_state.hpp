@@ -85,9 +85,9 @@ public:
 
     /// `own` is null for an external queue pair.
     Result<> connect(const std::shared_ptr<QueuePairCore>& own, ExternalQueuePair named,
-                     const ConnectionOptions& options);
+                     const HandshakeOptions& options);
     Result<> accept(const std::shared_ptr<QueuePairCore>& own, ExternalQueuePair named,
-                    const ConnectionOptions& options);
+                    const HandshakeOptions& options);
     Result<> reject(std::span<const std::byte> private_data, RejectReason reason);
     Result<> establish();
     Result<> notify_established();
@@ -158,8 +158,8 @@ private:
     /// "connect to 192.0.2.1:7471", or "accept from ...".
     [[nodiscard]] std::string handshake_name() const;
     Result<rdma_ucm_conn_param> prepare_handshake(const std::shared_ptr<QueuePairCore>& own, ExternalQueuePair named,
-                                                  const ConnectionOptions& options);
-    void begin_handshake(Phase phase, const std::shared_ptr<QueuePairCore>& own, const ConnectionOptions& options);
+                                                  const HandshakeOptions& options);
+    void begin_handshake(Phase phase, const std::shared_ptr<QueuePairCore>& own, const HandshakeOptions& options);
     void connect_on_worker(const rdma_ucm_connect& request);
     Result<> check_queue_pair(std::string_view operation, QueuePairCore& queue_pair, const DeviceState& device) const;
     void tune(QueuePairAttributes& attributes) const;

@@ -28,7 +28,7 @@ constexpr ResourceTable table_of(const IdResource*)                 { return {RD
 constexpr ResourceTable table_of(const QueuePairResource*)          { return {RDMA_NLDEV_CMD_RES_QP_GET,    RDMA_NLDEV_ATTR_RES_QP,    RDMA_NLDEV_ATTR_RES_QP_ENTRY,    RDMA_NLDEV_ATTR_RES_LQPN,   "queue pairs"}; }
 constexpr ResourceTable table_of(const CompletionQueueResource*)    { return {RDMA_NLDEV_CMD_RES_CQ_GET,    RDMA_NLDEV_ATTR_RES_CQ,    RDMA_NLDEV_ATTR_RES_CQ_ENTRY,    RDMA_NLDEV_ATTR_RES_CQN,    "completion queues"}; }
 constexpr ResourceTable table_of(const RegionResource*)             { return {RDMA_NLDEV_CMD_RES_MR_GET,    RDMA_NLDEV_ATTR_RES_MR,    RDMA_NLDEV_ATTR_RES_MR_ENTRY,    RDMA_NLDEV_ATTR_RES_MRN,    "regions"}; }
-constexpr ResourceTable table_of(const DomainResource*)             { return {RDMA_NLDEV_CMD_RES_PD_GET,    RDMA_NLDEV_ATTR_RES_PD,    RDMA_NLDEV_ATTR_RES_PD_ENTRY,    RDMA_NLDEV_ATTR_RES_PDN,    "domains"}; }
+constexpr ResourceTable table_of(const ProtectionDomainResource*)             { return {RDMA_NLDEV_CMD_RES_PD_GET,    RDMA_NLDEV_ATTR_RES_PD,    RDMA_NLDEV_ATTR_RES_PD_ENTRY,    RDMA_NLDEV_ATTR_RES_PDN,    "domains"}; }
 constexpr ResourceTable table_of(const SharedReceiveQueueResource*) { return {RDMA_NLDEV_CMD_RES_SRQ_GET,   RDMA_NLDEV_ATTR_RES_SRQ,   RDMA_NLDEV_ATTR_RES_SRQ_ENTRY,   RDMA_NLDEV_ATTR_RES_SRQN,   "shared receive queues"}; }
 constexpr ResourceTable table_of(const DeviceUser*)                 { return {RDMA_NLDEV_CMD_RES_CTX_GET,   RDMA_NLDEV_ATTR_RES_CTX,   RDMA_NLDEV_ATTR_RES_CTX_ENTRY,   RDMA_NLDEV_ATTR_RES_CTXN,   "users"}; }
 // clang-format on
@@ -75,7 +75,7 @@ void read_details(Attributes& from, RegionResource& region) {
     region.size = from.required_number<std::uint64_t>(RDMA_NLDEV_ATTR_RES_MRLEN);
 }
 
-void read_details(Attributes& from, DomainResource& domain) {
+void read_details(Attributes& from, ProtectionDomainResource& domain) {
     domain.users = from.required_number<std::uint64_t>(RDMA_NLDEV_ATTR_RES_USECNT);
 }
 
@@ -132,8 +132,8 @@ Result<std::vector<Resource>> decode_resources(std::span<const std::byte> payloa
         Attributes from(entry);
         Resource resource{.number = from.required_number<std::uint32_t>(table.number), .owner = read_owner(from)};
         if constexpr (requires { read_details(from, resource); }) read_details(from, resource);
-        if constexpr (requires { resource.domain; })
-            resource.domain = from.number<std::uint32_t>(RDMA_NLDEV_ATTR_RES_PDN);
+        if constexpr (requires { resource.protection_domain; })
+            resource.protection_domain = from.number<std::uint32_t>(RDMA_NLDEV_ATTR_RES_PDN);
         RDMX_ASSIGN(result.emplace_back(), from.checked(std::move(resource)));
     }
     return message.checked(std::move(result));
@@ -143,7 +143,7 @@ template Result<std::vector<IdResource>> decode_resources(std::span<const std::b
 template Result<std::vector<QueuePairResource>> decode_resources(std::span<const std::byte>);
 template Result<std::vector<CompletionQueueResource>> decode_resources(std::span<const std::byte>);
 template Result<std::vector<RegionResource>> decode_resources(std::span<const std::byte>);
-template Result<std::vector<DomainResource>> decode_resources(std::span<const std::byte>);
+template Result<std::vector<ProtectionDomainResource>> decode_resources(std::span<const std::byte>);
 template Result<std::vector<SharedReceiveQueueResource>> decode_resources(std::span<const std::byte>);
 template Result<std::vector<DeviceUser>> decode_resources(std::span<const std::byte>);
 
@@ -157,8 +157,8 @@ Result<std::vector<CompletionQueueResource>> list_completion_queues(std::string_
 Result<std::vector<RegionResource>> list_regions(std::string_view device) {
     return list_resources<RegionResource>(device);
 }
-Result<std::vector<DomainResource>> list_domains(std::string_view device) {
-    return list_resources<DomainResource>(device);
+Result<std::vector<ProtectionDomainResource>> list_protection_domains(std::string_view device) {
+    return list_resources<ProtectionDomainResource>(device);
 }
 Result<std::vector<SharedReceiveQueueResource>> list_shared_receive_queues(std::string_view device) {
     return list_resources<SharedReceiveQueueResource>(device);

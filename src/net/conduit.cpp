@@ -2,6 +2,8 @@
 
 #include "net/conduit.hpp"
 
+#include <thread>
+
 #include "base/text.hpp"
 
 namespace rdmx::net {
@@ -18,6 +20,17 @@ Result<> check_shape(std::string_view operation, const Device& device, const Con
     RDMX_TRY(check("send_depth", shape.send_depth, device.limits().max_queue_depth));
     RDMX_TRY(check("receive_depth", shape.receive_depth, device.limits().max_queue_depth));
     return check("max_message_size", shape.message_size, largest_message);
+}
+
+/// An adapter flushes in its own time, which is microseconds, and says when it is done with the shared queue.
+void await_last_receive(QueuePair& queue_pair, const Device& device) {
+    if (!device.capabilities().last_receive_event) return;
+    const Clock::time_point limit = Clock::now() + std::chrono::milliseconds(50);
+    while (Clock::now() < limit) {
+        const auto event = queue_pair.try_next_event();
+        if (!event || (*event && (*event)->kind == AsyncEventKind::last_receive_reached)) return;
+        if (!*event) std::this_thread::yield();
+    }
 }
 
 }  // namespace
@@ -110,7 +123,7 @@ bool Conduit::check_size(Operation& operation, std::size_t size) {
 
 bool Conduit::check_memory(Operation& operation, const BufferView& view) {
     if (operation.done) return false;
-    return usable_in(view, identity_) ||
+    return Internal::usable_in(view, identity_) ||
            refuse(operation, Errc::invalid_argument,
                   "the memory is from another Domain; allocate it from this connection's domain(), or share one "
                   "through ConnectionOptions::domain");
@@ -236,7 +249,7 @@ void Conduit::end() {
     if (queue_pair) {
         const std::uint32_t number = queue_pair.number();
         // Some providers discard a queue pair's completions with it, and those of a shared queue carry its buffers.
-        if (seat_.shared != nullptr) static_cast<void>(queue_pair.flush());
+        if (seat_.shared != nullptr && queue_pair.flush()) await_last_receive(queue_pair, domain_.device());
         drain();
         queue_pair = {};
         drain();

@@ -54,7 +54,7 @@ public:
         }
         if (!add_buffer(operation)) return;
         std::ranges::copy(bytes, operation.slot->buffer.bytes().begin());
-        request.local = operation.slot->buffer.slice().slice(0, bytes.size());
+        request.local = operation.slot->buffer.as_slice().slice(0, bytes.size());
         submit(operation, request);
     }
 

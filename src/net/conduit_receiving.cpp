@@ -43,7 +43,7 @@ Result<> Conduit::replenish() {
         // Listed first, so that after a failure it goes back with the others.
         expected_.push_back(slot);
         ++expected_count_;
-        RDMX_TRY(queue_pair.post(Receive{.local = slot.buffer.slice(), .id = token_.encode()}));
+        RDMX_TRY(queue_pair.post(Receive{.local = slot.buffer.as_slice(), .id = token_.encode()}));
     }
     return {};
 }
@@ -80,7 +80,7 @@ void Conduit::arrive(Slot& slot, const Completion& completion) {
     const bool written = completion.kind() == CompletionKind::remote_write;
     const std::size_t size = written ? 0 : std::min<std::size_t>(completion.size(), slot.buffer.size());
     const std::size_t header = shape_.type == QueuePairType::datagram ? std::min(datagram_header_size, size) : 0;
-    slot.content = slot.buffer.view(header, size - header);
+    slot.content = slot.buffer.slice(header, size - header);
     slot.immediate = completion.immediate();
     slot.written = written ? std::optional(completion.size()) : std::nullopt;
     slot.completion = completion;
@@ -109,7 +109,7 @@ Result<> Conduit::lend(const BufferView& buffer) {
         return invalid(Errc::invalid_state, "it has buffers of its own; create it with ReceiveMode::lent");
     }
     if (reason_) return *reason_;
-    if (!usable_in(buffer, identity_)) {
+    if (!Internal::usable_in(buffer, identity_)) {
         return invalid(Errc::invalid_argument,
                        "the memory is from another Domain; allocate it from this connection's domain(), or share one "
                        "through ConnectionOptions::domain");

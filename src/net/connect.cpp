@@ -59,7 +59,10 @@ public:
         Operation& operation = (*state)->begin("connect to", dialer.get());
         operation.attachment = dialer;
         dialer->operation_ = &operation;
-        dialer->deadline_ = std::min(wait.deadline(), Wait(options.timeout).deadline());
+        dialer->deadline_ = wait.deadline();
+        if (options.timeout || wait.deadline() == never) {
+            dialer->deadline_ = std::min(wait.deadline(), Wait(options.timeout.value_or(usual_timeout)).deadline());
+        }
         if (const auto ready = dialer->prepare(options); !ready) {
             dialer->conclude(ready.error());
         } else {
@@ -137,6 +140,8 @@ private:
         constexpr milliseconds longest_resolution{2000};
         stage_ = Stage::resolve_address;
         RDMX_ASSIGN(id_, loop_->channel.create_id());
+        if (options_.type_of_service) RDMX_TRY(id_.set_type_of_service(*options_.type_of_service));
+        if (options_.ack_timeout) RDMX_TRY(id_.set_ack_timeout(*options_.ack_timeout));
         id_.on<cm::AddressError>([this](const cm::AddressError& event) { fail(event.error); });
         id_.on<cm::RouteError>([this](const cm::RouteError& event) { fail(event.error); });
         id_.on<cm::DeviceRemoved>([this](const cm::DeviceRemoved&) {
@@ -259,7 +264,8 @@ Pending<Connection> connect(Loop& loop, const Address& peer, const ConnectionOpt
 }
 
 Result<Connection> connect(std::string_view peer, const ConnectionOptions& options, const Wait& wait) {
-    RDMX_ASSIGN(Loop loop, Loop::create());
+    const bool has_domain = options.domain != nullptr && *options.domain;
+    RDMX_ASSIGN(Loop loop, has_domain ? Loop::create(options.domain->device().context()) : Loop::create());
     return connect(loop, peer, options, wait).wait();
 }
 

@@ -25,7 +25,7 @@ Pending<> transfer_memory(const Connection& connection, std::string_view verb, c
     return transfer(connection, verb, wait, [&](ConnectionState& state, Operation& operation) {
         if (std::is_same_v<Work, Send> && !state.check_size(operation, memory.size())) return;
         if (!state.check_memory(operation, memory)) return;
-        work.local = memory.slice();
+        work.local = memory.as_slice();
         work.id = operation.work_id();
         state.submit(operation, work);
     });
@@ -35,7 +35,7 @@ template <class Atomic>
 Pending<std::uint64_t> transfer_atomic(const Connection& connection, Atomic atomic, const Wait& wait) {
     return transfer<std::uint64_t>(connection, "atomic operation on", wait, [&](auto& state, Operation& operation) {
         if (!state.add_buffer(operation, true)) return;
-        atomic.local = operation.slot->buffer.slice();
+        atomic.local = operation.slot->buffer.as_slice();
         atomic.id = operation.work_id();
         state.submit(operation, atomic);
     });

@@ -35,7 +35,7 @@ Result<> check_connection_options(std::string_view operation, const ConnectionOp
     const auto invalid = [operation](std::string_view cause) {
         return Error(Errc::invalid_argument, operation, cause);
     };
-    if (options.timeout.count() <= 0) return invalid("the timeout must be at least 1 ms");
+    if (options.timeout && options.timeout->count() <= 0) return invalid("the timeout must be at least 1 ms");
     if (options.keepalive.count() < 0 || options.retry_delay.count() < 0) {
         return invalid("keepalive and retry_delay cannot be negative");
     }
@@ -59,8 +59,8 @@ Result<> ConnectionState::configure(const Device& device, std::uint8_t port, con
     return {};
 }
 
-cm::ConnectionOptions ConnectionState::handshake_options(const ConnectionOptions& options,
-                                                         std::chrono::milliseconds timeout) {
+cm::HandshakeOptions ConnectionState::handshake_options(const ConnectionOptions& options,
+                                                        std::chrono::milliseconds timeout) {
     return {.private_data = options.private_data,
             .timeout = timeout,
             .responder_resources = options.read_depth,

@@ -24,6 +24,8 @@ private:
 };
 
 /// What can be checked without a device.
+inline constexpr std::chrono::seconds usual_timeout{10};
+
 Result<> check_connection_options(std::string_view operation, const ConnectionOptions& options);
 
 class ConnectionState final : public Conduit, private Timed {
@@ -43,7 +45,7 @@ public:
         RDMX_TRY(state->configure(device, port, options));
         return connection;
     }
-    static cm::ConnectionOptions handshake_options(const ConnectionOptions& options, std::chrono::milliseconds timeout);
+    static cm::HandshakeOptions handshake_options(const ConnectionOptions& options, std::chrono::milliseconds timeout);
     /// Takes the id, whose handshake has begun.
     void attach(cm::Id id);
 

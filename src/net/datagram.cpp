@@ -31,6 +31,9 @@ public:
                        .message_size = static_cast<std::uint16_t>(info.active_mtu),
                        .send_depth = options.send_depth,
                        .receive_depth = options.receive_depth}));
+        // The address decides the partition.
+        RDMX_ASSIGN(const QueuePairAttributes place, service_.queue_pair_attributes(QueuePairState::init));
+        RDMX_TRY(queue_pair.modify(place));
         RDMX_TRY(queue_pair.activate());
         start_sending();
         // A look-up leaves nothing behind, and one that cannot be answered is rejected.
@@ -142,7 +145,8 @@ private:
     std::list<Lookup> lookups_;
 };
 
-Pending<AddressHandle> look_up_from(const Datagram& datagram, const Address& target, bool group, const Wait& wait) {
+Pending<AddressHandle> look_up_from(const DatagramSocket& datagram, const Address& target, bool group,
+                                    const Wait& wait) {
     auto* const state = usable<DatagramState>(datagram);
     if (state == nullptr) return refusal<AddressHandle>(unusable(datagram, "look up " + target.to_string()));
     return pending<AddressHandle>(state->look_up(target, group, wait));
@@ -156,28 +160,28 @@ namespace rdmx {
 using detail::Internal;
 using net::DatagramState;
 
-Result<Datagram> Datagram::open(Loop& loop, const Address& local, const DatagramOptions& options) {
+Result<DatagramSocket> DatagramSocket::open(Loop& loop, const Address& local, const DatagramOptions& options) {
     RDMX_ASSIGN(auto own, Internal::use<net::LoopState>(loop, "open a datagram endpoint"));
     const auto state = std::make_shared<DatagramState>(std::move(own));
-    auto datagram = Internal::wrap<Datagram>(state);
+    auto datagram = Internal::wrap<DatagramSocket>(state);
     RDMX_TRY(state->bind(local, options));
     return datagram;
 }
 
-Pending<AddressHandle> Datagram::resolve(const Address& peer, const Wait& wait) {
+Pending<AddressHandle> DatagramSocket::resolve(const Address& peer, const Wait& wait) {
     return net::look_up_from(*this, peer, false, wait);
 }
 
-Pending<AddressHandle> Datagram::join(const Address& group, const Wait& wait) {
+Pending<AddressHandle> DatagramSocket::join(const Address& group, const Wait& wait) {
     return net::look_up_from(*this, group, true, wait);
 }
 
-Result<> Datagram::leave(const Address& group) {
+Result<> DatagramSocket::leave(const Address& group) {
     RDMX_ASSIGN(const auto state, Internal::use<DatagramState>(*this, "leave a group"));
     return state->leave(group);
 }
 
-Result<AddressHandle> Datagram::sender(const Message& message) const {
+Result<AddressHandle> DatagramSocket::sender(const Message& message) const {
     constexpr std::string_view operation = "find a datagram's sender";
     RDMX_ASSIGN(const auto state, Internal::use<DatagramState>(*this, operation));
     if (state->reason()) return *state->reason();
@@ -190,7 +194,7 @@ Result<AddressHandle> Datagram::sender(const Message& message) const {
     return state->domain().protection_domain().create_address_handle(back);
 }
 
-Pending<> Datagram::send(const AddressHandle& to, std::span<const std::byte> bytes, const Wait& wait) {
+Pending<> DatagramSocket::send(const AddressHandle& to, std::span<const std::byte> bytes, const Wait& wait) {
     auto* const state = net::usable<DatagramState>(*this);
     if (state == nullptr) return net::refusal(net::unusable(*this, "send a datagram"));
     auto target = Internal::use<detail::Object>(to, "send a datagram");
@@ -202,23 +206,23 @@ Pending<> Datagram::send(const AddressHandle& to, std::span<const std::byte> byt
     return net::pending(operation);
 }
 
-Pending<Message> Datagram::receive(const Wait& wait) {
+Pending<Message> DatagramSocket::receive(const Wait& wait) {
     auto* const state = net::usable<DatagramState>(*this);
     if (state == nullptr) return net::refusal<Message>(net::unusable(*this, "receive"));
     return net::pending<Message>(state->receive("receive at", wait));
 }
 
-Address Datagram::local_address() const noexcept {
+Address DatagramSocket::local_address() const noexcept {
     const auto* state = Internal::peek<DatagramState>(*this);
     return state != nullptr ? state->local : Address();
 }
 
-std::size_t Datagram::max_message_size() const noexcept {
+std::size_t DatagramSocket::max_message_size() const noexcept {
     const auto* state = Internal::peek<DatagramState>(*this);
     return state != nullptr ? state->message_size() : 0;
 }
 
-const Domain& Datagram::domain() const noexcept {
+const Domain& DatagramSocket::domain() const noexcept {
     static const Domain none;
     const auto* state = Internal::peek<DatagramState>(*this);
     return state != nullptr ? state->domain() : none;

@@ -9,6 +9,13 @@
 namespace rdmx::net {
 namespace {
 
+Result<> check_accept_options(std::string_view operation, const ConnectionOptions& options) {
+    if (options.device.empty() && options.source.family() == AddressFamily::none)
+        return check_connection_options(operation, options);
+    return Error(Errc::invalid_argument, operation,
+                 "`device` and `source` are for connect(); to keep to one device, listen on its address");
+}
+
 /// It refers to no loop, so that it can cross threads.
 struct RequestState final : detail::Object {
     RequestState(std::shared_ptr<GatePage> own_page, cm::ConnectRequest own_request)
@@ -22,13 +29,13 @@ struct RequestState final : detail::Object {
     Result<Connection> accept(const std::shared_ptr<LoopState>& loop, const ConnectionOptions& options) {
         const std::string operation = "accept from " + peer.to_string();
         if (answered) return Error(Errc::invalid_state, operation, "the request has been answered already");
-        RDMX_TRY(check_connection_options(operation, options));
+        RDMX_TRY(check_accept_options(operation, options));
         RDMX_TRY(request.migrate(loop->channel));
         RDMX_ASSIGN(Connection connection, ConnectionState::prepare(loop, request, options));
         ConnectionState& state = *Internal::peek<ConnectionState>(connection);
         state.private_data.assign(request.private_data().begin(), request.private_data().end());
-        RDMX_ASSIGN(cm::Id id,
-                    request.accept(state.queue_pair, ConnectionState::handshake_options(options, options.timeout)));
+        RDMX_ASSIGN(cm::Id id, request.accept(state.queue_pair, ConnectionState::handshake_options(
+                                                                    options, options.timeout.value_or(usual_timeout))));
         answered = true;
         state.attach(std::move(id));
         return connection;
@@ -58,7 +65,7 @@ public:
         RDMX_ASSIGN(cm::Id id, loop_->channel.create_id());
         // Connections of an earlier listener on this port may still be closing.
         if (address.port() != 0) RDMX_TRY(id.set_reuse_address(true));
-        if (address.family() == AddressFamily::ipv6) RDMX_TRY(id.set_address_family_only(options_.ipv6_only));
+        if (address.family() == AddressFamily::ipv6) RDMX_TRY(id.set_ipv6_only(options_.ipv6_only));
         RDMX_TRY(id.listen(address, {.backlog = options_.backlog}));
         RDMX_ASSIGN(const Address bound, id.local_address());
         address = address.with_port(bound.port());
@@ -77,11 +84,11 @@ public:
         return {};
     }
 
-    /// With `options` the result is a Connection, and without them a Request.
+    /// With `options` the result is a Connection, and without them a IncomingConnection.
     Operation& take(const ConnectionOptions* options, const Wait& wait) {
         Operation& operation = loop_->begin("accept on", this);
         if (options != nullptr) {
-            if (const auto valid = check_connection_options("accept", *options); !valid) {
+            if (const auto valid = check_accept_options("accept", *options); !valid) {
                 loop_->finish(operation, valid);
                 return operation;
             }
@@ -101,7 +108,7 @@ private:
             Operation& taker = takers_.front();
             const auto* options = static_cast<const KeptOptions*>(taker.attachment.get());
             if (options == nullptr) {
-                loop_->finish_with<Request>(taker, Internal::wrap<Request>(requests_.front()));
+                loop_->finish_with<IncomingConnection>(taker, Internal::wrap<IncomingConnection>(requests_.front()));
                 continue;
             }
             auto accepted = requests_.front()->accept(loop_, *options);
@@ -133,33 +140,33 @@ namespace rdmx {
 
 using detail::Internal;
 
-Address Request::peer_address() const noexcept {
+Address IncomingConnection::peer_address() const noexcept {
     const auto* state = Internal::peek<net::RequestState>(*this);
     return state != nullptr ? state->peer : Address();
 }
 
-Address Request::local_address() const noexcept {
+Address IncomingConnection::local_address() const noexcept {
     const auto* state = Internal::peek<net::RequestState>(*this);
     return state != nullptr ? state->local : Address();
 }
 
-std::span<const std::byte> Request::private_data() const noexcept {
+std::span<const std::byte> IncomingConnection::private_data() const noexcept {
     const auto* state = Internal::peek<net::RequestState>(*this);
     return state != nullptr ? state->request.private_data() : std::span<const std::byte>();
 }
 
-Result<Device> Request::device() const {
+Result<Device> IncomingConnection::device() const {
     RDMX_ASSIGN(const auto state, Internal::use<net::RequestState>(*this, "open a request's device"));
     return state->request.device();
 }
 
-Result<Connection> Request::accept(Loop& loop, const ConnectionOptions& options) {
+Result<Connection> IncomingConnection::accept(Loop& loop, const ConnectionOptions& options) {
     RDMX_ASSIGN(const auto state, Internal::use<net::RequestState>(*this, "accept"));
     RDMX_ASSIGN(const auto target, Internal::use<net::LoopState>(loop, "accept"));
     return state->accept(target, options);
 }
 
-Result<> Request::reject(std::span<const std::byte> private_data) {
+Result<> IncomingConnection::reject(std::span<const std::byte> private_data) {
     RDMX_ASSIGN(const auto state, Internal::use<net::RequestState>(*this, "reject"));
     RDMX_TRY(state->request.reject(private_data));
     state->answered = true;
@@ -176,7 +183,7 @@ Result<Listener> Listener::listen(Loop& loop, const Address& address, const List
 
 Result<Listener> Listener::listen(Loop& loop, std::string_view address, const ListenerOptions& options) {
     RDMX_ASSIGN(cm::NameLookup lookup, cm::NameLookup::start(loop.context(), address));
-    RDMX_ASSIGN(const std::vector<Address> found, lookup.get(ConnectionOptions().timeout));
+    RDMX_ASSIGN(const std::vector<Address> found, lookup.get(net::usual_timeout));
     Result<Listener> first = listen(loop, found.front(), options);
     for (std::size_t i = 1; !first && i < found.size(); ++i) {
         if (auto other = listen(loop, found[i], options)) return other;
@@ -189,10 +196,10 @@ Address Listener::local_address() const noexcept {
     return state != nullptr ? state->address : Address();
 }
 
-Pending<Request> Listener::next_request(const Wait& wait) {
+Pending<IncomingConnection> Listener::next_request(const Wait& wait) {
     auto* const state = net::usable<net::ListenerState>(*this);
-    if (state == nullptr) return net::refusal<Request>(net::unusable(*this, "accept"));
-    return net::pending<Request>(state->take(nullptr, wait));
+    if (state == nullptr) return net::refusal<IncomingConnection>(net::unusable(*this, "accept"));
+    return net::pending<IncomingConnection>(state->take(nullptr, wait));
 }
 
 Pending<Connection> Listener::accept(const ConnectionOptions& options, const Wait& wait) {

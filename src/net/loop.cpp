@@ -63,9 +63,24 @@ Pending<> Loop::sleep(Clock::duration duration, const std::stop_token& stop) {
 }
 
 Result<Domain> Loop::domain(std::string_view device) {
-    RDMX_ASSIGN(const auto state, Internal::use<LoopState>(*this, "get a loop's domain"));
+    constexpr std::string_view operation = "get a loop's domain";
+    RDMX_ASSIGN(const auto state, Internal::use<LoopState>(*this, operation));
+    if (device.empty()) {
+        RDMX_ASSIGN(const std::vector<DeviceInfo> present, state->context.devices());
+        std::string names;
+        for (const DeviceInfo& one : present) names += concat(names.empty() ? "" : ", ", quote(one.name));
+        if (present.size() > 1) {
+            return Error(Errc::invalid_argument, operation,
+                         concat("its memory serves one device only, so name one of ", names));
+        }
+    }
     RDMX_ASSIGN(const Device opened, state->context.open_device(device));
     return state->own_domain(opened);
+}
+
+Result<Domain> Loop::domain(const Device& device) {
+    RDMX_ASSIGN(const auto state, Internal::use<LoopState>(*this, "get a loop's domain"));
+    return state->own_domain(device);
 }
 
 const Context& Loop::context() const noexcept {

@@ -155,7 +155,7 @@ template Result<> take_result(OperationHead*);
 template Result<std::uint64_t> take_result(OperationHead*);
 template Result<Message> take_result(OperationHead*);
 template Result<Connection> take_result(OperationHead*);
-template Result<Request> take_result(OperationHead*);
+template Result<IncomingConnection> take_result(OperationHead*);
 template Result<AddressHandle> take_result(OperationHead*);
 
 }  // namespace rdmx::detail

@@ -35,7 +35,7 @@ Result<> SharedReceives::replenish() {
     for (; vacant_.size() > charged; vacant_.pop_back()) {
         Slot& slot = cache.take();
         const WorkId id{WorkKind::shared_receive, vacant_.back(), serial};
-        if (const auto done = queue.post(Receive{.local = slot.buffer.slice(), .id = id.encode()}); !done) {
+        if (const auto done = queue.post(Receive{.local = slot.buffer.as_slice(), .id = id.encode()}); !done) {
             BufferCache::put(slot);
             return done;
         }

@@ -9,7 +9,7 @@
 namespace rdmx::tool {
 namespace {
 
-struct LinkOptions {
+struct EndpointOptions {
     std::string device;
     std::string interface;
     std::string type = "rxe";
@@ -28,7 +28,7 @@ void delete_after_naming_users(const std::string& device) {
 }  // namespace
 
 void add_link_command(CLI::App& tool) {
-    const auto options = std::make_shared<LinkOptions>();
+    const auto options = std::make_shared<EndpointOptions>();
     CLI::App* command = tool.add_subcommand("link", "Add or delete a software device (needs root)");
     command->require_subcommand(1);
 

@@ -43,7 +43,7 @@ Error Completion::failure() const {
     return {code_of_status(status()),
             concat("work request ", id(), " on queue pair ", queue_pair()),
             concat(likely_cause(status()), " (", to_string(status()), ", status ", raw_.status, ')'),
-            {.stage = Stage::transfer, .completion_status = raw_.status}};
+            {.stage = Stage::transfer, .completion_status = status()}};
 }
 
 }  // namespace rdmx

@@ -5,21 +5,13 @@
 namespace rdmx {
 namespace {
 
-bool has_active_port(DeviceState& device) {
-    for (unsigned number = 1; number <= device.record().info.port_count; ++number) {
-        const auto port = device.port(static_cast<std::uint8_t>(number));
-        if (port && port->state == PortState::active) return true;
-    }
-    return false;
-}
-
 /// The first device with an active port; failing that, the first that opens; failing that, why the first does not.
 Result<std::shared_ptr<DeviceState>> open_best(ContextState& context, std::span<const ContextState::Record> records) {
     auto best = context.open_device(records.front());
     for (const auto& record : records.subspan(1)) {
-        if (best && has_active_port(**best)) break;
+        if (best && (*best)->active_port()) break;
         auto next = context.open_device(record);
-        if (next && (!best || has_active_port(**next))) best = std::move(next);
+        if (next && (!best || (*next)->active_port())) best = std::move(next);
     }
     return best;
 }
@@ -27,6 +19,11 @@ Result<std::shared_ptr<DeviceState>> open_best(ContextState& context, std::span<
 }  // namespace
 
 using detail::Internal;
+
+Context Device::context() const {
+    const auto* state = Internal::peek<DeviceState>(*this);
+    return state != nullptr ? Internal::wrap<Context>(state->context().shared_from_this()) : Context();
+}
 
 Backend Context::backend() const noexcept {
     const auto* state = Internal::peek<ContextState>(*this);

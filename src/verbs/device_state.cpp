@@ -36,7 +36,7 @@ DeviceState::DeviceState(std::shared_ptr<ContextState> context, ContextState::Re
       gone_(std::move(gone)),
       provider_(opened.provider),
       limits_(opened.device->limits),
-      capabilities_(proven_capabilities(record_->driver, opened.device->capabilities)),
+      capabilities_(proven_capabilities(*record_, opened.device->capabilities)),
       backing_(std::move(opened.device)) {}
 
 DeviceState::~DeviceState() {
@@ -71,6 +71,14 @@ Result<PortInfo> DeviceState::port(std::uint8_t number) {
     auto info = control->query_port(number);
     if (!info) return during(operation, info.error());
     return info;
+}
+
+std::optional<std::uint8_t> DeviceState::active_port() {
+    for (unsigned number = 1; number <= record_->info.port_count; ++number) {
+        const auto info = port(static_cast<std::uint8_t>(number));
+        if (info && info->state == PortState::active) return info->number;
+    }
+    return std::nullopt;
 }
 
 Result<std::vector<GidEntry>> DeviceState::gids(std::uint8_t port) {

@@ -59,6 +59,8 @@ public:
 
     Result<> check_port(std::string_view operation, std::uint8_t port) const;
     Result<PortInfo> port(std::uint8_t number);
+    /// The lowest.
+    std::optional<std::uint8_t> active_port();
     Result<std::vector<GidEntry>> gids(std::uint8_t port);
 
     /// The provider's libibverbs side, under a Control. From then on a revocation leaves the objects to their handles.

@@ -1,5 +1,6 @@
 #include "verbs/driver_quirks.hpp"
 
+#include <rdma/ib_user_ioctl_verbs.h>
 #include <sys/utsname.h>
 
 #include <charconv>
@@ -22,8 +23,15 @@ bool kernel_is_at_least(unsigned major, unsigned minor) {
 
 }  // namespace
 
-DeviceCapabilities proven_capabilities(discovery::Driver driver, DeviceCapabilities claimed) {
-    if (driver != discovery::Driver::rxe) return claimed;
+DeviceCapabilities proven_capabilities(const discovery::DeviceRecord& device, DeviceCapabilities claimed) {
+    if (device.driver == discovery::Driver::other) {
+        // No flag tells of these two. Of the adapters' drivers, few can leave `ready_to_send` for `drained`.
+        const std::uint32_t id = device.driver_id.value_or(RDMA_DRIVER_UNKNOWN);
+        claimed.pause = claimed.pause && (id == RDMA_DRIVER_MLX4 || id == RDMA_DRIVER_MTHCA);
+        if (id == RDMA_DRIVER_EFA || id == RDMA_DRIVER_IRDMA || id == RDMA_DRIVER_BNXT_RE)
+            claimed.unreliable_connected = false;
+    }
+    if (device.driver != discovery::Driver::rxe) return claimed;
     claimed.path_migration = false;  // It stores an alternate path, and never uses it.
     claimed.last_receive_event = claimed.last_receive_event && kernel_is_at_least(6, 5);
     return claimed;

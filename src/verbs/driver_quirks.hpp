@@ -7,6 +7,6 @@
 namespace rdmx {
 
 /// What a device claims, less what its driver is known not to do.
-DeviceCapabilities proven_capabilities(discovery::Driver driver, DeviceCapabilities claimed);
+DeviceCapabilities proven_capabilities(const discovery::DeviceRecord& device, DeviceCapabilities claimed);
 
 }  // namespace rdmx

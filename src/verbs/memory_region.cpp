@@ -27,20 +27,25 @@ Error registration_error(std::string_view operation, const DeviceState& device, 
 }
 
 Result<> check_region(std::string_view operation, const DeviceState& device, std::size_t size, Access access) {
-    constexpr Access writes = Access::remote_write | Access::remote_atomic;
+    constexpr Access writes = Access::remote_write | Access::remote_atomic | Access::read_target;
     constexpr Access known =
         writes | Access::remote_read | Access::windows | Access::relaxed_ordering | Access::read_only;
     if (size == 0) return Error(Errc::invalid_argument, operation, "a region needs at least one byte");
     if (!includes(known, access)) return Error(Errc::invalid_argument, operation, "the access flags have unknown bits");
     if (includes(access, Access::read_only) && (access & writes) != Access::local) {
         return Error(Errc::invalid_argument, operation,
-                     "read_only memory cannot have Access::remote_write or remote_atomic");
+                     "read_only memory cannot have Access::remote_write, remote_atomic or read_target");
     }
     const DeviceCapabilities& can = device.capabilities();
     if (includes(access, Access::windows) && !can.domain_windows && !can.connection_windows) {
         return lacks(operation, device, "memory windows");
     }
     return check_limit(operation, device, "the size", size, device.limits().max_region_size);
+}
+
+/// On iWARP the answer to a read is a write by the peer.
+Access for_device(const DeviceState& device, Access access) {
+    return device.is_iwarp() && includes(access, Access::read_target) ? access | Access::remote_write : access;
 }
 
 /// Registers `size` bytes at `start`, or with no `start`, as many new ones.
@@ -56,7 +61,7 @@ Result<MemoryRegion> make_region(const ProtectionDomain& handle, std::optional<s
         RDMX_ASSIGN(allocation, control->allocate(size));
         start = allocation.bytes().data();
     }
-    auto backing = control->register_memory(domain->domain(), {*start, size}, access);
+    auto backing = control->register_memory(domain->domain(), {*start, size}, for_device(domain->device(), access));
     if (!backing) return registration_error(operation, domain->device(), backing.error(), size);
     return wrap_region(control, {domain, access}, std::move(*backing), std::move(allocation));
 }
@@ -88,7 +93,7 @@ Result<MemoryRegion> ProtectionDomain::register_dma_buffer(int fd, std::uint64_t
     RDMX_TRY(check_region(operation, device, size, access));
     RDMX_TRY(check_limit(operation, device, "the offset", offset, first_address));
     const std::span addresses(reinterpret_cast<std::byte*>(first_address + offset), size);
-    auto backing = control->register_dma_buffer(domain->domain(), fd, offset, addresses, access);
+    auto backing = control->register_dma_buffer(domain->domain(), fd, offset, addresses, for_device(device, access));
     if (backing) return wrap_region(control, {domain, access, true}, std::move(*backing));
     if (const int number = backing.error().system_errno(); number != EINVAL && number != EBADF) {
         return during(operation, backing.error());
@@ -113,13 +118,15 @@ Result<> MemoryRegionState::reregister(std::string_view operation, const Use& us
     // Pages that were pinned for reading must be pinned again before they are written, which rxe would leave out.
     const bool pins_again =
         includes(terms.access.value_or(Access::read_only), Access::read_only) && !includes(*access, Access::read_only);
+    const Access granted = for_device(device(), *access);
     const Result<> in_place =
-        region().reregister(moves ? &domain->domain() : nullptr, pins_again ? memory : change.memory, change.access);
+        region().reregister(moves ? &domain->domain() : nullptr, pins_again ? memory : change.memory,
+                            change.access ? std::optional(granted) : std::nullopt);
     if (!in_place && in_place.error().code() != Errc::not_supported) {
         return registration_error(operation, device(), in_place.error(), memory.size());
     }
     if (!in_place) {
-        auto fresh = use.control()->register_memory(domain->domain(), memory, *access);
+        auto fresh = use.control()->register_memory(domain->domain(), memory, granted);
         if (!fresh) return registration_error(operation, device(), fresh.error(), memory.size());
         if (const auto dropped = region().destroy(); !dropped) {
             static_cast<void>((*fresh)->destroy());
@@ -140,9 +147,9 @@ Result<> MemoryRegion::reregister(const RegionChange& change) {
     }
     const auto old_domain = state->terms.domain.lock();
     auto domain = old_domain;
-    if (change.domain != nullptr) {
-        RDMX_ASSIGN(domain,
-                    use_on<ProtectionDomainState>(state->device(), *change.domain, operation, "protection domain"));
+    if (change.protection_domain != nullptr) {
+        RDMX_ASSIGN(domain, use_on<ProtectionDomainState>(state->device(), *change.protection_domain, operation,
+                                                          "protection domain"));
     }
     const Resource::Use use(*state);
     RDMX_TRY(use.check(operation));

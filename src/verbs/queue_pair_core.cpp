@@ -51,10 +51,10 @@ Result<> check_attributes(std::string_view operation, const DeviceState& device,
     return within("responder_resources", change.responder_resources, device.limits().max_responder_resources);
 }
 
-QueuePairAttributes initial_attributes(QueuePairType type, std::uint8_t port, std::uint32_t qkey) {
-    QueuePairAttributes attributes{.state = QueuePairState::init, .port = port, .pkey_index = 0};
+QueuePairAttributes initial_attributes(QueuePairType type, const QueuePairCore::Known& known) {
+    QueuePairAttributes attributes{.state = QueuePairState::init, .port = known.port, .pkey_index = known.pkey_index};
     if (type == QueuePairType::datagram) {
-        attributes.qkey = qkey;
+        attributes.qkey = known.qkey;
     } else {
         attributes.access = Access::local;
     }
@@ -101,7 +101,7 @@ QueuePairCore::QueuePairCore(DeviceState& device, provider::QueuePair& backing, 
       late_requests(backing.late_requests),
       send_queue_full(send_queue_full_error(number, capacity)),
       receive_queue_full(receive_queue_full_error(number, capacity)),
-      known_{.port = options.port, .qkey = options.qkey} {}
+      known_{.port = options.port.value_or(1), .pkey_index = options.pkey_index, .qkey = options.qkey} {}
 
 QueuePair QueuePairCore::handle(std::shared_ptr<QueuePairCore> core) {
     QueuePairCore& own = *core;
@@ -164,14 +164,12 @@ Result<QueuePairAttributes> QueuePairCore::query() {
     return attributes;
 }
 
-Result<> QueuePairCore::initialize() {
-    const Known before = known();
-    return modify(initial_attributes(type, before.port, before.qkey));
-}
+Result<> QueuePairCore::initialize() { return modify(initial_attributes(type, known())); }
 
 Result<> QueuePairCore::renew(const QueuePairOptions& options) {
-    const std::array changes{QueuePairAttributes{.state = QueuePairState::reset},
-                             initial_attributes(type, options.port, options.qkey)};
+    const std::array changes{
+        QueuePairAttributes{.state = QueuePairState::reset},
+        initial_attributes(type, {.port = options.port.value_or(known().port), .pkey_index = options.pkey_index})};
     RDMX_TRY(modify_all(std::span(changes).first(options.initialize ? 2 : 1)));
     user_data = 0;
     return {};
@@ -232,11 +230,12 @@ Result<Ece> QueuePairCore::set_ece(const Ece& wanted) {
 void QueuePairCore::assume(const QueuePairAttributes& attributes) {
     const std::lock_guard lock(known_mutex_);
     if (attributes.state == QueuePairState::reset && known_.state != QueuePairState::reset) {
-        known_ = {.port = known_.port, .qkey = known_.qkey};
+        known_ = {.port = known_.port, .pkey_index = known_.pkey_index, .qkey = known_.qkey};
         owner = 0;
     }
     known_.state = attributes.state.value_or(known_.state);
     known_.port = attributes.port.value_or(known_.port);
+    known_.pkey_index = attributes.pkey_index.value_or(known_.pkey_index);
     if (attributes.initiator_depth) known_.initiator_depth = attributes.initiator_depth;
     known_.qkey = attributes.qkey.value_or(known_.qkey);
     known_.ack_timeout = attributes.ack_timeout.value_or(known_.ack_timeout);

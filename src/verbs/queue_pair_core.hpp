@@ -18,6 +18,7 @@ public:
     struct Known {
         QueuePairState state = QueuePairState::reset;
         std::uint8_t port = 1;
+        std::uint16_t pkey_index = 0;
         /// Unset on iWARP unless an id moves the queue pair: the kernel agrees it there, out of the library's sight.
         std::optional<std::uint8_t> initiator_depth{};
         std::uint32_t qkey = default_qkey;

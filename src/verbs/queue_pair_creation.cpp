@@ -50,6 +50,11 @@ std::shared_ptr<QueuePairCore> QueuePairParents::own(const DeviceState::Control&
 
 namespace {
 
+std::uint8_t choose_port(DeviceState& device, std::optional<std::uint8_t> asked) {
+    if (asked || device.record().info.port_count == 1) return asked.value_or(1);
+    return device.active_port().value_or(1);
+}
+
 Result<> check_queue_pair_options(std::string_view operation, const DeviceState& device,
                                   const QueuePairOptions& options) {
     if (options.type == QueuePairType::datagram && !device.capabilities().datagrams) {
@@ -70,7 +75,7 @@ Result<> check_queue_pair_options(std::string_view operation, const DeviceState&
     }
     const QueuePairCapacity& asked = options.capacity;
     const DeviceLimits& limits = device.limits();
-    RDMX_TRY(device.check_port(operation, options.port));
+    RDMX_TRY(device.check_port(operation, options.port.value_or(1)));
     RDMX_TRY(check_limit(operation, device, "send_depth", asked.send_depth, limits.max_queue_depth));
     RDMX_TRY(check_limit(operation, device, "receive_depth", asked.receive_depth, limits.max_queue_depth));
     RDMX_TRY(check_limit(operation, device, "send_slices", asked.send_slices, limits.max_slices));
@@ -117,7 +122,8 @@ Result<std::shared_ptr<QueuePairCore>> create_core(std::string_view operation, c
     auto backing = create_in_full(operation, control, device, parents.request(options));
     if (backing) return parents.own(control, std::move(*backing), options);
     if (backing.error().code() == Errc::limit_exceeded) return backing.error();
-    if (backing.error().system_errno() == EINVAL) {
+    // Some providers give no reason.
+    if (const int number = backing.error().system_errno(); number == EINVAL || number == 0) {
         if (const auto limit = probe_inline_limit(control, device, parents.request(options))) {
             RDMX_TRY(check_limit(operation, device, "inline_bytes", options.capacity.inline_bytes, *limit));
         }
@@ -155,7 +161,8 @@ Result<QueuePair> make_target(std::string_view operation, const std::shared_ptr<
 }  // namespace
 
 Result<std::shared_ptr<QueuePairCore>> QueuePairParents::create(std::string_view operation,
-                                                                const QueuePairOptions& options) const {
+                                                                QueuePairOptions options) const {
+    options.port = choose_port(domain->device(), options.port);
     RDMX_TRY(check_queue_pair_options(operation, domain->device(), options));
     RDMX_ASSIGN(auto core, create_core(operation, *this, options));
     if (options.initialize) RDMX_TRY(core->initialize());
@@ -192,17 +199,20 @@ Result<QueuePair> QueuePair::create_similar() const {
     room.receive_depth = std::min(room.receive_depth, limits.max_queue_depth);
     room.send_slices = std::min(room.send_slices, limits.max_slices);
     room.receive_slices = std::min(room.receive_slices, limits.max_slices);
-    RDMX_ASSIGN(auto core,
-                create_core(operation, parents,
-                            {.type = model->type, .capacity = room, .port = known.port, .qkey = known.qkey}));
+    RDMX_ASSIGN(auto core, create_core(operation, parents,
+                                       {.type = model->type,
+                                        .capacity = room,
+                                        .port = known.port,
+                                        .pkey_index = known.pkey_index,
+                                        .qkey = known.qkey}));
     RDMX_TRY(core->initialize());
     return QueuePairCore::handle(std::move(core));
 }
 
-Result<QueuePair> XrcDomain::create_target(std::uint8_t port) const {
+Result<QueuePair> XrcDomain::create_target(std::optional<std::uint8_t> port) const {
     constexpr std::string_view operation = "create an XRC target";
     RDMX_ASSIGN(const auto domain, Internal::use<XrcDomainState>(*this, operation));
-    return make_target(operation, domain, std::nullopt, port);
+    return make_target(operation, domain, std::nullopt, choose_port(domain->device(), port));
 }
 
 Result<QueuePair> XrcDomain::open_target(std::uint32_t number) const {

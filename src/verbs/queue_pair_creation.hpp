@@ -24,7 +24,7 @@ struct QueuePairParents {
                                                      const QueuePairOptions& options = {}) const;
     /// Checks the options, creates the queue pair, and initializes it if they say so.
     [[nodiscard]] Result<std::shared_ptr<QueuePairCore>> create(std::string_view operation,
-                                                                const QueuePairOptions& options) const;
+                                                                QueuePairOptions options) const;
 };
 
 }  // namespace rdmx

@@ -50,6 +50,13 @@ Result<Endpoint> QueuePair::endpoint(const std::optional<Gid>& gid) {
     constexpr std::string_view operation = "describe a queue pair's endpoint";
     RDMX_ASSIGN(const auto core, Internal::use<QueuePairCore>(*this, operation));
     RDMX_ASSIGN(const LocalPort port, local_port(operation, *core));
+    if (port.info.state != PortState::active && port.info.state != PortState::active_deferred) {
+        return Error(
+            Errc::unreachable, operation,
+            concat(
+                "port ", port.info.number, " of ", quote(core->device().name()),
+                " is not active; check its link and on InfiniBand the subnet manager, or set QueuePairOptions::port"));
+    }
     RDMX_ASSIGN(const GidEntry source, choose_gid(operation, port.gids, gid));
     const auto earlier = core->known().endpoint;
     const DeviceLimits& limits = core->device().limits();
@@ -64,7 +71,7 @@ Result<Endpoint> QueuePair::endpoint(const std::optional<Gid>& gid) {
     return own;
 }
 
-Result<> QueuePair::connect(const Endpoint& peer, const LinkOptions& options) {
+Result<> QueuePair::connect(const Endpoint& peer, const EndpointOptions& options) {
     const std::string operation = concat("connect to queue pair ", peer.queue_pair, " at ", peer.gid.to_string());
     RDMX_ASSIGN(const auto core, Internal::use<QueuePairCore>(*this, operation));
     RDMX_ASSIGN(const LocalPort port, local_port(operation, *core));

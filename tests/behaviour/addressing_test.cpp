@@ -94,7 +94,7 @@ TEST_F(Addressing, AddressFamilyOnlyDecidesWhetherAnIpv6WildcardTakesIpv4) {
         SCOPED_TRACE(only);
         Service service{.channel = new_channel(), .id = {}, .address = {}};
         service.id = service.channel.create_id().value();
-        service.id.set_address_family_only(only).value();
+        service.id.set_ipv6_only(only).value();
         service.id.listen(Address::any(AddressFamily::ipv6)).value();
         const std::uint16_t port = service.id.local_address().value().port();
         Pair over_ipv6 = establish(dial(ipv6_address().with_port(port)), service);

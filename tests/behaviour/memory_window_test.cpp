@@ -128,7 +128,7 @@ TEST_F(Regions, RegisteringAgainChangesDomainAccessAndMemory) {
     ProtectionDomain first = device.create_protection_domain().value();
     region = first.allocate(1U << 20U).value();
     fill(region.bytes(), 9);
-    region.reregister({.access = Access::remote_write, .domain = &owner.domain}).value();
+    region.reregister({.access = Access::remote_write, .protection_domain = &owner.domain}).value();
     EXPECT_TRUE(holds_pattern(region.bytes(), 9));
     EXPECT_TRUE(succeeds(first.destroy()));
     expect_written(region.remote(0, 500), region.bytes().first(500), 1);

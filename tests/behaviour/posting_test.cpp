@@ -158,7 +158,7 @@ TEST_F(Posting, RegionIsClosedToThePeerUnlessAsked) {
     if (iwarp()) return;
     EXPECT_EQ(read.status(), CompletionStatus::remote_access_error);
     EXPECT_TRUE(fails(read.result(), Errc::work_failed, {"remote_read"}));
-    EXPECT_EQ(read.result().error().completion_status(), 10U);
+    EXPECT_EQ(read.result().error().completion_status(), CompletionStatus::remote_access_error);
     EXPECT_EQ(client.queue_pair.state().value(), QueuePairState::error);
 }
 

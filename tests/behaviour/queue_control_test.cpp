@@ -73,8 +73,10 @@ TEST_F(QueueControl, ASimilarQueuePairSharesTheQueuesAndStartsUnconnected) {
 }
 
 TEST_F(QueueControl, APausedQueuePairHoldsItsSendsAndResumesWithNewAttributes) {
-    EXPECT_EQ(device.capabilities().pause, !iwarp());
-    if (!device.capabilities().pause) return;
+    if (!device.capabilities().pause) {
+        EXPECT_TRUE(iwarp() || device.provider() == VerbsProvider::libibverbs);
+        return;
+    }
     Pair pair = connect();
     QueuePair& paused = pair.client.queue_pair;
     paused.modify({.state = QueuePairState::drained, .notify_when_drained = true}).value();

@@ -29,7 +29,8 @@ public:
 
     [[nodiscard]] Queues make(QueuePairType type) const { return Queues(device, {.queue_pair = {.type = type}}); }
 
-    static void link(Queues& one, Queues& other, const LinkOptions& options = {}, const std::optional<Gid>& gid = {}) {
+    static void link(Queues& one, Queues& other, const EndpointOptions& options = {},
+                     const std::optional<Gid>& gid = {}) {
         const auto from_one = one.queue_pair.endpoint(gid).value().encode();
         const auto from_other = other.queue_pair.endpoint(gid).value().encode();
         one.queue_pair.connect(Endpoint::decode(from_other).value(), options).value();

@@ -26,7 +26,7 @@ Queues make_initiator(const Device& device) {
     return Queues(device, {.queue_pair = {.type = QueuePairType::xrc_initiator}});
 }
 
-void link_xrc(QueuePair& initiator, QueuePair& target, const LinkOptions& options = {}) {
+void link_xrc(QueuePair& initiator, QueuePair& target, const EndpointOptions& options = {}) {
     const Endpoint own = initiator.endpoint().value();
     initiator.connect(target.endpoint().value(), options).value();
     target.connect(own, options).value();

@@ -65,14 +65,14 @@ TEST_F(Resources, BothEndsOfAConnectionAreListedWithAllTheyHold) {
     EXPECT_EQ(queue_pairs[0].number, pair.client.queue_pair.number());
     EXPECT_EQ(queue_pairs[0].kind, QueuePairKind::reliable);
     EXPECT_EQ(queue_pairs[0].state, QueuePairState::ready_to_send);
-    EXPECT_EQ(queue_pairs[0].domain, ours(list_domains(name)).at(0).number);
-    EXPECT_EQ(ours(list_domains(name)).at(0).users, 3U);
+    EXPECT_EQ(queue_pairs[0].protection_domain, ours(list_protection_domains(name)).at(0).number);
+    EXPECT_EQ(ours(list_protection_domains(name)).at(0).users, 3U);
     EXPECT_EQ(ours(list_completion_queues(name)).at(0).capacity, pair.client.completions.capacity());
     EXPECT_EQ(ours(list_regions(name)).at(0).size, pair.client.memory.bytes().size());
     EXPECT_EQ(ours(list_users(name)).at(0).owner.name, "rdmx-discovery-");
 
     const SharedReceiveQueue shared = pair.client.domain.create_shared_receive_queue().value();
-    EXPECT_EQ(ours(list_shared_receive_queues(name)).at(0).domain, queue_pairs[0].domain);
+    EXPECT_EQ(ours(list_shared_receive_queues(name)).at(0).protection_domain, queue_pairs[0].protection_domain);
 }
 
 TEST_F(Resources, ALongListIsWholeAndNamesTheProcessRatherThanTheThread) {
@@ -80,7 +80,7 @@ TEST_F(Resources, ALongListIsWholeAndNamesTheProcessRatherThanTheThread) {
     std::async(std::launch::async, [&] {
         std::vector<ProtectionDomain> domains(1000);
         for (ProtectionDomain& domain : domains) domain = device.create_protection_domain().value();
-        EXPECT_EQ(ours(list_domains(name)).size(), domains.size());
+        EXPECT_EQ(ours(list_protection_domains(name)).size(), domains.size());
     }).get();
 }
 

@@ -169,7 +169,8 @@ mad::Agent server_of_long_sends(const Testbed& bed) {
 void flood(const Testbed& bed, int count) {
     mad::Agent agent = mad::Agent::create(bed.device).value();
     const Bytes data(long_size);
-    for (int i = 0; i < count; ++i) agent.send(agent.peer(bed.address.gid(), 0).value(), long_send, data).value();
+    for (int i = 0; i < count; ++i)
+        agent.send(agent.peer(bed.ipv6_address().gid(), 0).value(), long_send, data).value();
 }
 
 TEST(BadNeighbour, AgentThatDoesNotReadKeeps32MiB) {
@@ -200,7 +201,7 @@ TEST(BadNeighbour, FrozenAgentIsOwed16MiBOfWholeMessages) {
     peer.thaw();
     peer.hear();
     mad::Agent agent = mad::Agent::create(bed.device).value();
-    agent.send(agent.peer(bed.address.gid(), 0).value(), long_send, {}).value();
+    agent.send(agent.peer(bed.ipv6_address().gid(), 0).value(), long_send, {}).value();
     EXPECT_TRUE(peer.passes());
 }
 

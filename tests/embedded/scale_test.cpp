@@ -84,7 +84,7 @@ struct Crowd : Testbed {
 };
 
 TEST(Scale, TenThousandConnectionsTakeAFewDescriptorsAndLittleMemory) {
-    constexpr cm::ConnectionOptions unhurried{.timeout = std::chrono::minutes(1)};
+    constexpr cm::HandshakeOptions unhurried{.timeout = std::chrono::minutes(1)};
     Peer peer([&](const Wire& wire) {
         Crowd server;
         cm::Id listener = server.channel.create_id().value();

@@ -17,7 +17,7 @@ protected:
         Queues far;
     };
 
-    [[nodiscard]] Ends ends(const QueuesOptions& options = {}, const LinkOptions& link = {}) const {
+    [[nodiscard]] Ends ends(const QueuesOptions& options = {}, const EndpointOptions& link = {}) const {
         Ends made{Queues(device, options), Queues(other.device, options)};
         const Endpoint near = made.near.queue_pair.endpoint().value();
         const Endpoint far = made.far.queue_pair.endpoint().value();

@@ -1,4 +1,4 @@
-// connect(), Listener and Request.
+// connect(), Listener and IncomingConnection.
 
 #include <cerrno>
 #include <thread>
@@ -17,7 +17,7 @@ TEST_F(Connecting, ServerSeesAddressAndPrivateDataBeforeItAccepts) {
     const Bytes hello = pattern(40, 1);
     const Bytes welcome = pattern(100, 2);
     auto connecting = dial({.private_data = hello, .read_depth = 4});
-    Request request = listener.next_request(patience).wait().value();
+    IncomingConnection request = listener.next_request(patience).wait().value();
     EXPECT_TRUE(carries(request.private_data(), hello));
     EXPECT_EQ(request.local_address(), listener.local_address());
     EXPECT_TRUE(request.device().value() == device);
@@ -141,7 +141,7 @@ TEST_F(Connecting, FirstMessageThatOvertakesTheHandshakeArrivesWhole) {
     EXPECT_EQ(text_of(client), "answer");
 }
 
-Task<> adopt_request(Loop& loop, Request request, const Domain& domain, std::thread::id& where) {
+Task<> adopt_request(Loop& loop, IncomingConnection request, const Domain& domain, std::thread::id& where) {
     where = std::this_thread::get_id();
     co_await echo(request.accept(loop, {.domain = &domain}).value());
 }

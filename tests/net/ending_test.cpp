@@ -71,7 +71,7 @@ TEST_F(Ending, CloseWithManyRequestsPendingFinishesEachOnceAndThenItself) {
         std::vector<Pending<>> sends(128);
         std::vector<Pending<Message>> receives(128);
         for (std::size_t i = 0; i < 128; ++i) {
-            sends[i] = client.send(memory.view(i, 1));
+            sends[i] = client.send(memory.slice(i, 1));
             receives[i] = client.receive();
         }
         EXPECT_TRUE(succeeds(client.close(patience).wait()));
@@ -79,7 +79,7 @@ TEST_F(Ending, CloseWithManyRequestsPendingFinishesEachOnceAndThenItself) {
             ASSERT_TRUE(sends[i].ready() && receives[i].ready());
             EXPECT_TRUE(succeeds(sends[i].wait()));
             EXPECT_TRUE(fails(receives[i].wait(), Errc::disconnected));
-            EXPECT_TRUE(same_bytes(server.receive(patience).wait().value().bytes(), memory.view(i, 1).bytes()));
+            EXPECT_TRUE(same_bytes(server.receive(patience).wait().value().bytes(), memory.slice(i, 1).bytes()));
         }
         EXPECT_TRUE(fails(server.receive(patience).wait(), Errc::disconnected));
     }

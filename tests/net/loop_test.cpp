@@ -52,7 +52,7 @@ TEST_F(Looping, WhenAllRunsTasksSideBySideAndKeepsTheirOrder) {
 
 TEST_F(Looping, DeadlinesExpireInOrderWhileOthersAreTakenBack) {
     const Clock::time_point start = Clock::now();
-    std::vector<Pending<Request>> waits(200);
+    std::vector<Pending<IncomingConnection>> waits(200);
     const auto slot = [](std::size_t rank) { return rank * 77 % 200; };
     std::vector<std::size_t> rank_of(200);
     for (std::size_t rank = 0; rank < 200; ++rank) rank_of[slot(rank)] = rank;

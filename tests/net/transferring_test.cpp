@@ -51,10 +51,10 @@ TEST_F(Transferring, HeldMessagesStallNothingAndOutliveTheirLoop) {
 
 TEST_F(Transferring, LentBuffersAreFilledInPlaceAndTheRestComeBack) {
     const Buffer memory = loop.domain(device.info().name).value().allocate(400).value();
-    const std::array early{memory.view(0, 100), memory.view(100, 100)};
+    const std::array early{memory.slice(0, 100), memory.slice(100, 100)};
     auto [client, server] = ends({}, {.receive_depth = 2, .receive_mode = ReceiveMode::lent, .lend = early});
-    server.lend(memory.view(200, 100)).value();
-    server.lend(memory.view(300, 100)).value();
+    server.lend(memory.slice(200, 100)).value();
+    server.lend(memory.slice(300, 100)).value();
     EXPECT_TRUE(fails(client.lend(memory), Errc::invalid_state, {"ReceiveMode::lent"}));
     EXPECT_TRUE(fails(server.reclaim(), Errc::invalid_state, {"close()"}));
     for (std::size_t i = 0; i < 3; ++i) {
@@ -81,8 +81,8 @@ TEST_F(Transferring, ReadsWritesAndSendsUseTheCallersMemory) {
     // More reads than the connection has depth for, and a send that may overtake them.
     std::vector<Pending<>> reads(100);
     for (std::size_t i = 0; i < 100; ++i)
-        reads[i] = client.read(copy.view(i * 1000, 1000), theirs.remote(i * 1000, 1000));
-    client.send(source.view(0, 4096), patience).wait().value();
+        reads[i] = client.read(copy.slice(i * 1000, 1000), theirs.remote(i * 1000, 1000));
+    client.send(source.slice(0, 4096), patience).wait().value();
     for (std::size_t i = 0; i < 100; ++i) {
         reads[i].wait().value();
         EXPECT_TRUE(same_bytes(copy.bytes().subspan(i * 1000, 1000), source.bytes().subspan(i * 1000, 1000)));
@@ -203,11 +203,11 @@ using Datagrams = NetTest;
 
 TEST_F(Datagrams, ReachAResolvedPeerWhichCanAnswer) {
     if (!device.capabilities().datagrams) {
-        EXPECT_TRUE(fails(Datagram::open(loop, address), Errc::not_supported));
+        EXPECT_TRUE(fails(DatagramSocket::open(loop, address), Errc::not_supported));
         return;
     }
-    Datagram asker = Datagram::open(loop, address, {.send_depth = 1}).value();
-    Datagram service = Datagram::open(loop, address).value();
+    DatagramSocket asker = DatagramSocket::open(loop, address, {.send_depth = 1}).value();
+    DatagramSocket service = DatagramSocket::open(loop, address).value();
     const AddressHandle there = asker.resolve(service.local_address()).wait().value();
     const Bytes largest = pattern(asker.max_message_size(), 1);
     auto first = asker.send(there, largest);
@@ -226,14 +226,15 @@ TEST_F(Datagrams, ReachAResolvedPeerWhichCanAnswer) {
     const Address gone = service.local_address();
     service = {};
     EXPECT_TRUE(fails(asker.resolve(gone).wait(), Errc::connection_refused));
-    EXPECT_TRUE(fails(Datagram::open(loop, Address::any(AddressFamily::ipv4)), Errc::invalid_argument, {"one device"}));
+    EXPECT_TRUE(
+        fails(DatagramSocket::open(loop, Address::any(AddressFamily::ipv4)), Errc::invalid_argument, {"one device"}));
 }
 
 TEST_F(Datagrams, GroupMembersReceiveUntilTheyLeave) {
     if (!device.capabilities().datagrams) GTEST_SKIP() << "iWARP has no multicast";
     const Address group = Address::parse("239.1.2.3").value();
-    std::array members{Datagram::open(loop, address).value(), Datagram::open(loop, address).value(),
-                       Datagram::open(loop, address).value()};
+    std::array members{DatagramSocket::open(loop, address).value(), DatagramSocket::open(loop, address).value(),
+                       DatagramSocket::open(loop, address).value()};
     const AddressHandle everyone = members[0].join(group).wait().value();
     for (const std::size_t i : {1U, 2U}) members[i].join(group).wait().value();
     EXPECT_TRUE(fails(members[1].join(group).wait(), Errc::invalid_state, {"already"}));

@@ -154,7 +154,7 @@ Side Testbed::client_of(const Address& peer, const QueuesOptions& options) const
     return side;
 }
 
-Side Testbed::dial(const Address& peer, const cm::ConnectionOptions& options) const {
+Side Testbed::dial(const Address& peer, const cm::HandshakeOptions& options) const {
     Side side = client_of(peer);
     side.id.connect(side.queue_pair, options).value();
     return side;

@@ -62,8 +62,8 @@ struct Service {
 struct PairOptions {
     QueuesOptions client{};
     QueuesOptions server{};
-    cm::ConnectionOptions connect{};
-    cm::ConnectionOptions accept{};
+    cm::HandshakeOptions connect{};
+    cm::HandshakeOptions accept{};
 };
 
 /// Both ends of a connection.
@@ -99,7 +99,7 @@ public:
     /// An end that is ready to connect to `peer`; in the udp port space if its queue pair is for datagrams.
     [[nodiscard]] Side client_of(const Address& peer, const QueuesOptions& options = {}) const;
     /// The same, and it has called connect().
-    [[nodiscard]] Side dial(const Address& peer, const cm::ConnectionOptions& options = {}) const;
+    [[nodiscard]] Side dial(const Address& peer, const cm::HandshakeOptions& options = {}) const;
     /// Moves the request to a new channel and accepts it there.
     [[nodiscard]] Side accept(cm::ConnectRequest& request, const PairOptions& options = {}) const;
     /// Accepts the service's next request, which is from `client`, and waits until both ends are established.

@@ -113,7 +113,7 @@ TEST(CmCalls, EachOptionHasItsNumberAndItsExactLength) {
     wrote(0, std::uint8_t{0x68});
     rig.id.set_reuse_address(true).value();
     wrote(1, 1);
-    rig.id.set_address_family_only(true).value();
+    rig.id.set_ipv6_only(true).value();
     wrote(2, 1);
     rig.id.set_ack_timeout(60ms).value();
     wrote(3, std::uint8_t{14});

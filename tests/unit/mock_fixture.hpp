@@ -102,7 +102,7 @@ struct MockedId {
         take<cm::RouteResolved>();
     }
     /// Leaves the id waiting for the peer's answer.
-    void begin_connect(const cm::ConnectionOptions& options = {}) {
+    void begin_connect(const cm::HandshakeOptions& options = {}) {
         resolve();
         mock.withhold(Command::connect);
         id.connect(queue_pair, options).value();

@@ -43,12 +43,14 @@ enum class Errc : std::uint8_t {
 /// The step of a connection's life in which it failed.
 enum class Stage : std::uint8_t { none, name_lookup, resolve_address, resolve_route, connect, accept, transfer, close };
 
+enum class CompletionStatus : std::uint32_t;
+
 /// The raw facts behind an Error.
 struct ErrorDetails {
     int system_errno = 0;
     Stage stage = Stage::none;
     std::optional<std::uint16_t> reject_reason{};
-    std::optional<std::uint32_t> completion_status{};
+    std::optional<CompletionStatus> completion_status{};
     std::span<const std::byte> private_data{};
     std::optional<bool> retryable{};  ///< Unset: what is usual for the code.
 };
@@ -83,8 +85,8 @@ public:
     [[nodiscard]] Stage stage() const noexcept;
     /// The InfiniBand reject reason, or the status of a refused datagram look-up.
     [[nodiscard]] std::optional<std::uint16_t> reject_reason() const noexcept;
-    /// The number of the CompletionStatus that a work request ended with.
-    [[nodiscard]] std::optional<std::uint32_t> completion_status() const noexcept;
+    /// What a work request ended with.
+    [[nodiscard]] std::optional<CompletionStatus> completion_status() const noexcept;
     /// What the peer sent with its rejection.
     [[nodiscard]] std::span<const std::byte> private_data() const noexcept;
 

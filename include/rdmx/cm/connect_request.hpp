@@ -33,9 +33,9 @@ public:
     /// Accepts with a new queue pair of device(); post its receives first. The returned id gets Established or a
     /// failure, and in the end exactly one Closed; for a datagram look-up, only Closed. Set its handlers before its
     /// channel next dispatches: so call this on that channel's thread.
-    Result<Id> accept(QueuePair& queue_pair, const ConnectionOptions& options = {});
+    Result<Id> accept(QueuePair& queue_pair, const HandshakeOptions& options = {});
     /// The same for a queue pair that the application has moved to ready_to_send.
-    Result<Id> accept(ExternalQueuePair queue_pair, const ConnectionOptions& options = {});
+    Result<Id> accept(ExternalQueuePair queue_pair, const HandshakeOptions& options = {});
     Result<> reject(std::span<const std::byte> private_data = {}, RejectReason reason = RejectReason::by_application);
 
 private:

@@ -40,7 +40,7 @@ public:
     /// Lets ids share a local port, though never two listeners. Before bind().
     Result<> set_reuse_address(bool enable);
     /// Keeps an IPv6 wildcard listener from also taking IPv4. Before bind().
-    Result<> set_address_family_only(bool enable);
+    Result<> set_ipv6_only(bool enable);
     /// See QueuePairAttributes::ack_timeout. It governs both ends of a reliable connection. Before resolve_route().
     Result<> set_ack_timeout(std::chrono::nanoseconds timeout);
 
@@ -74,9 +74,9 @@ public:
     /// Connects a new queue pair of device(), and moves it through its states; post its receives first. The id refers
     /// to it weakly. Established follows, or for datagrams ServiceResolved, or a failure; and in the end exactly one
     /// Closed. If the call itself fails, nothing was sent and no event follows.
-    Result<> connect(QueuePair& queue_pair, const ConnectionOptions& options = {});
+    Result<> connect(QueuePair& queue_pair, const HandshakeOptions& options = {});
     /// The same, but on InfiniBand and RoCE a ConnectResponse comes first: move the queue pair, then call establish().
-    Result<> connect(ExternalQueuePair queue_pair, const ConnectionOptions& options = {});
+    Result<> connect(ExternalQueuePair queue_pair, const HandshakeOptions& options = {});
     /// What to give QueuePair::modify() to reach `state`: init, ready_to_receive, then ready_to_send.
     [[nodiscard]] Result<QueuePairAttributes> queue_pair_attributes(QueuePairState state) const;
     /// Completes the handshake after a ConnectResponse.
@@ -91,7 +91,7 @@ public:
 
     /// For the id in a manual listener's RawEvent; other requests are answered through ConnectRequest. reject() also
     /// turns down a ConnectResponse.
-    Result<> accept(ExternalQueuePair queue_pair, const ConnectionOptions& options = {});
+    Result<> accept(ExternalQueuePair queue_pair, const HandshakeOptions& options = {});
     Result<> reject(std::span<const std::byte> private_data = {}, RejectReason reason = RejectReason::by_application);
 
     /// Moves the id, with its handlers and its undelivered events, to another channel of the same context.

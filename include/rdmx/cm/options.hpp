@@ -44,7 +44,7 @@ struct ResolveOptions {
 };
 
 /// For both Id::connect() and ConnectRequest::accept().
-struct ConnectionOptions {
+struct HandshakeOptions {
     /// At most Id::private_data_limits(). On InfiniBand and RoCE the peer sees it padded with zeros to that limit.
     std::span<const std::byte> private_data{};
     /// For the handshake; when it passes, the id closes with Errc::timed_out.

@@ -71,7 +71,7 @@ struct QueuePairResource {
     QueuePairState state{};
     std::optional<std::uint8_t> port{};
     std::optional<std::uint32_t> peer_number{};
-    std::optional<std::uint32_t> domain{};
+    std::optional<std::uint32_t> protection_domain{};
 };
 
 struct CompletionQueueResource {
@@ -84,10 +84,10 @@ struct RegionResource {
     std::uint32_t number = 0;
     Owner owner{};
     std::uint64_t size = 0;
-    std::optional<std::uint32_t> domain{};
+    std::optional<std::uint32_t> protection_domain{};
 };
 
-struct DomainResource {
+struct ProtectionDomainResource {
     std::uint32_t number = 0;
     Owner owner{};
     std::uint64_t users = 0;  ///< How many resources were made from it.
@@ -96,7 +96,7 @@ struct DomainResource {
 struct SharedReceiveQueueResource {
     std::uint32_t number = 0;
     Owner owner{};
-    std::optional<std::uint32_t> domain{};
+    std::optional<std::uint32_t> protection_domain{};
 };
 
 /// One opening of the device. Deleting a software device waits for all of these.
@@ -109,7 +109,7 @@ RDMX_API Result<std::vector<IdResource>> list_ids(std::string_view device);
 RDMX_API Result<std::vector<QueuePairResource>> list_queue_pairs(std::string_view device);
 RDMX_API Result<std::vector<CompletionQueueResource>> list_completion_queues(std::string_view device);
 RDMX_API Result<std::vector<RegionResource>> list_regions(std::string_view device);
-RDMX_API Result<std::vector<DomainResource>> list_domains(std::string_view device);
+RDMX_API Result<std::vector<ProtectionDomainResource>> list_protection_domains(std::string_view device);
 RDMX_API Result<std::vector<SharedReceiveQueueResource>> list_shared_receive_queues(std::string_view device);
 RDMX_API Result<std::vector<DeviceUser>> list_users(std::string_view device);
 

@@ -24,8 +24,9 @@ enum class ReceiveMode : std::uint8_t {
 
 /// For connect() and for accepting. Whatever it points to is copied or retained before the call returns.
 struct ConnectionOptions {
-    /// For everything up to an established connection, retries included.
-    std::chrono::milliseconds timeout{10'000};
+    /// For everything up to an established connection, retries included. Unset, it is 10 s, or for a connect() whose
+    /// Wait has a deadline, until then.
+    std::optional<std::chrono::milliseconds> timeout{};
     /// For the peer to see before it accepts, or as the answer. InfiniBand and RoCE pad it with zeros.
     std::span<const std::byte> private_data{};
 
@@ -44,13 +45,16 @@ struct ConnectionOptions {
     /// In place of the loop's own domain. For connect() it also chooses the device.
     const Domain* domain = nullptr;
 
-    // Only for connect().
+    // Only for connect(). Accepting refuses `device` and `source`.
     std::string_view device{};  ///< The name of the device to connect from.
     Address source{};           ///< The local address to connect from.
     /// How often to start again after an error that is Error::retryable().
     std::uint32_t retries = 0;
     /// The longest pause before the first retry. It doubles up to 32 times that; each pause is from its upper half.
     std::chrono::milliseconds retry_delay{100};
+    /// As on cm::Id. The peer's side of the connection follows both. Lossless RoCE mostly goes by the type of service.
+    std::optional<std::uint8_t> type_of_service{};
+    std::optional<std::chrono::nanoseconds> ack_timeout{};
 };
 
 /// A reliable connection that carries whole messages in order, and reads and writes the peer's memory.
@@ -113,7 +117,8 @@ RDMX_API Pending<Connection> connect(Loop& loop, std::string_view peer, const Co
                                      const Wait& wait = {});
 RDMX_API Pending<Connection> connect(Loop& loop, const Address& peer, const ConnectionOptions& options = {},
                                      const Wait& wait = {});
-/// For a program that only blocks: the connection gets a context and a loop of its own.
+/// For a program that only blocks: the connection gets a loop of its own, in the context of
+/// ConnectionOptions::domain or else in a new one.
 RDMX_API Result<Connection> connect(std::string_view peer, const ConnectionOptions& options = {},
                                     const Wait& wait = {});
 

@@ -19,12 +19,12 @@ struct DatagramOptions {
 
 /// An unreliable endpoint that exchanges datagrams with any number of peers and multicast groups. Any of its operations
 /// can be abandoned without harm. iWARP has no datagrams.
-class RDMX_API Datagram : public Handle {
+class RDMX_API DatagramSocket : public Handle {
 public:
-    Datagram() noexcept = default;
+    DatagramSocket() noexcept = default;
 
     /// Opens it on an address of one device, where peers can resolve() it. With port 0 the system picks one.
-    static Result<Datagram> open(Loop& loop, const Address& local, const DatagramOptions& options = {});
+    static Result<DatagramSocket> open(Loop& loop, const Address& local, const DatagramOptions& options = {});
 
     /// Asks the endpoint at `peer` where to send to.
     Pending<AddressHandle> resolve(const Address& peer, const Wait& wait = std::chrono::seconds(10));

@@ -21,9 +21,9 @@ public:
 
     [[nodiscard]] std::span<std::byte> bytes() const noexcept { return slice_.bytes(); }
     [[nodiscard]] std::size_t size() const noexcept { return slice_.size(); }
-    [[nodiscard]] Slice slice() const noexcept { return slice_; }
+    [[nodiscard]] Slice as_slice() const noexcept { return slice_; }
     /// A part of this one. Throws Exception if it is out of bounds.
-    [[nodiscard]] BufferView view(std::size_t offset, std::size_t length) const {
+    [[nodiscard]] BufferView slice(std::size_t offset, std::size_t length) const {
         return {slice_.slice(offset, length), domain_};
     }
 
@@ -32,9 +32,6 @@ private:
     friend class Buffer;
 
     BufferView(Slice slice, const void* domain) noexcept : slice_(slice), domain_(domain) {}
-    friend bool usable_in(const BufferView& view, const void* domain) noexcept {
-        return view.domain_ == domain || view.domain_ == nullptr;
-    }
 
     Slice slice_;
     const void* domain_ = nullptr;
@@ -69,21 +66,27 @@ class Buffer {
 public:
     Buffer() noexcept = default;
 
-    [[nodiscard]] std::span<std::byte> bytes() const noexcept { return region_.bytes(); }
+    [[nodiscard]] std::span<std::byte> bytes() const& noexcept { return region_.bytes(); }
     [[nodiscard]] std::size_t size() const noexcept { return region_.size(); }
 
     /// A part for an operation. Throws Exception if it is out of bounds, or 4 GiB or more.
-    [[nodiscard]] BufferView view(std::size_t offset, std::size_t length) const {
+    [[nodiscard]] BufferView slice(std::size_t offset, std::size_t length) const& {
         return {region_.slice(offset, length), identity_};
     }
-    operator BufferView() const& { return view(0, size()); }
-    operator BufferView() const&& = delete;
+    operator BufferView() const& { return slice(0, size()); }
 
-    /// What a peer needs to reach a part. Throws like view(). The key opens the whole buffer to that peer.
-    [[nodiscard]] RemoteBuffer remote(std::size_t offset, std::size_t length) const {
+    /// What a peer needs to reach a part. Throws like slice(). The key opens the whole buffer to that peer.
+    [[nodiscard]] RemoteBuffer remote(std::size_t offset, std::size_t length) const& {
         return region_.remote(offset, length);
     }
-    [[nodiscard]] RemoteBuffer remote() const { return region_.remote(); }
+    [[nodiscard]] RemoteBuffer remote() const& { return region_.remote(); }
+
+    /// A view of a temporary would dangle.
+    void bytes() const&& = delete;
+    void slice(std::size_t, std::size_t) const&& = delete;
+    operator BufferView() const&& = delete;
+    void remote(std::size_t, std::size_t) const&& = delete;
+    void remote() const&& = delete;
 
 private:
     friend struct detail::Internal;

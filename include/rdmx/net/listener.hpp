@@ -10,9 +10,9 @@
 namespace rdmx {
 
 /// A peer that wants to connect. It can be moved to another thread, and destroying it unanswered rejects it.
-class RDMX_API Request : public Handle {
+class RDMX_API IncomingConnection : public Handle {
 public:
-    Request() noexcept = default;
+    IncomingConnection() noexcept = default;
 
     [[nodiscard]] Address peer_address() const noexcept;
     [[nodiscard]] Address local_address() const noexcept;
@@ -47,7 +47,7 @@ public:
     [[nodiscard]] Address local_address() const noexcept;
 
     /// The next request, to look at or to hand to another loop.
-    Pending<Request> next_request(const Wait& wait = {});
+    Pending<IncomingConnection> next_request(const Wait& wait = {});
     /// Accepts the next request on this loop. After an error, that peer is rejected and the listener carries on.
     Pending<Connection> accept(const ConnectionOptions& options = {}, const Wait& wait = {});
 };

@@ -54,9 +54,10 @@ public:
     /// Succeeds after `duration`; zero lets the other tasks have a turn.
     Pending<> sleep(Clock::duration duration, const std::stop_token& stop = {});
 
-    /// The domain that this loop's connections on a device use unless they are given another. The name is as for
-    /// Context::open_device().
+    /// The domain that this loop's connections on a device use unless they are given another. The name can be
+    /// left out only where there is one device.
     [[nodiscard]] Result<Domain> domain(std::string_view device = {});
+    [[nodiscard]] Result<Domain> domain(const Device& device);
     [[nodiscard]] const Context& context() const noexcept;
 
 private:

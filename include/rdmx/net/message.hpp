@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 #include <utility>
 
@@ -41,14 +42,20 @@ public:
         if (head_ != &detail::no_message) detail::recycle(head_);
     }
 
-    [[nodiscard]] std::span<std::byte> bytes() const noexcept { return head_->content.bytes(); }
-    [[nodiscard]] std::string_view text() const noexcept {
+    [[nodiscard]] std::span<std::byte> bytes() const& noexcept { return head_->content.bytes(); }
+    [[nodiscard]] std::string_view text() const& noexcept {
         return {reinterpret_cast<const char*>(bytes().data()), bytes().size()};
     }
     /// The same bytes as registered memory, to send or write them on without a copy.
-    [[nodiscard]] BufferView view() const noexcept { return head_->content; }
+    [[nodiscard]] BufferView view() const& noexcept { return head_->content; }
     /// All of the buffer that it arrived in; with ReceiveMode::lent, what was lent.
-    [[nodiscard]] BufferView buffer() const noexcept { return head_->buffer; }
+    [[nodiscard]] BufferView buffer() const& noexcept { return head_->buffer; }
+
+    /// A view of a temporary would dangle, so its text is a copy.
+    [[nodiscard]] std::string text() const&& { return std::string(text()); }
+    void bytes() const&& = delete;
+    void view() const&& = delete;
+    void buffer() const&& = delete;
 
     [[nodiscard]] std::optional<std::uint32_t> immediate() const noexcept { return head_->immediate; }
     /// Set if this only announces the peer's write with an immediate: how many bytes that wrote.
@@ -56,7 +63,7 @@ public:
 
 private:
     friend struct detail::Internal;
-    friend class Datagram;
+    friend class DatagramSocket;
 
     explicit Message(const detail::MessageHead* head) noexcept : head_(head) {}
 

@@ -16,6 +16,8 @@ struct ibv_context;
 
 namespace rdmx {
 
+class Context;
+
 /// Who drives a device's queues: rdmx itself, or libibverbs, which is loaded only when needed. `automatic` is native
 /// where rdmx has a provider for the driver.
 enum class VerbsProvider : std::uint8_t { automatic, native, libibverbs };
@@ -33,6 +35,8 @@ public:
     [[nodiscard]] const DeviceCapabilities& capabilities() const noexcept;
     /// The provider that was chosen.
     [[nodiscard]] VerbsProvider provider() const noexcept;
+    /// Another handle of the context that opened it.
+    [[nodiscard]] Context context() const;
     /// Whether the device has been found to be gone.
     [[nodiscard]] bool removed() const noexcept;
 

@@ -33,7 +33,7 @@ struct PortInfo {
     std::uint8_t subnet_manager_service_level = 0;
     bool global_route_required = false;  ///< Always so on RoCE.
     std::uint8_t width_code = 0;         ///< This and the rest are as the InfiniBand PortInfo attribute encodes them.
-    std::uint8_t speed_code = 0;
+    std::uint32_t speed_code = 0;
     std::uint8_t physical_state_code = 0;
     std::uint32_t capability_mask = 0;
 };

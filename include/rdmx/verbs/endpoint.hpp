@@ -32,7 +32,7 @@ struct RDMX_API Endpoint {
 };
 
 /// For QueuePair::connect(); QueuePairAttributes describes the fields.
-struct LinkOptions {
+struct EndpointOptions {
     std::chrono::nanoseconds ack_timeout{4096 << 16};
     std::uint8_t retry_count = 7;
     std::uint8_t receiver_not_ready_retry_count = 7;

@@ -32,7 +32,7 @@ private:
 
 /// A send queue and a receive queue. Each of the two belongs to one thread at a time; the other calls are thread-safe.
 /// Posting takes no lock and allocates nothing. Destroying it is a fence: on return the device has stopped using the
-/// buffers of its requests. Completions that were queued already can still be polled.
+/// buffers of its requests. Whether completions that were queued already can still be polled is up to the device.
 class RDMX_API QueuePair : public Handle {
 public:
     QueuePair() noexcept = default;
@@ -84,7 +84,7 @@ public:
     Result<> flush();
     /// Keeps the outstanding requests, which must fit. No other call on the queue pair may run meanwhile.
     Result<> resize(std::uint32_t send_depth, std::uint32_t receive_depth);
-    /// A new, unconnected queue pair with the same domain, queues, type, capacity, port and Q_Key.
+    /// A new, unconnected queue pair with the same domain, queues, type, capacity, port, partition and Q_Key.
     [[nodiscard]] Result<QueuePair> create_similar() const;
 
     /// The vendor's options that it would offer a peer; all 0 if the device has none.
@@ -97,7 +97,7 @@ public:
     Result<Endpoint> endpoint(const std::optional<Gid>& gid = {});
     /// Connects without the connection manager, from the GID of the last endpoint(), with the smaller MTU and read
     /// depths of the two sides. Both sides call it. iWARP cannot do this.
-    Result<> connect(const Endpoint& peer, const LinkOptions& options = {});
+    Result<> connect(const Endpoint& peer, const EndpointOptions& options = {});
 
     /// Makes a datagram queue pair ready to send, without the connection manager. It also recovers one after a failed
     /// send: from `send_error` with its receives still posted, and from `error` with none, so poll what was flushed

@@ -38,7 +38,9 @@ struct QueuePairCapacity {
 struct QueuePairOptions {
     QueuePairType type = QueuePairType::reliable;
     QueuePairCapacity capacity{};
-    std::uint8_t port = 1;              ///< The connection manager replaces it with the id's own.
+    /// Unset, the first active port. The connection manager replaces it and `pkey_index` with the id's own.
+    std::optional<std::uint8_t> port{};
+    std::uint16_t pkey_index = 0;
     std::uint32_t qkey = default_qkey;  ///< For datagrams.
     /// Whether it starts in QueuePairState::init, ready to take receives, or in QueuePairState::reset.
     bool initialize = true;

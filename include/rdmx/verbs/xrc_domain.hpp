@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include <rdmx/verbs/queue_pair.hpp>
 
@@ -18,7 +19,7 @@ public:
     XrcDomain() noexcept = default;
 
     /// A queue pair of type `xrc_target`, in QueuePairState::init. Connect it to an initiator like a reliable one.
-    [[nodiscard]] Result<QueuePair> create_target(std::uint8_t port = 1) const;
+    [[nodiscard]] Result<QueuePair> create_target(std::optional<std::uint8_t> port = {}) const;
     /// One more handle of the domain's target with this number, whichever process made it. A target lives until its
     /// last handle is destroyed.
     [[nodiscard]] Result<QueuePair> open_target(std::uint32_t number) const;

@@ -109,6 +109,7 @@ Result<std::vector<GidEntry>> Device::query_gids(std::uint8_t port) {
 }
 
 Created<provider::ProtectionDomain> Device::create_protection_domain() {
+    errno = 0;
     ibv_pd* const made = library_.alloc_pd(context_);
     if (made == nullptr) return last_error("ibv_alloc_pd");
     return std::make_unique<ProtectionDomain>(library_, made);
@@ -116,6 +117,7 @@ Created<provider::ProtectionDomain> Device::create_protection_domain() {
 
 Created<provider::MemoryRegion> Device::register_memory(provider::ProtectionDomain& domain, std::span<std::byte> memory,
                                                         Access access) {
+    errno = 0;
     ibv_mr* const made =
         library_.reg_mr_iova2(ProtectionDomain::of(domain), memory.data(), memory.size(),
                               reinterpret_cast<std::uintptr_t>(memory.data()), wire::encode_region_access(access));
@@ -126,12 +128,14 @@ Created<provider::MemoryRegion> Device::register_memory(provider::ProtectionDoma
 Created<provider::AddressHandle> Device::create_address_handle(provider::ProtectionDomain& domain, const Route& route) {
     ibv_ah_attr raw{};
     copy_route(raw, wire::encode(route));
+    errno = 0;
     ibv_ah* const made = library_.create_ah(ProtectionDomain::of(domain), &raw);
     if (made == nullptr) return last_error("ibv_create_ah");
     return std::make_unique<AddressHandle>(library_, made);
 }
 
 Created<provider::CompletionChannel> Device::create_completion_channel() {
+    errno = 0;
     ibv_comp_channel* const made = library_.create_comp_channel(context_);
     if (made == nullptr) return last_error("ibv_create_comp_channel");
     if (const Result<> prepared = make_non_blocking(made->fd); !prepared) {
@@ -144,6 +148,7 @@ Created<provider::CompletionChannel> Device::create_completion_channel() {
 Created<provider::CompletionQueue> Device::create_completion_queue(std::uint32_t capacity,
                                                                    provider::CompletionChannel* channel,
                                                                    std::uint32_t vector) {
+    errno = 0;
     ibv_cq* const made =
         library_.create_cq(context_, static_cast<int>(capacity), nullptr,
                            channel != nullptr ? CompletionChannel::of(*channel) : nullptr, static_cast<int>(vector));
@@ -159,6 +164,7 @@ Created<provider::QueuePair> Device::create_queue_pair(const QueuePairRequest& r
     encode_capacity(raw.cap, request.capacity);
     if (request.shared_receive_queue != nullptr) raw.srq = SharedReceiveQueue::of(*request.shared_receive_queue);
     if (request.type == QueuePairType::xrc_initiator) raw.recv_cq = nullptr;
+    errno = 0;
     ibv_qp* const made = library_.create_qp(ProtectionDomain::of(*request.domain), &raw);
     if (made == nullptr) return last_error("ibv_create_qp");
     return wrap(made, raw.cap);

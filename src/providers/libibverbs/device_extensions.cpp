@@ -29,6 +29,7 @@ Created<provider::SharedReceiveQueue> Device::create_shared_receive_queue(const 
     const ibv_srq_attr wanted{.max_wr = request.depth, .max_sge = request.slices, .srq_limit = 0};
     if (request.xrc_domain == nullptr) {
         ibv_srq_init_attr raw{.srq_context = nullptr, .attr = wanted};
+        errno = 0;
         ibv_srq* const made = library_.create_srq(ProtectionDomain::of(*request.domain), &raw);
         if (made == nullptr) return last_error("ibv_create_srq");
         return wrap(made, raw.attr);
@@ -44,6 +45,7 @@ Created<provider::SharedReceiveQueue> Device::create_shared_receive_queue(const 
     raw.pd = ProtectionDomain::of(*request.domain);
     raw.xrcd = XrcDomain::of(*request.xrc_domain);
     raw.cq = CompletionQueue::of(*request.completions);
+    errno = 0;
     ibv_srq* const made = extended->create_srq_ex(context_, &raw);
     if (made == nullptr) return last_error("ibv_create_srq_ex");
     auto queue = std::make_unique<SharedReceiveQueue>(library_, made, raw.attr);
@@ -52,6 +54,7 @@ Created<provider::SharedReceiveQueue> Device::create_shared_receive_queue(const 
 }
 
 Created<provider::MemoryWindow> Device::create_window(provider::ProtectionDomain& domain, WindowType type) {
+    errno = 0;
     ibv_mw* const made = ibv_alloc_mw(ProtectionDomain::of(domain), static_cast<ibv_mw_type>(type));
     if (made == nullptr) return last_error("ibv_alloc_mw");
     return std::make_unique<MemoryWindow>(library_, made);
@@ -60,6 +63,7 @@ Created<provider::MemoryWindow> Device::create_window(provider::ProtectionDomain
 Created<provider::MemoryRegion> Device::register_dma_buffer(provider::ProtectionDomain& domain, int fd,
                                                             std::uint64_t offset, std::span<std::byte> addresses,
                                                             Access access) {
+    errno = 0;
     ibv_mr* const made = library_.reg_dmabuf_mr(ProtectionDomain::of(domain), offset, addresses.size(),
                                                 reinterpret_cast<std::uintptr_t>(addresses.data()), fd,
                                                 static_cast<int>(wire::encode_region_access(access)));
@@ -71,6 +75,7 @@ Created<provider::MemoryRegion> Device::register_dma_buffer(provider::Protection
 
 Created<provider::XrcDomain> Device::open_xrc_domain(int fd, int flags) {
     ibv_xrcd_init_attr raw{.comp_mask = IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS, .fd = fd, .oflags = flags};
+    errno = 0;
     ibv_xrcd* const made = ibv_open_xrcd(context_, &raw);
     if (made == nullptr) return last_error("ibv_open_xrcd");
     return std::make_unique<XrcDomain>(library_, made);

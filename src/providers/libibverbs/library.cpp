@@ -75,6 +75,7 @@ Result<Library> Library::load(const char* file) {
                  concat(printable(file), " has no ", missing, "; install rdma-core 28 or later"));
 }
 
+// A provider may return null and leave `errno` alone, so callers clear it first.
 Error last_error(std::string_view call) {
     const int number = errno;
     if (number == 0) return {Errc::system_error, call, "the device's provider failed and gave no reason"};
