@@ -84,7 +84,7 @@ public:
         return {};
     }
 
-    /// With `options` the result is a Connection, and without them a IncomingConnection.
+    /// With `options` the result is a Connection, and without them an IncomingConnection.
     Operation& take(const ConnectionOptions* options, const Wait& wait) {
         Operation& operation = loop_->begin("accept on", this);
         if (options != nullptr) {

@@ -37,6 +37,20 @@ TEST_F(Connecting, ServerSeesAddressAndPrivateDataBeforeItAccepts) {
     EXPECT_EQ(text_of(server), "hi");
 }
 
+TEST_F(Connecting, AcceptRefusesTheOptionsOfConnect) {
+    EXPECT_TRUE(fails(listener.accept({.source = address}, patience).wait(), Errc::invalid_argument, {"for connect()"}));
+}
+
+TEST_F(Connecting, TheAckTimeoutReachesBothEnds) {
+    constexpr std::chrono::nanoseconds timeout{4096 << 14};
+    Service service = listen();
+    auto connecting = rdmx::connect(loop, service.address, {.ack_timeout = timeout});
+    ASSERT_TRUE(eventually([&] { return loop.step() && readable_now(service.channel.fd()); }));
+    const auto attributes = next<cm::ConnectRequest>(service.channel).queue_pair_attributes(QueuePairState::ready_to_send);
+    // iWARP leaves retransmission to TCP.
+    EXPECT_EQ(attributes.value().ack_timeout, iwarp() ? std::nullopt : std::optional(timeout));
+}
+
 TEST_F(Connecting, RejectionKeepsItsPrivateDataAndIsNotRetried) {
     const Bytes excuse = pattern(20, 1);
     auto connecting = dial({.retries = 5, .retry_delay = 1ms});

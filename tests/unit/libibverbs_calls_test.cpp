@@ -106,6 +106,30 @@ TEST_F(LibibverbsCalls, DmaBufferKeepsTheAddressesThatItWasGiven) {
               addresses.data());
 }
 
+TEST_F(LibibverbsCalls, CapacitiesAreWhatTheVendorRoundedThemUpTo) {
+    library.create_cq = [](ibv_context* own, int /*capacity*/, void* /*user*/, ibv_comp_channel* /*channel*/, int /*vector*/) {
+        Vendor::of(own).completions.cqe = 127;
+        return &Vendor::of(own).completions;
+    };
+    library.create_qp = [](ibv_pd* own, ibv_qp_init_attr* request) {
+        request->cap = {128, 256, 4, 2, 60};
+        return &Vendor::of(own->context).pair;
+    };
+    wrapped::Device device(library, context, wrapped::Ownership::borrowed);
+    const auto completions = device.create_completion_queue(100, nullptr, 0).value();
+    EXPECT_EQ(completions->capacity, 127U);
+    const QueuePairCapacity got = device.create_queue_pair({&domain, completions.get(), completions.get()}).value()->capacity;
+    EXPECT_EQ(std::tuple(got.send_depth, got.receive_depth, got.send_slices, got.receive_slices, got.inline_bytes),
+              std::tuple(128U, 256U, 4U, 2U, 60U));
+}
+
+TEST_F(LibibverbsCalls, AFailureWithNoErrnoIsNotGivenAnEarlierOne) {
+    library.alloc_pd = [](ibv_context* /*own*/) -> ibv_pd* { return nullptr; };
+    wrapped::Device device(library, context, wrapped::Ownership::borrowed);
+    errno = EIO;
+    EXPECT_TRUE(fails(device.create_protection_domain(), Errc::system_error, {"ibv_alloc_pd", "no reason"}));
+}
+
 TEST_F(LibibverbsCalls, EceGivesBackWhatTheVendorAccepted) {
     wrapped::QueuePair pair(library, &vendor.pair, {});
     EXPECT_TRUE(fails(pair.query_ece(), Errc::not_supported));
