@@ -71,7 +71,8 @@ void run(std::span<char*> words) {
 
     const int counter = figure == "calls" ? open_call_counter() : -1;
     const auto so_far = [&] { return counter < 0 ? microseconds_so_far() : calls_so_far(counter); };
-    const auto churn = library == "rdmx" ? with_rdmx(address, in_flight, pool_size) : with_librdmacm(address, in_flight);
+    const auto churn =
+        library == "rdmx" ? with_rdmx(address, in_flight, pool_size) : with_librdmacm(address, in_flight);
     play(*churn, 16, 1);
     const double before = so_far();
     play(*churn, count, in_flight);

@@ -23,7 +23,8 @@ public:
                 "librdmacm cannot listen on a device at that address");
         domain_ = ibv_alloc_pd(listener_->verbs);
         completions_ = ibv_create_cq(listener_->verbs, 256, nullptr, nullptr, 0);
-        require(domain_ != nullptr && completions_ != nullptr, "cannot make a protection domain and a completion queue");
+        require(domain_ != nullptr && completions_ != nullptr,
+                "cannot make a protection domain and a completion queue");
     }
 
     void open(std::uint32_t slot) override {
@@ -89,8 +90,7 @@ private:
                 close(id);
                 ++slot.closed;
                 break;
-            default:
-                throw std::runtime_error(rdma_event_str(kind));
+            default: throw std::runtime_error(rdma_event_str(kind));
         }
     }
 

@@ -1,6 +1,6 @@
 rdmx_add_guest_test(rping COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/rping.sh)
-rdmx_add_guest_test(ucmatose COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/ucmatose.sh)
-rdmx_add_guest_test(tool COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/tool.sh)
+rdmx_add_guest_test(ucmatose GUESTS 6.12-rxe 6.12-siw VERBS native COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/ucmatose.sh)
+rdmx_add_guest_test(tool GUESTS 6.12-rxe 6.12-siw VERBS native COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/tool.sh)
 # iWARP has no datagrams.
 rdmx_add_guest_test(udaddy GUESTS 6.12-rxe 6.1-rxe COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/udaddy.sh)
 
@@ -10,6 +10,8 @@ rdmx_add_guest_test(differential GUESTS 6.12-rxe VERBS native COMMAND rdmx-diffe
 
 rdmx_add_guest_test(mckey GUESTS 6.12-rxe 6.1-rxe VERBS native COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/mckey.sh)
 rdmx_add_guest_test(wire GUESTS 6.12-rxe VERBS native COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/wire.sh)
+rdmx_add_guest_test(test-device GUESTS 6.12-siw VERBS libibverbs COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/test_device.sh)
+rdmx_add_guest_test(connect-calls GUESTS 6.12-rxe VERBS native COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/connect_calls.sh)
 # An instruction count does not depend on the machine's load, but does on optimization and the instruction set.
 if(CMAKE_BUILD_TYPE STREQUAL Release AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   rdmx_add_guest_test(overhead GUESTS 6.12-rxe VERBS libibverbs
@@ -20,6 +22,6 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(LIBRDMACM REQUIRED IMPORTED_TARGET librdmacm libibverbs)
 add_executable(librdmacm-echo librdmacm_echo.cpp)
 target_link_libraries(librdmacm-echo PRIVATE PkgConfig::LIBRDMACM)
-rdmx_add_guest_test(net COMMAND rdmx-net-tests --gtest_brief=1)
-rdmx_add_guest_test(net-examples VERBS native COMMAND ${PROJECT_SOURCE_DIR}/tests/net/examples.sh)
-rdmx_add_guest_test(librdmacm-echo COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/librdmacm_echo.sh)
+rdmx_add_guest_test(net GUESTS 6.12-rxe 6.12-siw COMMAND rdmx-net-tests --gtest_brief=1)
+rdmx_add_guest_test(net-examples GUESTS 6.12-rxe VERBS native COMMAND ${PROJECT_SOURCE_DIR}/tests/net/examples.sh)
+rdmx_add_guest_test(librdmacm-echo GUESTS 6.12-rxe 6.12-siw VERBS native COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/librdmacm_echo.sh)

@@ -38,7 +38,8 @@ TEST_F(Connecting, ServerSeesAddressAndPrivateDataBeforeItAccepts) {
 }
 
 TEST_F(Connecting, AcceptRefusesTheOptionsOfConnect) {
-    EXPECT_TRUE(fails(listener.accept({.source = address}, patience).wait(), Errc::invalid_argument, {"for connect()"}));
+    EXPECT_TRUE(
+        fails(listener.accept({.source = address}, patience).wait(), Errc::invalid_argument, {"for connect()"}));
 }
 
 TEST_F(Connecting, TheAckTimeoutReachesBothEnds) {
@@ -46,7 +47,8 @@ TEST_F(Connecting, TheAckTimeoutReachesBothEnds) {
     Service service = listen();
     auto connecting = rdmx::connect(loop, service.address, {.ack_timeout = timeout});
     ASSERT_TRUE(eventually([&] { return loop.step() && readable_now(service.channel.fd()); }));
-    const auto attributes = next<cm::ConnectRequest>(service.channel).queue_pair_attributes(QueuePairState::ready_to_send);
+    const auto attributes =
+        next<cm::ConnectRequest>(service.channel).queue_pair_attributes(QueuePairState::ready_to_send);
     // iWARP leaves retransmission to TCP.
     EXPECT_EQ(attributes.value().ack_timeout, iwarp() ? std::nullopt : std::optional(timeout));
 }

@@ -107,7 +107,8 @@ TEST_F(LibibverbsCalls, DmaBufferKeepsTheAddressesThatItWasGiven) {
 }
 
 TEST_F(LibibverbsCalls, CapacitiesAreWhatTheVendorRoundedThemUpTo) {
-    library.create_cq = [](ibv_context* own, int /*capacity*/, void* /*user*/, ibv_comp_channel* /*channel*/, int /*vector*/) {
+    library.create_cq = [](ibv_context* own, int /*capacity*/, void* /*user*/, ibv_comp_channel* /*channel*/,
+                           int /*vector*/) {
         Vendor::of(own).completions.cqe = 127;
         return &Vendor::of(own).completions;
     };
@@ -118,7 +119,8 @@ TEST_F(LibibverbsCalls, CapacitiesAreWhatTheVendorRoundedThemUpTo) {
     wrapped::Device device(library, context, wrapped::Ownership::borrowed);
     const auto completions = device.create_completion_queue(100, nullptr, 0).value();
     EXPECT_EQ(completions->capacity, 127U);
-    const QueuePairCapacity got = device.create_queue_pair({&domain, completions.get(), completions.get()}).value()->capacity;
+    const QueuePairCapacity got =
+        device.create_queue_pair({&domain, completions.get(), completions.get()}).value()->capacity;
     EXPECT_EQ(std::tuple(got.send_depth, got.receive_depth, got.send_slices, got.receive_slices, got.inline_bytes),
               std::tuple(128U, 256U, 4U, 2U, 60U));
 }
