@@ -119,7 +119,8 @@ TEST_F(Allocation, NoneInAnEchoThroughALoop) {
     const auto exchange = [&] {
         for (const std::span<const std::byte> bytes : {std::span(large).first(8), std::span(large)}) {
             pair.client.send(bytes).wait().value();
-            EXPECT_EQ(pair.client.receive({patience, stop.get_token()}).wait().value().bytes().size(), bytes.size());
+            const Message answer = pair.client.receive({patience, stop.get_token()}).wait().value();
+            EXPECT_EQ(answer.bytes().size(), bytes.size());
         }
     };
     // The handshake ends, and the pools grow to what the exchange needs.

@@ -152,7 +152,7 @@ TEST_F(Connecting, FirstMessageThatOvertakesTheHandshakeArrivesWhole) {
     // The server's loop has not run since the accept, so it has not seen the end of the handshake.
     ASSERT_EQ(server.read_depths(), cm::ReadDepths{});
     auto answer = server.send("answer");
-    EXPECT_TRUE(same_bytes(server.receive(patience).wait().value().bytes(), first));
+    EXPECT_TRUE(same_bytes(bytes_of(server), first));
     EXPECT_TRUE(succeeds(answer.wait()));
     EXPECT_EQ(text_of(client), "answer");
 }

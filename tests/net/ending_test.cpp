@@ -79,7 +79,7 @@ TEST_F(Ending, CloseWithManyRequestsPendingFinishesEachOnceAndThenItself) {
             ASSERT_TRUE(sends[i].ready() && receives[i].ready());
             EXPECT_TRUE(succeeds(sends[i].wait()));
             EXPECT_TRUE(fails(receives[i].wait(), Errc::disconnected));
-            EXPECT_TRUE(same_bytes(server.receive(patience).wait().value().bytes(), memory.slice(i, 1).bytes()));
+            EXPECT_TRUE(same_bytes(bytes_of(server), memory.slice(i, 1).bytes()));
         }
         EXPECT_TRUE(fails(server.receive(patience).wait(), Errc::disconnected));
     }

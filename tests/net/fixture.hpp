@@ -35,6 +35,11 @@ inline std::string text_of(Connection& connection) {
     return std::string(connection.receive(patience).wait().value().text());
 }
 
+inline Bytes bytes_of(Connection& connection) {
+    const Message message = connection.receive(patience).wait().value();
+    return {message.bytes().begin(), message.bytes().end()};
+}
+
 inline std::string round_trip(Connection& connection, std::string_view text) {
     connection.send(text, patience).wait().value();
     return text_of(connection);

@@ -15,7 +15,7 @@ TEST_F(Transferring, MessagesOfEverySizeArriveWholeAndInOrder) {
         sends.reserve(sizes.size());
         for (const std::size_t size : sizes) sends.push_back(client.send(pattern(size, size)));
         for (const std::size_t size : sizes) {
-            EXPECT_TRUE(same_bytes(server.receive(patience).wait().value().bytes(), pattern(size, size)));
+            EXPECT_TRUE(same_bytes(bytes_of(server), pattern(size, size)));
         }
         for (auto& send : sends) EXPECT_TRUE(succeeds(send.wait()));
         EXPECT_TRUE(fails(client.send(pattern(9001, 1)).wait(), Errc::limit_exceeded, {"9001", "9000"}));
@@ -87,7 +87,7 @@ TEST_F(Transferring, ReadsWritesAndSendsUseTheCallersMemory) {
         reads[i].wait().value();
         EXPECT_TRUE(same_bytes(copy.bytes().subspan(i * 1000, 1000), source.bytes().subspan(i * 1000, 1000)));
     }
-    EXPECT_TRUE(same_bytes(server.receive(patience).wait().value().bytes(), source.bytes().first(4096)));
+    EXPECT_TRUE(same_bytes(bytes_of(server), source.bytes().first(4096)));
     EXPECT_TRUE(fails(client.read(copy, theirs.remote(0, 8)).wait(), Errc::invalid_argument, {"smaller"}));
     EXPECT_TRUE(succeeds(client.status()));
 }
