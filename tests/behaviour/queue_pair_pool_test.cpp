@@ -7,7 +7,7 @@ using namespace std::chrono_literals;
 
 class Pool : public DeviceTest {
 public:
-    /// Its connections have a time-wait of 67 ms.
+    /// Its connections have a short time-wait.
     Pair connect_pooled(Pooled& pooled) {
         Side client = unresolved();
         client.id.set_ack_timeout(67ms).value();
@@ -52,11 +52,12 @@ TEST_F(Pool, AQueuePairServesAgainAsIfNewOnceItHasRested) {
 TEST_F(Pool, AQueuePairRestsWhileItsCompletionsHaveNotBeenPolled) {
     Pooled pooled(device, {.size = 1, .least_time_wait = 0ms});
     Pair pair = connect_pooled(pooled);
+    const auto time_wait = pair.server.queue_pair.attributes()->ack_timeout.value_or(0ns);
     pair.server.queue_pair.post(Receive{.local = pooled.memory.slice(), .id = 1}).value();
     close_in_order(pair);
     pair.server.queue_pair = {};
 
-    const Clock::time_point rested = Clock::now() + 100ms;
+    const Clock::time_point rested = Clock::now() + time_wait;
     ASSERT_TRUE(eventually([&] { return Clock::now() > rested; }));
     const QueuePair other = pooled.pool.take().value();
     const QueuePairPoolCounts counts = pooled.pool.counts().value();

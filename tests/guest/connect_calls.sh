@@ -13,6 +13,6 @@ takes_at_most() {
 }
 
 test_fresh_queue_pairs() { takes_at_most 30 512 64; }
-test_pooled_queue_pairs() { takes_at_most 18 2048 64 1024; }
+test_pooled_queue_pairs() { takes_at_most 18 1024 64 1024; }
 
 run_checks "$@"

@@ -50,7 +50,10 @@ TEST_F(Connecting, TheAckTimeoutReachesBothEnds) {
     const auto attributes =
         next<cm::ConnectRequest>(service.channel).queue_pair_attributes(QueuePairState::ready_to_send);
     // iWARP leaves retransmission to TCP.
-    EXPECT_EQ(attributes.value().ack_timeout, iwarp() ? std::nullopt : std::optional(timeout));
+    ASSERT_EQ(attributes.value().ack_timeout.has_value(), !iwarp());
+    if (iwarp()) return;
+    EXPECT_GE(attributes->ack_timeout, timeout);
+    EXPECT_LE(attributes->ack_timeout, timeout * 4);
 }
 
 TEST_F(Connecting, RejectionKeepsItsPrivateDataAndIsNotRetried) {

@@ -93,8 +93,13 @@ TEST(Adapter, OnlyIwarpOpensTheTargetOfAReadToThePeer) {
 TEST(Adapter, ADisassociatedDeviceEndsItsConnectionsAndLeaksNothing) {
     MockedId rig(mock_on(Transport::infiniband));
     rig.connect();
-    rig.mock.remove_device("mock0", rdmx::testing::Removal::silent);
-    EXPECT_TRUE(fails(rig.device.create_protection_domain(), Errc::device_removed, {"mock0"}));
+    // The kernel cuts the process off, and does not wait for it.
+    for (const Command command :
+         {Command::alloc_pd, Command::dealloc_pd, Command::modify_qp, Command::destroy_qp, Command::destroy_cq})
+        rig.mock.fail(command, EIO, always);
+    rig.mock.deliver(rig.device, AsyncEventKind::device_fatal);
+    EXPECT_TRUE(fails(rig.device.create_protection_domain(), Errc::device_removed));
+    rig.mock.remove_device("mock0");
     EXPECT_TRUE(fails(close_reason(rig.channel), Errc::device_removed));
     EXPECT_TRUE(fails(rig.queue_pair.post(Send{}), Errc::device_removed));
     rig.id = {};

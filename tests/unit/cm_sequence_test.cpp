@@ -244,7 +244,7 @@ TEST_P(InfinibandSequence, AFailureAtAnyStepOfAHandshakeClosesOnceAndTellsThePee
             SCOPED_TRACE(::testing::Message() << to_string(command) << " after " << after << ", passive " << passive);
             MockedId side(mock_on(GetParam()));
             // A batch writes its failed command again, to learn the errno.
-            side.mock.fail(command, ENOMEM, {.after = after, .times = command == Command::init_qp_attr ? 2U : 1U});
+            side.mock.fail(command, ENOMEM, {.after = after, .times = command == Command::accept ? 1U : 2U});
             if (passive) {
                 side.id = side.request().accept(side.queue_pair).value();
             } else {

@@ -29,7 +29,7 @@ protected:
         client.id.set_ack_timeout(time_wait).value();
         resolve(client.channel, client.id, service_.address, {.source = address});
         static_cast<Queues&>(client) = Queues(device);
-        pair = pooled.connect(*this, std::move(client), service_);
+        pair = pooled.connect(far_, std::move(client), service_);
         first_psn_ = pair.server.queue_pair.attributes()->receive_psn.value_or(0);
 
         pair.server.queue_pair.post(Receive{.local = pooled.memory.slice()}).value();

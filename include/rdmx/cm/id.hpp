@@ -41,7 +41,8 @@ public:
     Result<> set_reuse_address(bool enable);
     /// Keeps an IPv6 wildcard listener from also taking IPv4. Before bind().
     Result<> set_ipv6_only(bool enable);
-    /// See QueuePairAttributes::ack_timeout. It governs both ends of a reliable connection. Before resolve_route().
+    /// See QueuePairAttributes::ack_timeout. For a reliable connection, before resolve_route(). The peer's end gets
+    /// the same, lengthened by the adapters' own delays.
     Result<> set_ack_timeout(std::chrono::nanoseconds timeout);
 
     /// With port 0 the system picks one; read it from local_address().

@@ -26,7 +26,7 @@ Offer offer_of(const CmId& id, const rdma_ucm_conn_param& parameters, const rdma
             .not_ready_retry_count = std::min(parameters.rnr_retry_count, most_retries),
             .flow_control = static_cast<std::uint8_t>(parameters.flow_control & 1U),
             .shared_receives = static_cast<std::uint8_t>(parameters.srq != 0 ? 1 : 0),
-            .ack_timeout = usual_ack_timeout,
+            .ack_timeout = id.ack_timeout.value_or(usual_ack_timeout),
             .traffic_class = id.traffic_class};
 }
 

@@ -92,6 +92,7 @@ int run_query_path(const KernelId& id, Call& call) {
     std::memcpy(&record[8], id.peer.gid().bytes.data(), sizeof(Gid));
     std::memcpy(&record[24], source->source_gid().gid.bytes.data(), sizeof(Gid));
     store_big_endian(record, 40, source->route_to(id.peer).lid);
+    if (source->adapter->is(Transport::infiniband)) store_big_endian(record, 42, source->port_description().lid);
     store_big_endian(record, 50, source->port_description().pkeys.front());
     record[54] = std::byte{0x80} | std::byte{wire::encode(source->port_description().mtu)};
     return call.respond(path);
