@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(rdmx VERSION 0.1.0 DESCRIPTION "RDMA for C++20 on Linux" LANGUAGES CXX)
 
 option(RDMX_BUILD_PROGRAMS "Build the rdmx tool and the example programs" ${PROJECT_IS_TOP_LEVEL})
+option(RDMX_INSTALL "Add the rules for cmake --install" ${PROJECT_IS_TOP_LEVEL})
 option(RDMX_BUILD_TESTS "Build the tests" OFF)
 option(RDMX_WERROR "Treat warnings as errors" OFF)
 
@@ -23,6 +24,11 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LES
   # When it optimizes, GCC 12 raises these two inside its own std::string and std::optional.
   add_compile_options(-Wno-restrict -Wno-maybe-uninitialized)
 endif()
+if(NOT DEFINED CMAKE_UNITY_BUILD)
+  # Joining each target's sources saves most of the compile time.
+  set(CMAKE_UNITY_BUILD ON)
+  set(CMAKE_UNITY_BUILD_BATCH_SIZE 20)
+endif()
 if(CMAKE_UNITY_BUILD)
   # Joining sources lets one file's locals shadow another's constants.
   add_compile_options(-Wno-shadow)
@@ -36,6 +42,9 @@ add_subdirectory(src)
 if(RDMX_BUILD_PROGRAMS)
   add_subdirectory(examples)
   add_subdirectory(src/tool)
+endif()
+if(RDMX_INSTALL)
+  include(cmake/packaging.cmake)
 endif()
 if(RDMX_BUILD_TESTS)
   enable_testing()

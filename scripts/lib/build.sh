@@ -4,8 +4,7 @@ cd "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/../.." || exit
 
 # configure FOLDER [CMAKE_OPTION...]
 configure() {
-  # Joining each target's sources saves most of the compile time.
-  local options=(-DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BUILD_BATCH_SIZE=20)
+  local options=()
   # A folder that exists keeps its generator.
   [[ -f $1/CMakeCache.txt ]] || options+=(-G Ninja)
   ! command -v ccache >/dev/null || options+=(-DCMAKE_CXX_COMPILER_LAUNCHER=ccache)
