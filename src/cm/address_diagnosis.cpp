@@ -178,7 +178,9 @@ Error bind_error(ContextState& context, std::string_view operation, const Addres
     const bool local = address.is_wildcard() || address.is_loopback() || usable.contains(address);
     if (number == EADDRINUSE || (number == EADDRNOTAVAIL && local)) {
         return explained(error, Errc::address_in_use, operation,
-                         "the port is in use; choose another, or find its owner with `rdma resource show cm_id`");
+                         context.backend() == Backend::embedded
+                             ? "the port is in use; choose another, or another RDMX_FABRIC"
+                             : "the port is in use; choose another, or find its owner with `rdma resource show cm_id`");
     }
     return explained(error, Errc::address_unavailable, operation,
                      concat("the address is on no RDMA device; ", usable.advice()));

@@ -187,6 +187,10 @@ Result<> IdState::connect(const std::shared_ptr<QueuePairCore>& own, ExternalQue
                           const HandshakeOptions& options) {
     RDMX_TRY(require("connect", {Phase::route_resolved},
                      "connect once, after resolve_address() and resolve_route() have given RouteResolved"));
+    if (!manual_ && peer_.port() == 0 && peer_.family() != AddressFamily::infiniband) {
+        return Error(Errc::invalid_argument, handshake_name(), "the address has no port; write it as HOST:PORT",
+                     {.stage = Stage::connect});
+    }
     rdma_ucm_connect request{};
     request.ece = {options.ece.vendor_id, options.ece.options};
     RDMX_ASSIGN(request.conn_param, prepare_handshake(own, named, options));

@@ -64,7 +64,8 @@ TEST_F(Addressing, PortInUseIsRefusedUntilItsOwnerHasGone) {
     Service service = listen();
     const std::string port = std::to_string(service.address.port());
     cm::Id id = new_id();
-    EXPECT_TRUE(fails(id.bind(service.address), Errc::address_in_use, {port}));
+    const char* advice = context.backend() == Backend::embedded ? "RDMX_FABRIC" : "rdma resource show";
+    EXPECT_TRUE(fails(id.bind(service.address), Errc::address_in_use, {port, advice}));
     EXPECT_TRUE(fails(id.listen(Address::any(address.family(), service.address.port())), Errc::address_in_use, {port}));
     EXPECT_TRUE(succeeds(new_id(PortSpace::udp).bind(service.address)));
     service.id = {};

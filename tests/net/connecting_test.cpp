@@ -129,6 +129,7 @@ TEST_F(Connecting, BadOptionsAreNamed) {
     EXPECT_TRUE(fails(dial({.domain = &foreign}).wait(), Errc::invalid_argument, {"another Context"}));
     EXPECT_TRUE(fails(rdmx::connect(loop, "[::1").wait(), Errc::invalid_argument, {"[::1"}));
     EXPECT_TRUE(fails(rdmx::connect(loop, Address()).wait(), Errc::invalid_argument));
+    EXPECT_TRUE(fails(rdmx::connect(loop, address.with_port(0)).wait(), Errc::invalid_argument, {"no port"}));
     EXPECT_TRUE(fails(Listener::listen(loop, listener.local_address()), Errc::address_in_use));
     EXPECT_TRUE(fails(Listener::listen(loop, address, {.backlog = 0}), Errc::invalid_argument, {"backlog"}));
     EXPECT_TRUE(fails(Connection().send("x").wait(), Errc::invalid_argument, {"empty"}));
