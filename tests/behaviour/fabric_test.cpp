@@ -166,6 +166,36 @@ TEST_F(Fabric, AConnectionByGidAndServiceIdCarries92Bytes) {
     EXPECT_TRUE(works(pair));
 }
 
+TEST_F(Fabric, AConnectionByGidIsRejectedOrEstablishedByHandAndThenEnded) {
+    if (!has_infiniband_addresses()) return;
+    Service service = listen_in(PortSpace::ib, QueuePairType::reliable, own_gid());
+    const Address target = own_gid().with_port(service.address.port());
+    Side unwanted = ready_in(PortSpace::ib, QueuePairType::reliable, target);
+    unwanted.id.connect(unwanted.queue_pair).value();
+    next<cm::ConnectRequest>(service.channel).reject(pattern(20, 1)).value();
+    EXPECT_TRUE(carries(next<cm::Rejected>(unwanted.channel).error.private_data(), pattern(20, 1)));
+
+    for (const bool notify : {false, true}) {
+        using enum QueuePairState;
+        Side client = ready_in(PortSpace::ib, QueuePairType::reliable, target);
+        client.id.connect(cm::ExternalQueuePair{.number = client.queue_pair.number()}).value();
+        auto request = next<cm::ConnectRequest>(service.channel);
+        Side server = accept(request);
+        next<cm::ConnectResponse>(client.channel);
+        for (const QueuePairState state : {init, ready_to_receive, ready_to_send}) {
+            client.queue_pair.modify(client.id.queue_pair_attributes(state).value()).value();
+        }
+        EXPECT_TRUE(succeeds(notify ? server.id.notify_established() : client.id.establish()));
+        next<cm::Established>(server.channel);
+        EXPECT_TRUE(delivers(client, server));
+        if (notify) continue;
+        next<cm::Established>(client.channel);
+        client.id.disconnect().value();
+        EXPECT_TRUE(succeeds(close_reason(server.channel)));
+        EXPECT_TRUE(succeeds(close_reason(client.channel)));
+    }
+}
+
 TEST_F(Fabric, ADatagramServiceIsFoundByGidAndServiceId) {
     if (!has_infiniband_addresses()) return;
     Service service = listen_in(PortSpace::ib, QueuePairType::datagram, own_gid());
