@@ -10,3 +10,4 @@ target_link_libraries(rdmx-tool PRIVATE rdmx::rdmx CLI11::CLI11 nlohmann_json::n
 # Optimizing the two header-only libraries would take minutes, and no report would be noticeably faster.
 target_compile_options(rdmx-tool PRIVATE -O0)
 install(TARGETS rdmx-tool)
+install(FILES ${PROJECT_SOURCE_DIR}/docs/rdmx.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)

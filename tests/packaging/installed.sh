@@ -35,6 +35,11 @@ test_every_public_header_is_installed() {
   diff -r "$here/../../include/rdmx" prefix/include/rdmx
 }
 
+test_the_man_page_is_installed() {
+  install_here
+  cmp "$here/../../docs/rdmx.1" prefix/share/man/man1/rdmx.1
+}
+
 test_find_package_gives_the_shared_and_the_static_library() {
   install_here
   build_application "-DCMAKE_PREFIX_PATH=$PWD/prefix"

@@ -6,14 +6,14 @@
 #include <rdmx/verbs/address_handle.hpp>
 #include <rdmx/verbs/slice.hpp>
 
-// The operations that a QueuePair takes. These fields mean the same in all of them:
-//
-//   id           comes back in the Completion.
-//   signalled    false asks for no completion on success. The slot is then freed only when a later signalled request's
-//                completion is polled, so signal at least once in every queue depth.
-//   solicited    wakes a receiver that armed with NotifyOn::solicited.
-//   fence        starts only after earlier reads and atomics have completed.
-//   inline_data  copies the bytes while posting, up to QueuePairCapacity::inline_bytes; they need not be registered.
+/// @file
+/// The operations that a QueuePair takes. These fields mean the same in all of them:
+/// - `id` comes back in the Completion.
+/// - `signalled`, if false, asks for no completion on success. The slot is then freed only when a later signalled
+///   request's completion is polled, so signal at least once in every queue depth.
+/// - `solicited` wakes a receiver that armed with NotifyOn::solicited.
+/// - `fence` starts only after earlier reads and atomics have completed.
+/// - `inline_data` copies up to QueuePairCapacity::inline_bytes while posting; they need not be registered.
 
 namespace rdmx {
 
