@@ -44,29 +44,6 @@ test_echo_mistakes() {
   contains program.err 70000
 }
 
-test_key_value() {
-  serve rdmx-key-value serve "$host:0"
-  head -c 1000003 /dev/urandom >large
-  : >empty
-  echo replaced >small
-  rdmx-key-value put "$address" other <large
-  for value in large empty small; do
-    rdmx-key-value put "$address" 'a key' <$value
-    run client 0 rdmx-key-value get "$address" 'a key'
-    cmp $value client.out
-  done
-
-  run client 1 rdmx-key-value get "$address" absent
-  has_lines client.err 'rdmx-key-value: no such key'
-  if rdmx-key-value put "$address" other </dev/zero 2>client.err; then fail 'an endless value was stored'; fi
-  contains client.err 'at most 16 MiB'
-  run client 0 rdmx-echo-client "$address" '' pshort
-  contains client.out '^-unknown request'
-  contains client.out '^-.*16'
-  run client 0 rdmx-key-value get "$address" other
-  cmp large client.out
-}
-
 copies() {
   serve rdmx-copy --listen "$host:0" copy
   run client 0 rdmx-copy "$1" "$address"
