@@ -52,12 +52,13 @@ void run(std::span<char*> words) {
 }  // namespace
 
 void RoundTrips::report_one_way() const {
-    std::vector<std::chrono::duration<double, std::micro>> trips;
+    const double tick = seconds_since(start_) / static_cast<double>(ticks() - first_tick_);
+    std::vector<std::uint64_t> trips;
     for (std::size_t round = warm_up_; round < ends_.size(); ++round)
         trips.emplace_back(ends_[round] - ends_[round - 1]);
     const auto middle = trips.begin() + std::ssize(trips) / 2;
     std::ranges::nth_element(trips, middle);
-    report(middle->count() / 2, "µs");
+    report(static_cast<double>(*middle) * tick * 1e6 / 2, "µs");
 }
 
 }  // namespace bench

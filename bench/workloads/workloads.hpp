@@ -42,19 +42,29 @@ inline double seconds_since(rdmx::Clock::time_point start) {
     return std::chrono::duration<double>(rdmx::Clock::now() - start).count();
 }
 
-/// Times every round trip, as ucx_perftest does.
+/// Times every round trip as ucx_perftest does, with the processor's counter.
 class RoundTrips {
 public:
     explicit RoundTrips(const Job& job) : warm_up_(job.warm_up()), ends_(job.warm_up() + job.count) {}
 
     [[nodiscard]] std::uint64_t total() const noexcept { return ends_.size(); }
-    void end(std::uint64_t round) noexcept { ends_[round] = rdmx::Clock::now(); }
+    void end(std::uint64_t round) noexcept { ends_[round] = ticks(); }
     /// Prints half of the median.
     void report_one_way() const;
 
 private:
+    static std::uint64_t ticks() noexcept {
+#ifdef __x86_64__
+        return __builtin_ia32_rdtsc();
+#else
+        return static_cast<std::uint64_t>(rdmx::Clock::now().time_since_epoch().count());
+#endif
+    }
+
     std::size_t warm_up_;
-    std::vector<rdmx::Clock::time_point> ends_;
+    std::vector<std::uint64_t> ends_;
+    rdmx::Clock::time_point start_ = rdmx::Clock::now();
+    std::uint64_t first_tick_ = ticks();
 };
 
 }  // namespace bench
