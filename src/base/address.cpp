@@ -261,15 +261,18 @@ bool Address::is_link_local() const noexcept { return family() == AddressFamily:
 
 std::string Address::to_string() const {
     if (family() == AddressFamily::none) return "(no address)";
+    if (family() == AddressFamily::ipv4) {
+        // Every connection names its peer, and inet_ntop takes several times as long.
+        const auto bytes = gid().bytes;
+        const std::string host = concat(+bytes[12], '.', +bytes[13], '.', +bytes[14], '.', +bytes[15]);
+        return port() == 0 ? host : concat(host, ':', port());
+    }
     std::string host = gid().to_string();
     if (family() == AddressFamily::infiniband) {
         return concat(infiniband_prefix, host, ']', service_id() == 0 ? "" : ":" + hex(service_id()),
                       pkey() == 0xffff ? "" : "/" + hex(pkey()));
     }
-    if (family() == AddressFamily::ipv4) {
-        host.erase(0, host.rfind(':') + 1);
-        return port() == 0 ? host : concat(host, ':', port());
-    }
+
     if (scope() != 0) {
         const NoCancel no_cancel;
         std::array<char, IF_NAMESIZE> name{};
