@@ -45,6 +45,9 @@ public:
     /// Takes over an event descriptor that came in one of this file's replies.
     virtual Result<std::unique_ptr<DeviceFile>> adopt(int descriptor) = 0;
 
+    /// The caller is about to sleep until fd() is readable. A device in this process may first work for a moment.
+    virtual void expect_wait() {}
+
     /// A real descriptor that is readable while an event waits. Commands name this file by the same number.
     [[nodiscard]] virtual int fd() const noexcept = 0;
 };

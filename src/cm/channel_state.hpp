@@ -59,6 +59,8 @@ public:
     /// Gathers, then delivers the events that are queued. With `pull`, it stops at the first that has
     /// no handler and returns it. `count` grows by one for each event.
     Result<std::optional<Event>> deliver(bool pull, std::size_t& count);
+    /// Call before sleeping on the descriptor.
+    void expect_wait();
     /// Moves `id` to this channel.
     Result<> receive(IdState& id);
 

@@ -24,6 +24,11 @@ std::optional<ChannelState::Delivery> ChannelState::take_next() {
     return Delivery{std::move(event), std::move(id), std::move(handler)};
 }
 
+void ChannelState::expect_wait() {
+    if (const Lock lock(shared_from_this()); closed_ || !queue_.empty()) return;
+    file->expect_wait();
+}
+
 Result<std::optional<Event>> ChannelState::deliver(bool pull, std::size_t& count) {
     constexpr std::string_view operation = "take connection events";
     struct Delivering {

@@ -21,6 +21,15 @@ Result<IdKind> kind_of(std::string_view operation, PortSpace space, const IdOpti
                  {.system_errno = EINVAL});
 }
 
+Result<Event> deliver_until(ChannelState& state, bool pull, const Wait& wait) {
+    return wait_for(state.inbox->epoll().fd(), wait, waiting_for_events, [&] {
+        std::size_t count = 0;
+        auto event = state.deliver(pull, count);
+        if (event && !*event && check_wait(wait, {})) state.expect_wait();
+        return event;
+    });
+}
+
 }  // namespace
 
 using detail::Internal;
@@ -60,20 +69,14 @@ Result<std::size_t> EventChannel::dispatch() {
 
 Result<> EventChannel::run(const Wait& wait) {
     RDMX_ASSIGN(const auto state, Internal::use<ChannelState>(*this, waiting_for_events));
-    const auto ended = wait_for(fd(), wait, waiting_for_events, [&state] {
-        std::size_t count = 0;
-        return state->deliver(false, count);
-    });
+    const auto ended = deliver_until(*state, false, wait);
     if (ended.error().code() == Errc::cancelled) return {};
     return ended.error();
 }
 
 Result<Event> EventChannel::next(const Wait& wait) {
     RDMX_ASSIGN(const auto state, Internal::use<ChannelState>(*this, waiting_for_events));
-    return wait_for(fd(), wait, waiting_for_events, [&state] {
-        std::size_t count = 0;
-        return state->deliver(true, count);
-    });
+    return deliver_until(*state, true, wait);
 }
 
 Result<std::optional<Event>> EventChannel::try_next() {

@@ -72,6 +72,7 @@ public:
         return std::make_unique<TracedFile>(std::move(events), protocol_, name_ + " events", logger_);
     }
 
+    void expect_wait() override { file_->expect_wait(); }
     [[nodiscard]] int fd() const noexcept override { return file_->fd(); }
 
 private:

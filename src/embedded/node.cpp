@@ -88,23 +88,43 @@ int Node::post(QueuePair& queue_pair, detail::RawReceive* first, detail::RawRece
 
 int Node::poll(CompletionQueue& queue, int capacity, detail::RawCompletion* completions) {
     constexpr std::uint32_t patience = 1024;
+    constexpr std::uint32_t patience_for_an_answer = 256;
     const auto wanted = static_cast<std::uint32_t>(std::max(capacity, 0));
     {
         const Visit visit(*this);
         // Taking in more while completions wait would use receives up faster than they can be posted again.
         const bool works = queue.size() == 0;
         // The thread stands by only for polls that do its work.
-        if (works) polls_.store(polls_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
-        const bool moved = works && fabric.progress();
+        if (works) count_poll();
+        const bool moved =
+            works && (fabric.poll() || (++empty_polls_ % patience_for_an_answer == 0 && fabric.read_postscripts()));
         if (moved || queue.size() != 0) {
             empty_polls_ = 0;
             return static_cast<int>(adapter.take_completions(queue, wanted, completions));
         }
-        if (++empty_polls_ % patience != 0) return 0;
+        if (empty_polls_ % patience != 0) return 0;
         fabric.nudge_peers();
     }
     sched_yield();  // The peer may be waiting for this processor.
     return 0;
+}
+
+void Node::linger(const CmEvents& events) {
+    constexpr std::chrono::microseconds longest{100};
+    const Clock::time_point end = Clock::now() + longest;
+    for (bool first = true;; first = false) {
+        const bool late = !first && Clock::now() >= end;
+        const Visit visit(*this);
+        if (first && !lingering_.due()) return expect_sleep();
+        // Whoever has armed a queue may be asleep, and needs the thread to stay alert.
+        if (adapter.armed_queues.users == 0) count_poll();
+        fabric.poll();
+        if (!events.empty()) return lingering_.note_success();
+        if (late) {
+            lingering_.note_failure();
+            return expect_sleep();
+        }
+    }
 }
 
 Result<Mapping> Node::allocate(std::size_t size) {
@@ -135,7 +155,9 @@ void Node::change_presence(bool now_present) {
 
 void Node::deliver(const Arrival& arrival) {
     if (arrival.packet.kind < PacketKind::handshake) [[likely]] {
-        if (faults_ && faults_->intercept(arrival.packet)) return;
+        if (faults_ && faults_->intercept(arrival.packet)) [[unlikely]] {
+            return;
+        }
         return adapter.deliver(arrival);
     }
     if (arrival.packet.kind != PacketKind::handshake) return agents.deliver(arrival);

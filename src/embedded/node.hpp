@@ -9,6 +9,7 @@
 #include <span>
 #include <thread>
 
+#include "embedded/backoff.hpp"
 #include "embedded/cm/connection_manager.hpp"
 #include "embedded/lock.hpp"
 #include "embedded/mad/agents.hpp"
@@ -86,6 +87,10 @@ public:
     int post(QueuePair& queue_pair, detail::RawReceive* first, detail::RawReceive** refused);
     int poll(CompletionQueue& queue, int capacity, detail::RawCompletion* completions);
 
+    /// Polls until there is an event, but only for a moment, and only while that has lately paid. Sleeping would cost
+    /// each step of a handshake two wake-ups: the thread's, and then the application's. Takes the lock.
+    void linger(const CmEvents& events);
+
     /// See LibraryMemory. These take the lock.
     Result<Mapping> allocate(std::size_t size);
     std::uint64_t claim(const std::byte* start);
@@ -116,17 +121,20 @@ public:
 
 private:
     void deliver(const Arrival& arrival) override;
+    void deliver(const Acknowledgement& acknowledgement) override { adapter.deliver(acknowledgement); }
     void finish_deliveries() override { adapter.finish_deliveries(); }
     void resume(std::uint32_t queue_pair) override;
     void lose(std::uint32_t node) override;
 
     int run_with_faults(CommandName name, const std::function<int()>& body);
     template <class Request>
-    [[gnu::cold]] int post_with_faults(std::uint32_t command, QueuePair& queue_pair, Request* first, Request** refused);
+    [[gnu::cold, gnu::noinline]] int post_with_faults(std::uint32_t command, QueuePair& queue_pair, Request* first,
+                                                      Request** refused);
 
     void run();
     int take_turn();
     bool application_polls() noexcept;
+    void count_poll() noexcept { polls_.store(polls_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed); }
 
     Epoll epoll_;
     Signal stop_;
@@ -139,6 +147,7 @@ private:
     std::atomic<std::uint32_t> polls_{0};  // Since the thread last took note, or the application prepared to sleep.
     std::atomic<bool> standing_by_{false};
     std::uint32_t empty_polls_ = 0;
+    Backoff lingering_;
     bool doorbells_are_new_ = false;
     std::thread thread_;
 };

@@ -161,6 +161,46 @@ TEST_F(Corruption, AnswerThatFitsNoRequestEndsOnlyItsConnection) {
     EXPECT_FALSE(hung_up());
 }
 
+TEST_F(Corruption, PostscriptCountsWhileThePeerIsSilentAndAfterItHasGone) {
+    join();
+    auto [queues, packet] = victim();
+    const std::uint32_t first = queues.queue_pair.attributes()->send_psn.value_or(0);
+    for (const std::uint32_t id : {0U, 1U}) {
+        queues.queue_pair.post(Send{.local = queues.memory.slice(0, 8), .id = id}).value();
+        rings()[0].postscript = embedded::Acknowledgement{packet.destination, packet.source, first + id}.as_word();
+        if (id == 1) socket = {};
+        std::array<Completion, 1> done{};
+        ASSERT_TRUE(eventually([&] {
+            for (int i = 0; i < 300; ++i) {
+                if (!queues.completions.poll(done)->empty()) return true;
+            }
+            return false;
+        }));
+        EXPECT_TRUE(done[0].ok());
+        EXPECT_EQ(done[0].id(), id);
+    }
+}
+
+TEST_F(Corruption, CarriedAcknowledgementIsCheckedLikeAnyOther) {
+    join();
+    auto [queues, packet] = victim();
+    auto [carrier, carrying] = victim();
+    const std::uint32_t first = queues.queue_pair.attributes()->send_psn.value_or(0);
+    queues.queue_pair.post(Send{queues.memory.slice(0, 8)}).value();
+    const auto carry = [&](const embedded::Acknowledgement& acknowledgement) {
+        carrying.set_address(acknowledgement.as_word());
+        send(carrying, pattern(8, 1));
+        next_success(carrier.completions);
+        carrier.queue_pair.post(Receive{carrier.memory.slice(0, 64)}).value();
+        carrying.sequence = (carrying.sequence + 1) & embedded::sequence_mask;
+    };
+    carry({packet.destination, packet.source + 1, first});
+    carry({packet.destination, packet.source, first, 1});
+    EXPECT_TRUE(no_completion(queues.completions));
+    carry({packet.destination, packet.source, first + 1});
+    EXPECT_EQ(next_completion(queues.completions).status(), CompletionStatus::bad_response);
+}
+
 TEST_F(Corruption, RandomPacketsTouchNothingOutsideWhatWasOpened) {
     std::mt19937 random(1);  // NOLINT(cert-msc32-c,cert-msc51-cpp): the run must be repeatable.
     const auto pick = [&random](std::initializer_list<std::uint32_t> values) {

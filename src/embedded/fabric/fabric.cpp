@@ -4,25 +4,35 @@
 
 namespace rdmx::embedded {
 
-bool Fabric::serve(Link& link) {
+bool Fabric::serve(Link& link, Pace pace) {
     constexpr std::uint32_t bytes_worth_a_packet = 4096;
-    Arrival arrival{.link = &link};
+    Arrival& arrival = arrival_;
+    arrival.link = &link;
     std::uint32_t spent = 0;
     while (spent < run_length && !link.broken()) {
         arrival.payload = link.next(arrival.packet);
         if (arrival.payload == nullptr) break;
-        if (!arrival.measure()) {
+        if (!arrival.measure()) [[unlikely]] {
             link.mark_broken();
             break;
         }
+        const std::uint64_t carried = arrival.packet.kind == PacketKind::send ? arrival.packet.address() : 0;
+
+        if (carried != 0) client_.deliver(Acknowledgement::from_word(carried, link.node(), node_));
         client_.deliver(arrival);
         spent += 1 + arrival.length / bytes_worth_a_packet;
+        // An answer is being waited for, and seldom has a successor to look for.
+        if (carried != 0 && spent == 1 && pace == Pace::hurried) break;
     }
     if (spent != 0) {
         link.release();
         client_.finish_deliveries();
     }
     return (link.congested() && resume_senders(link)) || spent != 0;
+}
+
+void Fabric::serve_self() {
+    while (serve(*loop_)) continue;
 }
 
 bool Fabric::resume_senders(Link& link) {
@@ -37,12 +47,26 @@ bool Fabric::resume_senders(Link& link) {
     return moved;
 }
 
-bool Fabric::progress() {
+bool Fabric::read_postscript(Link& link) {
+    const std::uint64_t word = link.broken() ? 0 : link.take_postscript();
+    if (word != 0) client_.deliver(Acknowledgement::from_word(word, link.node(), node_));
+    return word != 0;
+}
+
+bool Fabric::read_postscripts() {
+    bool any = false;
+    // NOLINTNEXTLINE(modernize-loop-convert): a delivery can add a link.
+    for (std::size_t i = 0; i < links_.size(); ++i) any = read_postscript(*links_[i]) || any;
+    return any;
+}
+
+bool Fabric::serve_all(Pace pace) {
     bool moved = false;
     // NOLINTNEXTLINE(modernize-loop-convert): a delivery can add a link.
     for (std::size_t i = 0; i < links_.size(); ++i) {
         Link& link = *links_[i];
-        if (link.has_news() || link.congested()) moved = serve(link) || moved;
+        if (link.withholds()) link.send_withheld();
+        if (link.has_news() || link.congested()) moved = serve(link, pace) || moved;
         if (link.broken() && &link != loop_) [[unlikely]] {
             drop(link.node());
             return true;

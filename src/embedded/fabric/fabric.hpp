@@ -20,6 +20,8 @@ public:
     class Client {
     public:
         virtual void deliver(const Arrival& arrival) = 0;
+        /// One that came without a packet of its own.
+        virtual void deliver(const Acknowledgement& acknowledgement) = 0;
         /// Follows each run of deliveries.
         virtual void finish_deliveries() = 0;
         /// There is room on the link that the queue pair was waiting for.
@@ -55,11 +57,22 @@ public:
     Result<Link*> connect(std::uint32_t node);
 
     /// Delivers a bounded amount from each link; true if anything moved.
-    bool progress();
+    bool progress() {
+        const bool moved = serve_all(Pace::thorough);
+        return read_postscripts() || moved;
+    }
+    /// The same for a caller that will soon be back. It leaves the postscripts, since looking slows the peers down.
+    bool poll() {
+        for (const auto& link : links_) {
+            if (link->needs_service()) return serve_all(Pace::hurried);
+        }
+        return false;
+    }
+    bool read_postscripts();
     /// Delivers all that the node has sent to itself, which no doorbell announces.
     void settle() {
         if (loop_->has_news() || loop_->congested()) [[unlikely]] {
-            while (serve(*loop_)) continue;
+            serve_self();
         }
     }
     /// Call when a descriptor is readable. One that has closed meanwhile does no harm.
@@ -75,7 +88,12 @@ public:
     void withdraw(int publication) noexcept;
 
 private:
-    bool serve(Link& link);
+    enum class Pace : std::uint8_t { thorough, hurried };
+
+    bool serve_all(Pace pace);
+    [[gnu::noinline]] void serve_self();
+    bool serve(Link& link, Pace pace = Pace::thorough);
+    bool read_postscript(Link& link);
     bool resume_senders(Link& link);
     Link& add(std::unique_ptr<Link> link);
     void accept_all(const Socket& listener);
@@ -98,6 +116,7 @@ private:
     std::vector<std::unique_ptr<Link>> links_;
     std::array<Link*, last_node + 1> routes_{};
     Link* loop_ = nullptr;
+    Arrival arrival_;  // Kept, because clearing a new one takes as long as delivering it.
 };
 
 }  // namespace rdmx::embedded

@@ -43,6 +43,7 @@ void Link::send(Packet packet, std::span<const std::byte> payload) {
     // More than every id and queue pair can owe to a peer that has stopped: this one sends but does not read.
     constexpr std::size_t longest_backlog = 1U << 19U;
     packet.size = static_cast<std::uint32_t>(payload.size());
+    if (withholds()) send_withheld();
     if (backlog_.empty() && try_send(packet, payload)) return;
     if (backlog_.size() == longest_backlog) {
         broken_ = true;
@@ -50,6 +51,23 @@ void Link::send(Packet packet, std::span<const std::byte> payload) {
         backlog_.push_back({packet, {payload.begin(), payload.end()}});
         backlog_bytes_ += payload.size();
     }
+}
+
+void Link::acknowledge(const Acknowledgement& acknowledgement) {
+    const bool conversing = std::exchange(sends_since_acknowledging_, 0) != 0;
+    if (!conversing || !socket_ || !peer_polls() || reserve(0) == nullptr) return send(acknowledgement.as_packet());
+    // The slot comes over from the peer's cache while the application makes up its answer.
+    out_.prefetch(0);
+    own_node_ = node_of(acknowledgement.source);
+    withheld_ = acknowledgement.as_word();
+    publish_to_sanitizer();
+    out_.ring().postscript.store(withheld_, std::memory_order_release);
+}
+
+// There was room when it was withheld, and nothing has been written since.
+void Link::send_withheld() noexcept {
+    const std::uint64_t word = take_withheld();
+    if (word != 0) try_send(Acknowledgement::from_word(word, own_node_, node_).as_packet(), {});
 }
 
 bool Link::flush_backlog() {

@@ -6,9 +6,11 @@
 #include <deque>
 #include <optional>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "base/polling.hpp"
+#include "embedded/fabric/acknowledgement.hpp"
 #include "embedded/fabric/rendezvous.hpp"
 #include "embedded/fabric/ring.hpp"
 #include "embedded/fabric/sanitizer.hpp"
@@ -40,17 +42,42 @@ public:
 
     /// Where to put the next packet's payload. After null, wait_for_room() says when to try again.
     std::byte* reserve(std::uint32_t size) noexcept {
+        if (withholds()) send_withheld();
         std::byte* payload = backlog_.empty() ? out_.reserve(size) : nullptr;
         return payload != nullptr || !backlog_.empty() ? payload : reserve_or_ask(size);
     }
-    /// Sends the packet that was last reserved.
-    void commit(const Packet& packet) noexcept {
+    /// Sends the packet that was last reserved; see RingWriter::commit().
+    template <class Source>
+    void commit(const Source& packet) noexcept {
         publish_to_sanitizer();
         out_.commit(packet);
         notify();
     }
     /// Sends a short packet in order, keeping it here for as long as the ring is full.
     void send(Packet packet, std::span<const std::byte> payload = {});
+
+    /// As reserve(), for a send that can carry an acknowledgement. After null, reserve() may yet find room.
+    std::byte* reserve_send(std::uint32_t size) noexcept { return backlog_.empty() ? out_.reserve(size) : nullptr; }
+
+    /// What that send must carry, or 0.
+    std::uint64_t begin_send() noexcept {
+        constexpr std::uint32_t streaming = 2;
+        constexpr std::uint32_t slots_ahead = 16;
+        if (++sends_since_acknowledging_ > streaming) out_.prefetch(slots_ahead);
+        return withholds() ? take_withheld() : 0;
+    }
+
+    /// In a conversation, a packet for this would delay the answer that is about to follow. So it is withheld for that
+    /// to carry, and left as the ring's postscript in case this process stops or dies first.
+    void acknowledge(const Acknowledgement& acknowledgement);
+    [[nodiscard]] bool withholds() const noexcept { return withheld_ != 0; }
+    [[gnu::noinline]] void send_withheld() noexcept;
+    /// As RingReader::take_postscript().
+    std::uint64_t take_postscript() noexcept {
+        const std::uint64_t word = in_.take_postscript();
+        if (word != 0) learn_from_sanitizer();
+        return word;
+    }
 
     void wait_for_room(std::uint32_t queue_pair) { waiting_.push_back(queue_pair); }
     [[nodiscard]] bool congested() const noexcept { return !backlog_.empty() || !waiting_.empty(); }
@@ -72,6 +99,7 @@ public:
     void attach_peer_memory(UniqueFd library_memory) noexcept;
 
     [[nodiscard]] bool has_news() const noexcept { return in_.changed(); }
+    [[nodiscard]] bool needs_service() const noexcept { return has_news() || withholds() || congested() || broken(); }
     /// As RingReader::next().
     const std::byte* next(Packet& packet) noexcept {
         const std::byte* payload = in_.next(packet);
@@ -96,13 +124,21 @@ private:
     // For a reader that polls, this costs one load. One that has only just stopped can be missed, and so looks again a
     // moment later; one that has slept lately gets the fence that rules the race out.
     void notify() noexcept {
-        if (caution_ != 0 || out_.ring().reader_awake.load(std::memory_order_relaxed) == 0) [[unlikely]] {
+        if (!peer_polls()) [[unlikely]] {
             ring_if_asleep();
         }
     }
-    void ring_if_asleep() noexcept;
+    [[nodiscard]] bool peer_polls() const noexcept {
+        return caution_ == 0 && out_.ring().reader_awake.load(std::memory_order_relaxed) != 0;
+    }
+    // 0 if the peer has taken it.
+    std::uint64_t take_withheld() noexcept {
+        const std::uint64_t word = std::exchange(withheld_, 0);
+        return out_.ring().postscript.exchange(0) != 0 ? word : 0;
+    }
+    [[gnu::noinline]] void ring_if_asleep() noexcept;
     void ring_doorbell() const noexcept;
-    std::byte* reserve_or_ask(std::uint32_t size) noexcept;
+    [[gnu::noinline]] std::byte* reserve_or_ask(std::uint32_t size) noexcept;
     bool try_send(const Packet& packet, std::span<const std::byte> payload) noexcept;
     [[nodiscard]] bool references_unread() noexcept;
 
@@ -111,6 +147,9 @@ private:
     RingWriter out_;
     std::uint32_t node_;
     std::uint32_t caution_ = 0;
+    std::uint32_t sends_since_acknowledging_ = 0;
+    std::uint32_t own_node_ = 0;  // As the withheld acknowledgement names it.
+    std::uint64_t withheld_ = 0;
     bool broken_ = false;
     std::deque<Deferred> backlog_;
     std::size_t backlog_bytes_ = 0;

@@ -5,7 +5,7 @@
 namespace rdmx::embedded {
 
 /// Changes with any layout that two processes share. It is part of every socket's name, so versions never meet.
-inline constexpr unsigned protocol_version = 1;
+inline constexpr unsigned protocol_version = 2;
 
 enum class PacketKind : std::uint8_t {
     // Requests, from a queue pair's requester.
@@ -61,7 +61,8 @@ struct Packet {
     std::uint32_t total = 0;     ///< The message's size.
     std::uint32_t immediate = 0;
     std::uint32_t key = 0;  ///< A remote key, or a datagram's Q_Key.
-    // In halves, so that the packet fits behind a slot's stamp without padding.
+    // In halves, so that the packet fits behind a slot's stamp without padding. A send has no address, and unless this
+    // is 0 it is the word of an Acknowledgement that comes first.
     std::uint32_t address_low = 0;
     std::uint32_t address_high = 0;
 

@@ -2,11 +2,14 @@
 
 #include <array>
 #include <atomic>
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <new>
 
 #include "embedded/fabric/packet.hpp"
+#include "embedded/fabric/processor.hpp"
 
 namespace rdmx::embedded {
 
@@ -35,6 +38,10 @@ struct Ring {
 
     alignas(128) std::atomic<std::uint32_t> reference_epoch;
 
+    /// 0, or the word of an Acknowledgement that follows the last packet. Whichever end clears it has to act on it: the
+    /// writer before its next packet, or the reader once it tires of waiting.
+    alignas(128) std::atomic<std::uint64_t> postscript;
+
     std::array<Slot, slot_count> slots;
     /// Longer payloads, in order. Both ends work their places out from the sizes, so there is no offset to distrust.
     alignas(128) std::array<std::byte, bulk_size> bulk;
@@ -48,7 +55,9 @@ struct RingPosition {
     /// Steps over a packet, and returns where its payload lies. `size` is at most Ring::max_payload.
     std::byte* advance(Ring& ring, std::uint32_t size) noexcept {
         Ring::Slot& slot = ring.slots[slots++ % Ring::slot_count];
-        if (size <= Ring::slot_payload) return slot.payload.data();
+        if (size <= Ring::slot_payload) [[likely]] {
+            return slot.payload.data();
+        }
         constexpr std::uint32_t line = 64;
         const std::uint32_t length = (size + line - 1) / line * line;
         if (const std::uint32_t left = Ring::bulk_size - bulk % Ring::bulk_size; length > left) bulk += left;
@@ -85,27 +94,38 @@ public:
 
     /// Where to put the next packet's payload, or null if the ring is full. It commits to nothing.
     std::byte* reserve(std::uint32_t size) noexcept {
-        reserved_ = written_;
-        std::byte* payload = reserved_.advance(ring_, size);
-        if (reserved_.within_reach_of(reader_)) [[likely]] {
+        RingPosition after = written_;
+        std::byte* payload = after.advance(ring_, size);
+        reserved_bulk_ = after.bulk;
+        if (after.within_reach_of(reader_)) [[likely]] {
             return payload;
         }
         unread();
-        return reserved_.within_reach_of(reader_) ? payload : nullptr;
+        return after.within_reach_of(reader_) ? payload : nullptr;
     }
 
-    /// Publishes the packet that was last reserved.
-    void commit(const Packet& packet) noexcept {
+    /// Publishes the packet that was last reserved. `make()` gives it, and so builds it in its slot.
+    template <std::invocable Make>
+    void commit(Make make) noexcept {
         Ring::Slot& slot = ring_.slots[written_.slots % Ring::slot_count];
-        written_ = reserved_;
-        slot.packet = packet;
-        slot.stamp.store(written_.slots, std::memory_order_release);
+        const std::uint32_t stamp = ++written_.slots;
+        written_.bulk = reserved_bulk_;
+        new (&slot.packet) Packet(make());
+        slot.stamp.store(stamp, std::memory_order_release);
+    }
+    void commit(const Packet& packet) noexcept {
+        commit([&packet] { return packet; });
+    }
+
+    /// Starts to fetch the slot that many after the next.
+    void prefetch(std::uint32_t distance) const noexcept {
+        prefetch_to_write(&ring_.slots[(written_.slots + distance) % Ring::slot_count]);
     }
 
 private:
     Ring& ring_;
     RingPosition written_;
-    RingPosition reserved_;
+    std::uint32_t reserved_bulk_ = 0;
     RingPosition reader_;
     bool corrupt_ = false;
 };
@@ -118,15 +138,13 @@ public:
     [[nodiscard]] bool corrupt() const noexcept { return corrupt_; }
 
     /// Whether next() has a packet or a corruption to report.
-    [[nodiscard]] bool changed() const noexcept {
-        return ring_.slots[read_.slots % Ring::slot_count].stamp.load(std::memory_order_relaxed) != old_stamp();
-    }
+    [[nodiscard]] bool changed() const noexcept { return next_->stamp.load(std::memory_order_relaxed) != old_stamp_; }
 
     /// Copies the next packet out and returns its payload, which lasts until release(); or null if there is none.
     const std::byte* next(Packet& packet) noexcept {
-        const Ring::Slot& slot = ring_.slots[read_.slots % Ring::slot_count];
+        const Ring::Slot& slot = *next_;
         const std::uint32_t stamp = slot.stamp.load(std::memory_order_acquire);
-        if (stamp == old_stamp()) return nullptr;
+        if (stamp == old_stamp_) return nullptr;
         packet = slot.packet;
         // The writer could change the slot, so what is checked must be the copy and never a second load.
         std::atomic_signal_fence(std::memory_order_seq_cst);
@@ -135,20 +153,38 @@ public:
             return nullptr;
         }
         lapped_ = lapped_ || stamp == Ring::slot_count;
+        old_stamp_ = lapped_ ? stamp + 1 - Ring::slot_count : 0;
+        next_ = &ring_.slots[stamp % Ring::slot_count];
         return read_.advance(ring_, packet.size);
+    }
+
+    /// Takes the postscript if every packet before it has been read, or else returns 0.
+    std::uint64_t take_postscript() noexcept {
+        std::uint64_t word = ring_.postscript.load(std::memory_order_acquire);
+        return word != 0 && !changed() && ring_.postscript.compare_exchange_strong(word, 0) ? word : 0;
     }
 
     /// Gives what has been read back to the writer; true if that is waiting for room.
     bool release() noexcept {
-        ring_.consumed.store(std::uint64_t{read_.bulk} << 32U | read_.slots);
+        const std::uint64_t consumed = std::uint64_t{read_.bulk} << 32U | read_.slots;
+        // A writer waits only behind most of a ring, so the fence that finds it is needed only now and then.
+        constexpr std::uint32_t looks_per_lap = 8;
+        if (read_.slots - looked_.slots < Ring::slot_count / looks_per_lap &&
+            read_.bulk - looked_.bulk < Ring::bulk_size / looks_per_lap) [[likely]] {
+            ring_.consumed.store(consumed, std::memory_order_release);
+            return false;
+        }
+        looked_ = read_;
+        ring_.consumed.store(consumed);
         return ring_.writer_wants_room.load() != 0 && ring_.writer_wants_room.exchange(0) != 0;
     }
 
 private:
-    [[nodiscard]] std::uint32_t old_stamp() const noexcept { return lapped_ ? read_.slots + 1 - Ring::slot_count : 0; }
-
     Ring& ring_;
+    const Ring::Slot* next_ = ring_.slots.data();
+    std::uint32_t old_stamp_ = 0;  // What that slot holds until it is written.
     RingPosition read_;
+    RingPosition looked_;  // Where it last looked for a waiting writer.
     bool lapped_ = false;
     bool corrupt_ = false;
 };

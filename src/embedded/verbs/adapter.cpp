@@ -7,7 +7,15 @@
 
 namespace rdmx::embedded {
 
-void Adapter::deliver(const Arrival& arrival) {
+void Adapter::deliver(const Acknowledgement& acknowledgement) {
+    QueuePair* target = find_queue_pair(acknowledgement.destination);
+    if (target != nullptr && target->takes_packets() && target->reliable() &&
+        acknowledgement.source == target->correspondent()) {
+        target->requester.on_acknowledgement(acknowledgement);
+    }
+}
+
+void Adapter::deliver_to(QueuePair* target, const Arrival& arrival) {
     const Packet& packet = arrival.packet;
     if (node_of(packet.source) != arrival.link->node() || packet.kind > PacketKind::atomic_response) [[unlikely]] {
         arrival.link->mark_broken();
@@ -15,7 +23,6 @@ void Adapter::deliver(const Arrival& arrival) {
     }
     if (packet.has(Packet::xrc)) [[unlikely]]
         return deliver_xrc(arrival);
-    QueuePair* target = find_queue_pair(packet.destination);
     const bool datagram = packet.kind == PacketKind::datagram;
     const bool wanted = target != nullptr && target->takes_packets() &&
                         datagram == (target->description.type == QueuePairType::datagram) &&

@@ -25,7 +25,11 @@ public:
         return queue_pairs.find(number - (fabric.node() << queue_pair_bits));
     }
 
-    void deliver(const Arrival& arrival);
+    void deliver(const Arrival& arrival) {
+        QueuePair* target = find_queue_pair(arrival.packet.destination);
+        if (target == nullptr || !target->responder.take_at_once(arrival)) deliver_to(target, arrival);
+    }
+    void deliver(const Acknowledgement& acknowledgement);
     /// Has the queue pair's responder acknowledge at the end of this run of deliveries.
     void owe_acknowledgement(std::uint32_t queue_pair) { owing_.push_back(queue_pair); }
     void finish_deliveries();
@@ -56,6 +60,7 @@ public:
     const Limits& limits;
     std::set<AsyncEvents*> files;
     Groups groups{fabric};
+    ArmedQueues armed_queues;
     bool silent = false;  ///< An injected fault: no request leaves or arrives.
 
     // Each is declared after those that it depends on.
@@ -68,6 +73,7 @@ public:
     Table<QueuePair> queue_pairs{1U << queue_pair_bits};
 
 private:
+    void deliver_to(QueuePair* target, const Arrival& arrival);
     void deliver_to_group(const Arrival& arrival);
     void deliver_xrc(const Arrival& arrival);
     QueuePair* server_for(SharedReceiveQueue& queue, std::uint32_t place);

@@ -3,6 +3,7 @@
 #include <bit>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <utility>
 
 #include <rdmx/verbs/completion.hpp>
@@ -10,6 +11,10 @@
 #include "embedded/verbs/objects.hpp"
 
 namespace rdmx::embedded {
+
+struct ArmedQueues {
+    std::uint32_t users = 0;
+};
 
 class CompletionQueue : public EventSource {
 public:
@@ -52,7 +57,8 @@ public:
         capacity_ = capacity;
     }
 
-    void arm(bool solicited_only) noexcept {
+    void arm(bool solicited_only, ArmedQueues& tally) noexcept {
+        counted_.emplace(tally);
         if (armed_ != Armed::any) armed_ = solicited_only ? Armed::solicited : Armed::any;
     }
 
@@ -67,8 +73,9 @@ public:
 private:
     enum class Armed : std::uint8_t { no, solicited, any };
 
-    void notify() {
+    [[gnu::noinline]] void notify() {
         armed_ = Armed::no;
+        counted_.reset();
         if (!channel_) return;
         ++notifications_;
         channel_->push({.cq_handle = token});
@@ -80,6 +87,7 @@ private:
     std::uint32_t popped_ = 0;
     std::unique_ptr<Entry[]> entries_;
     Armed armed_ = Armed::no;
+    std::optional<Use<ArmedQueues>> counted_;
     bool overrun_ = false;
     std::uint32_t notifications_ = 0;
     std::shared_ptr<CompletionEvents> channel_;

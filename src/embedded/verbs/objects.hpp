@@ -44,7 +44,7 @@ struct EventSource : Owned {
     std::uint64_t token = 0;
     std::uint32_t events_raised = 0;
 
-    void raise(AsyncEventKind kind) {
+    [[gnu::cold, gnu::noinline]] void raise(AsyncEventKind kind) {
         ++events_raised;
         owner->push({.element = token, .event_type = static_cast<std::uint32_t>(kind), .reserved = 0});
     }
@@ -119,7 +119,7 @@ public:
                                  std::uint32_t queue_pair = 0) const noexcept {
         const Region* region = find(slice.key >> key_shift);
         if (region == nullptr || region->key != slice.key || &*region->domain != &domain ||
-            (region->access & access) != access) {
+            (region->access & access) != access) [[unlikely]] {
             return {};
         }
         if (region->window != WindowType::none) [[unlikely]] {
@@ -127,7 +127,9 @@ public:
                 return {};
         }
         const std::uint64_t offset = slice.address - region->address;
-        if (offset > region->memory.size() || slice.size > region->memory.size() - offset) return {};
+        if (offset > region->memory.size() || slice.size > region->memory.size() - offset) [[unlikely]] {
+            return {};
+        }
         return Extent{region->memory, region->library_offset}.part(offset, slice.size);
     }
 

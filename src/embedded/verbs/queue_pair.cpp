@@ -194,7 +194,7 @@ int QueuePair::query(ib_uverbs_query_qp_resp& reply) {
     return 0;
 }
 
-int QueuePair::post(detail::RawSend* first, detail::RawSend** refused) {
+int QueuePair::enqueue(detail::RawSend* first, detail::RawSend** refused) {
     const int error = push_each(first, refused, [this](const detail::RawSend& request) {
         return state_ < QueuePairState::ready_to_send ? EINVAL : requester.push(request);
     });

@@ -58,7 +58,12 @@ public:
 
     /// These return 0 or an errno. A change that is refused has no effect.
     int modify(const ib_uverbs_modify_qp& change);
-    int post(detail::RawSend* first, detail::RawSend** refused);
+    int post(detail::RawSend* first, detail::RawSend** refused) {
+        while (first != nullptr && state_ == QueuePairState::ready_to_send && requester.send_at_once(*first)) {
+            first = first->next;
+        }
+        return first != nullptr ? enqueue(first, refused) : 0;
+    }
     int post(detail::RawReceive* first, detail::RawReceive** refused);
     int query(ib_uverbs_query_qp_resp& reply);
 
@@ -103,6 +108,7 @@ private:
     [[nodiscard]] int check(const ib_uverbs_modify_qp& change) const;
     void apply(const ib_uverbs_modify_qp& change) noexcept;
     int modify_own(const ib_uverbs_modify_qp& change);
+    [[gnu::noinline]] int enqueue(detail::RawSend* first, detail::RawSend** refused);
     void stop();
 
     QueuePairState state_ = QueuePairState::reset;

@@ -24,6 +24,11 @@ public:
         if (static_cast<std::uint32_t>(request.slice_count) > slices_) return EINVAL;
         if (posted_ - taken_ == depth_) return ENOMEM;
         const auto slices = slices_of(request);
+        if (slices.size() == 1) [[likely]] {
+            storage_[posted_] = {request.id, slices[0].size, 1};
+            storage_.slices(posted_++)[0] = slices[0];
+            return 0;
+        }
         storage_[posted_] = {request.id, total_size(slices), static_cast<std::uint32_t>(slices.size())};
         std::ranges::copy(slices, storage_.slices(posted_++).begin());
         return 0;

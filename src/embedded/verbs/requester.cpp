@@ -18,6 +18,9 @@ constexpr bool is_atomic(Opcode opcode) noexcept {
     return opcode == Opcode::compare_swap || opcode == Opcode::fetch_add;
 }
 constexpr bool is_write(Opcode opcode) noexcept { return opcode <= Opcode::write_with_immediate; }
+constexpr bool has_immediate(Opcode opcode) noexcept {
+    return opcode == Opcode::send_with_immediate || opcode == Opcode::write_with_immediate;
+}
 constexpr bool is_local(Opcode opcode) noexcept {
     return opcode == Opcode::invalidate || opcode == Opcode::bind_window;
 }
@@ -92,9 +95,7 @@ int Requester::push(const RawSend& request) {
     entry.flags = request.flags | (limits.signal_all ? RawSend::signalled : 0) | (invalidates ? invalidates_key : 0);
     entry.size = static_cast<std::uint32_t>(size);
     entry.slice_count = static_cast<std::uint32_t>(slices.size());
-    const bool with_immediate =
-        request.opcode == Opcode::send_with_immediate || request.opcode == Opcode::write_with_immediate;
-    entry.immediate = with_immediate || invalidates ? request.immediate_or_key : 0;
+    entry.immediate = has_immediate(request.opcode) || invalidates ? request.immediate_or_key : 0;
     entry.sequence = owner_.context.send_sequence;
     if (!is_local(request.opcode)) owner_.context.send_sequence = (entry.sequence + 1) & sequence_mask;
     if (is_inline) {
@@ -107,6 +108,74 @@ int Requester::push(const RawSend& request) {
     }
     ++posted_;
     return 0;
+}
+
+[[gnu::flatten]] bool Requester::send_at_once(const RawSend& request) {
+    const QueuePair::Description& limits = owner_.description;
+    Adapter& adapter = owner_.adapter;
+    if (limits.type != QueuePairType::reliable || request.opcode > Opcode::send_with_immediate ||
+        request.slice_count != 1 || limits.capacity.send_slices == 0 ||
+        posted_ - freed_ == limits.capacity.send_depth || sent_ != posted_ || reads_ + atomics_ != 0 || backing_off_ ||
+        probing_ || migrating_ || adapter.silent) [[unlikely]] {
+        return false;
+    }
+    const detail::RawSlice& slice = *request.slices;
+    const std::uint32_t size = slice.size;
+    const bool is_inline = (request.flags & RawSend::inline_data) != 0;
+    const std::byte* bytes = is_inline
+                                 ? reinterpret_cast<const std::byte*>(slice.address)
+                                 : adapter.regions.resolve(*owner_.domain, slice, permit::local_read).bytes.data();
+    Link* link = adapter.fabric.existing_route(node_of(owner_.context.peer));
+    if (size > (is_inline ? limits.capacity.inline_bytes : mtu_bytes) || size > adapter.limits.message_size ||
+        bytes == nullptr || link == nullptr) [[unlikely]] {
+        return false;
+    }
+    const bool writes = is_write(request.opcode);
+    std::byte* payload = writes ? link->reserve(size) : link->reserve_send(size);
+    if (payload == nullptr) [[unlikely]] {
+        return false;
+    }
+
+    Entry& entry = queue_[posted_];
+    entry.id = request.id;
+    entry.opcode = request.opcode;
+    entry.flags = request.flags | (limits.signal_all ? RawSend::signalled : 0);
+    entry.size = size;
+    entry.slice_count = 1;
+    entry.sequence = owner_.context.send_sequence;
+    entry.immediate = has_immediate(request.opcode) ? request.immediate_or_key : 0;
+    entry.key = writes ? request.remote.memory.key : 0;
+    entry.destination = owner_.context.peer;
+    entry.remote.address = writes ? request.remote.memory.address : 0;
+    if (is_inline) {
+        copy_bytes(queue_.inline_data(posted_), bytes, size);
+    } else {
+        queue_.slices(posted_)[0] = slice;
+    }
+    owner_.context.send_sequence = (entry.sequence + 1) & sequence_mask;
+    sent_ = begun_ = ++posted_;
+
+    // The peer polls the slot, so the stores to it come together, lest it take the line away between them.
+    const std::uint64_t address = writes ? entry.remote.address : link->begin_send();
+    const auto flags =
+        static_cast<std::uint8_t>(Packet::reliable | (has_immediate(entry.opcode) ? Packet::with_immediate : 0) |
+                                  ((entry.flags & RawSend::solicited) != 0 ? Packet::solicited : 0));
+    copy_bytes(payload, bytes, size);
+    link->commit([&] {
+        return Packet{.kind = writes ? PacketKind::write : PacketKind::send,
+                      .flags = flags,
+                      .attempt = attempt_,
+                      .destination = entry.destination,
+                      .source = limits.number,
+                      .sequence = entry.sequence,
+                      .size = size,
+                      .total = size,
+                      .immediate = entry.immediate,
+                      .key = entry.key,
+                      .address_low = static_cast<std::uint32_t>(address),
+                      .address_high = static_cast<std::uint32_t>(address >> 32U)};
+    });
+    return true;
 }
 
 // Only reads follow a read before it completes. Going back then never repeats a request that has had an effect.
@@ -186,8 +255,7 @@ Requester::Step Requester::transmit_one(const Entry& entry, Link* link) {
 }
 
 Packet Requester::packet_for(const Entry& entry) const noexcept {
-    const bool with_immediate =
-        entry.opcode == Opcode::send_with_immediate || entry.opcode == Opcode::write_with_immediate;
+    const bool with_immediate = has_immediate(entry.opcode);
     return {.kind = is_write(entry.opcode) ? PacketKind::write : PacketKind::send,
             .flags = static_cast<std::uint8_t>(
                 (owner_.reliable() ? Packet::reliable : 0) | (with_immediate ? Packet::with_immediate : 0) |

@@ -23,9 +23,13 @@ public:
 
     /// 0 or an errno. Nothing is sent before transmit().
     int push(const detail::RawSend& request);
+    /// push() and transmit() in one short step, for a small send or write that nothing holds up. False, with no effect,
+    /// for any other request, and so for every faulty one.
+    bool send_at_once(const detail::RawSend& request);
     /// Sends what the state, the ordering rules and the ring allow.
     void transmit();
     void on_response(const Arrival& arrival);
+    void on_acknowledgement(const Acknowledgement& acknowledgement);
     /// The peer's node has gone, so what is in flight will not be answered.
     void on_peer_lost();
 
@@ -85,7 +89,7 @@ private:
     Step transmit_datagram(const Entry& entry, Link* link);
     std::optional<Reference> refer_to_next(const Entry& entry, Link& link) const;
 
-    void on_acknowledgement(std::uint32_t sequence);
+    void complete_up_to(std::uint32_t sequence);
     void on_refusal(Refusal refusal, std::uint32_t delay_code);
     void on_fetched(const Arrival& arrival);
     void go_back();

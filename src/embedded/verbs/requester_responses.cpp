@@ -12,7 +12,7 @@ void Requester::on_response(const Arrival& arrival) {
     const Packet& packet = arrival.packet;
     if (packet.attempt != attempt_ || completed_ == begun_) return;
     if (packet.kind == PacketKind::acknowledge) {
-        on_acknowledgement(packet.sequence);
+        complete_up_to(packet.sequence);
     } else if (packet.kind == PacketKind::refuse) {
         on_refusal(packet.refusal, packet.immediate);
     } else {
@@ -21,12 +21,24 @@ void Requester::on_response(const Arrival& arrival) {
     transmit();
 }
 
-void Requester::on_acknowledgement(std::uint32_t sequence) {
+void Requester::on_acknowledgement(const Acknowledgement& acknowledgement) {
+    if (acknowledgement.attempt != attempt_ || completed_ == begun_) return;
+    complete_up_to(acknowledgement.sequence);
+    if (sent_ != posted_) transmit();
+}
+
+void Requester::complete_up_to(std::uint32_t sequence) {
     const std::uint32_t count = ((sequence - queue_[completed_].sequence) & sequence_mask) + 1;
     if (count > sent_ - completed_) return fail(CompletionStatus::bad_response);
     for (std::uint32_t i = 0; i < count; ++i) {
-        if (queue_[completed_].opcode >= detail::Opcode::read) return fail(CompletionStatus::bad_response);
-        complete(CompletionStatus::success);
+        const Entry& entry = queue_[completed_];
+        if (entry.opcode >= detail::Opcode::read) return fail(CompletionStatus::bad_response);
+        // The last one does for the others what is common to all.
+        if ((entry.flags & detail::RawSend::signalled) != 0 || i + 1 == count) {
+            complete(CompletionStatus::success);
+        } else {
+            ++completed_;
+        }
     }
 }
 

@@ -10,6 +10,29 @@ namespace rdmx::embedded {
 Responder::Responder(QueuePair& owner, const QueuePairCapacity& capacity)
     : owner_(owner), receives_(capacity.receive_depth, capacity.receive_slices) {}
 
+[[gnu::flatten]] bool Responder::take_at_once(const Arrival& arrival) {
+    const Packet& packet = arrival.packet;
+    if (packet.kind != PacketKind::send ||
+        (packet.flags & ~(Packet::with_immediate | Packet::solicited)) != Packet::reliable ||
+        owner_.description.type != QueuePairType::reliable || !owner_.takes_packets() ||
+        packet.source != owner_.context.peer || node_of(packet.source) != arrival.link->node() ||
+        packet.sequence != owner_.context.receive_sequence || packet.offset != 0 || packet.total != packet.size ||
+        owner_.description.shared != nullptr || receives_.empty() || receives_.front().slice_count == 0) [[unlikely]] {
+        return false;
+    }
+    const Extent room =
+        owner_.adapter.regions.resolve(*owner_.domain, receives_.front_slices()[0], permit::local_write);
+    if (!room || packet.size > room.bytes.size()) [[unlikely]] {
+        return false;
+    }
+    copy_bytes(room.bytes.data(), arrival.payload, packet.size);
+    attempt_ = packet.attempt;
+    complete(CompletionStatus::success, packet);
+    advance();
+    owe_acknowledgement(packet);
+    return true;
+}
+
 void Responder::on_request(const Arrival& arrival) {
     const Packet& packet = arrival.packet;
     if (packet.kind == PacketKind::datagram) return take_datagram(arrival);
@@ -76,7 +99,7 @@ Responder::Outcome Responder::scatter(const Arrival& arrival) {
 
 Responder::Outcome Responder::take_send(const Arrival& arrival) {
     if (!has_receive()) return Failure{Refusal::not_ready};
-    if (const Outcome failure = scatter(arrival)) return *failure;
+    if (Outcome failure = scatter(arrival)) return failure;
     if (arrival.ends_message()) {
         if (arrival.packet.has(Packet::with_invalidate) && !invalidate_window(owner_, arrival.packet.immediate)) {
             return Failure{Refusal::invalid_request, CompletionStatus::local_access_error};
@@ -116,9 +139,12 @@ void Responder::finish_fragment(const Arrival& arrival) {
     received_bytes_ += arrival.length;
     if (!arrival.ends_message()) return;
     advance();
-    if (!owner_.reliable()) return;
+    if (owner_.reliable()) owe_acknowledgement(arrival.packet);
+}
+
+void Responder::owe_acknowledgement(const Packet& request) {
     if (!owed_) owner_.adapter.owe_acknowledgement(owner_.description.number);
-    owed_ = response_to(arrival.packet, PacketKind::acknowledge);
+    owed_ = Acknowledgement::of(request);
 }
 
 void Responder::advance() noexcept {
@@ -221,7 +247,7 @@ void Responder::respond(const Packet& response, std::span<const std::byte> paylo
 
 void Responder::acknowledge() {
     if (!owed_) return;
-    if (Link* link = owner_.adapter.fabric.route(node_of(owed_->destination))) link->send(*owed_);
+    if (Link* link = owner_.adapter.fabric.route(node_of(owed_->destination))) link->acknowledge(*owed_);
     owed_.reset();
 }
 

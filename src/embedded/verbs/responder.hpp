@@ -33,6 +33,9 @@ public:
     [[nodiscard]] ReceiveQueue& receives() noexcept { return receives_; }
     /// So that serving allocates nothing.
     void reserve_reads(std::uint8_t count) { reads_.reserve(count); }
+    /// The short way for a whole send that is in order and fits the first slice of a posted receive. False, with no
+    /// effect, for any other packet, and so for every faulty one.
+    bool take_at_once(const Arrival& arrival);
     void on_request(const Arrival& arrival);
     /// Sends the acknowledgement that is owed, which covers every message so far.
     void acknowledge();
@@ -64,6 +67,7 @@ private:
     void take_datagram(const Arrival& arrival);
     Outcome scatter(const Arrival& arrival);
     void finish_fragment(const Arrival& arrival);
+    void owe_acknowledgement(const Packet& request);
     void advance() noexcept;
     void refuse(const Packet& request, const Failure& failure);
     void respond(const Packet& response, std::span<const std::byte> payload = {});
@@ -73,7 +77,7 @@ private:
     ReceiveQueue receives_;
     std::uint32_t received_bytes_ = 0;  // Of the message that is arriving.
     std::uint8_t attempt_ = 0;
-    std::optional<Packet> owed_;
+    std::optional<Acknowledgement> owed_;
     std::vector<Packet> reads_;  // Their `offset` counts the bytes sent.
 };
 

@@ -246,7 +246,7 @@ int VerbsFile::destroy_completion_queue(const ib_uverbs_destroy_cq& request, ib_
 int VerbsFile::arm(const ib_uverbs_req_notify_cq& request) {
     CompletionQueue* queue = owned(node_->adapter.completion_queues, request.cq_handle);
     if (queue == nullptr) return ENOENT;
-    queue->arm(request.solicited_only != 0);
+    queue->arm(request.solicited_only != 0, node_->adapter.armed_queues);
     node_->expect_sleep();
     return 0;
 }
