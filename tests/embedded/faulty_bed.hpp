@@ -10,7 +10,8 @@ namespace rdmx::test {
 /// A testbed whose context suffers faults.
 class FaultyBed : public Testbed {
 public:
-    explicit FaultyBed(testing::FaultOptions options = {}) : Testbed(on_own_fabric()), faults(with_fabric(options)) {
+    explicit FaultyBed(testing::FaultOptions options = {})
+        : Testbed(on_own_fabric()), faults(with_fabric(std::move(options))) {
         context = detail::Internal::wrap<Context>(detail::Internal::use<ContextState>(faults.context(), "").value());
         device = context.open_device().value();
     }

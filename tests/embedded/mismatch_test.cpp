@@ -16,8 +16,8 @@ enum class Moment : std::uint8_t { connecting, accepting, established, disconnec
 struct Watched : Side {
     void watch(Side side) {
         static_cast<Side&>(*this) = std::move(side);
-        id.on<cm::Established>([this](auto) { ++times_established; });
-        id.on<cm::Closed>([this](auto) { ++times_closed; });
+        id.on<cm::Established>([this](const auto&) { ++times_established; });
+        id.on<cm::Closed>([this](const auto&) { ++times_closed; });
         queue_pair.post(Receive{}).value();
     }
 

@@ -30,9 +30,8 @@ Pieces split_at(std::string_view text, std::string_view separators) {
 template <class Number>
 Result<Number> read_number(std::string_view word, std::string_view what) {
     Number number{};
-    const char* last = word.data() + word.size();
-    const auto [end, error] = std::from_chars(word.data(), last, number);
-    if (error != std::errc() || end != last) return bad_fault(concat(quote(word), " is not ", what));
+    const auto [end, error] = std::from_chars(word.begin(), word.end(), number);
+    if (error != std::errc() || end != word.end()) return bad_fault(concat(quote(word), " is not ", what));
     return number;
 }
 
@@ -208,6 +207,7 @@ Result<> read_rule(const Pieces& words, FaultPlan& plan) {
     const auto* verb = std::ranges::find(fault_verbs, words.front(), &Verb::name);
     if (verb == fault_verbs.end()) {
         std::vector<FaultName> names;
+        names.reserve(fault_verbs.size());
         for (const Verb& known : fault_verbs) names.push_back({std::string(known.name), 0});
         return unknown_name(words.front(), "a rule", {names});
     }
