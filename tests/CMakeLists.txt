@@ -18,6 +18,10 @@ set(rdmx_no_tests_ran "PASSED  . 0 tests")
 include(guest/guest.cmake)
 
 file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)
+if(CMAKE_CXX_FLAGS MATCHES -fsanitize)
+  # These run only in a guest, or none of the library's code that the others do not.
+  list(FILTER suites EXCLUDE REGEX "/(differential|discovery|guest|kernel|manual|packaging|wire)/CMakeLists.txt$")
+endif()
 foreach(suite IN LISTS suites)
   cmake_path(GET suite PARENT_PATH folder)
   add_subdirectory(${folder})

@@ -1,5 +1,6 @@
 #include <rdmx/net/loop.hpp>
 
+#include "base/text.hpp"
 #include "net/loop_state.hpp"
 
 namespace rdmx {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <deque>
+#include <map>
 #include <vector>
 
 #include <rdmx/base/address.hpp>
@@ -41,9 +42,11 @@ public:
 
     std::string observe() override {
         while (const auto event = ucma::execute<ucma::GetEvent>(*file_, {})) note(*event);
-        std::ranges::stable_sort(events_, {}, [](const std::string& text) { return text.substr(0, text.find(' ')); });
+        // Only each id's own events come in a fixed order.
+        std::map<std::string, std::string> by_id;
+        for (const std::string& event : events_) by_id[event.substr(0, event.find(' '))] += event + "; ";
         std::string seen;
-        for (const std::string& event : events_) seen += event + "; ";
+        for (const auto& [id, events] : by_id) seen += events;
         // An id that gets no events still shows by this whether its handshake goes on.
         seen += "negotiating:";
         for (const Id& id : ids_) {
@@ -238,7 +241,7 @@ private:
         constexpr std::uint32_t without_flush = 0xFF;
         const auto state = any_of<std::uint32_t>({1, 2, 3, 1, 2, 3, 0, 6, 7});
         const auto reply = ucma::execute<ucma::InitQpAttr>(*file_, {0, id.number, state});
-        const std::string text = concat("attributes for state ", state, answer_of(reply));
+        std::string text = concat("attributes for state ", state, answer_of(reply));
         if (!reply) return text;
         return concat(text, " mask ", hex(reply->qp_attr_mask), " access ", reply->qp_access_flags & without_flush,
                       " qkey ", reply->qkey, " peer ", reply->dest_qp_num, " depths ", reply->max_dest_rd_atomic, '/',

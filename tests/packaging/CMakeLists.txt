@@ -1,5 +1,5 @@
-# A package has no sanitizers. from_source.sh is too slow for ctest.
-if(NOT CMAKE_CXX_FLAGS MATCHES -fsanitize AND RDMX_INSTALL)
+# from_source.sh is too slow for ctest.
+if(RDMX_INSTALL)
   add_test(NAME packaging/installed COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/installed.sh)
   set_tests_properties(packaging/installed PROPERTIES LABELS packaging TIMEOUT 600
     ENVIRONMENT "BUILD=${PROJECT_BINARY_DIR};CXX=${CMAKE_CXX_COMPILER}")

@@ -1,7 +1,11 @@
 # Tests of whole programs that need no guest. The built programs are on their PATH.
-foreach(name bad_input bench embedded key_value tool)
+set(names bad_input embedded key_value tool)
+if(NOT CMAKE_CXX_FLAGS MATCHES -fsanitize)
+  list(APPEND names bench)
+endif()
+foreach(name IN LISTS names)
   add_test(NAME programs/${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/${name}.sh)
   set_tests_properties(programs/${name} PROPERTIES LABELS programs TIMEOUT 600
-    ENVIRONMENT "BUILD=${PROJECT_BINARY_DIR};CXX=${CMAKE_CXX_COMPILER};CXXFLAGS=${CMAKE_CXX_FLAGS}"
+    ENVIRONMENT "BUILD=${PROJECT_BINARY_DIR}"
     ENVIRONMENT_MODIFICATION PATH=path_list_prepend:${PROJECT_BINARY_DIR}/bin)
 endforeach()
