@@ -61,7 +61,7 @@ public:
     }
     /// The remote key that the peer's Send invalidated.
     [[nodiscard]] std::optional<std::uint32_t> invalidated_key() const noexcept {
-        if ((raw_.flags & detail::RawCompletion::with_invalidate) == 0) return std::nullopt;
+        if (!raw_.invalidates()) return std::nullopt;
         return raw_.immediate_or_key;
     }
     [[nodiscard]] std::uint32_t queue_pair() const noexcept { return raw_.queue_pair; }

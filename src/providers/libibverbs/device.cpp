@@ -67,7 +67,6 @@ Result<> Device::start() {
 
 std::unique_ptr<CompletionQueue> Device::wrap(ibv_cq* queue) const {
     if (vendor_ == siw_vendor) return std::make_unique<SiwCompletionQueue>(library_, queue);
-    if (vendor_ == rxe_vendor) return std::make_unique<RxeCompletionQueue>(library_, queue);
     return std::make_unique<CompletionQueue>(library_, queue);
 }
 

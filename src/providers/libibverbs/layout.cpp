@@ -105,6 +105,16 @@ static_assert(same_value(RawCompletion::with_immediate, IBV_WC_WITH_IMM));
 static_assert(same_value(RawCompletion::with_invalidate, IBV_WC_WITH_INV));
 static_assert(same_value(CompletionKind::invalidate, IBV_WC_LOCAL_INV));
 static_assert(same_value(CompletionKind::remote_write, IBV_WC_RECV_RDMA_WITH_IMM));
+
+constexpr bool invalidates(std::uint32_t flags, std::uint32_t source_queue_pair) {
+    RawCompletion completion{};
+    completion.flags = flags;
+    completion.source_queue_pair = source_queue_pair;
+    return completion.invalidates();
+}
+// A good checksum, of a datagram or of a raw packet, is not taken for rxe's invalidation.
+static_assert(invalidates(IBV_WC_WITH_INV, 9) && invalidates(IBV_WC_GRH | IBV_WC_IP_CSUM_OK, 0));
+static_assert(!invalidates(IBV_WC_GRH | IBV_WC_IP_CSUM_OK, 9) && !invalidates(IBV_WC_IP_CSUM_OK, 0));
 static_assert(same_value(CompletionStatus::general_error, IBV_WC_GENERAL_ERR));
 static_assert(same_value(AsyncEventKind::gid_changed, IBV_EVENT_GID_CHANGE));
 static_assert(same_value(QueuePairType::datagram, IBV_QPT_UD));

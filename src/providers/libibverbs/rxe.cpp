@@ -4,24 +4,10 @@
 
 #include <unistd.h>
 
-#include <utility>
-
 #include "abi/uverbs_commands.hpp"
 #include "base/try.hpp"
-#include "providers/native/data_path.hpp"
-#include "providers/rxe/completion_flags.hpp"
 
 namespace rdmx::provider::libibverbs {
-
-RxeCompletionQueue::RxeCompletionQueue(const Library& library, ibv_cq* verbs) noexcept
-    : CompletionQueue(library, verbs),
-      untranslated_(std::exchange(poll, {&native::Thunk<&RxeCompletionQueue::take>::call, this})) {}
-
-int RxeCompletionQueue::take(int room, detail::RawCompletion* completions) {
-    const int count = untranslated_.call(untranslated_.queue, room, completions);
-    for (int i = 0; i < count; ++i) rxe::translate_flags(completions[i]);
-    return count;
-}
 
 RxeQueuePair::RxeQueuePair(const Library& library, ibv_qp* verbs, const ibv_qp_cap& granted) noexcept
     : QueuePair(library, verbs, granted) {

@@ -4,18 +4,8 @@
 
 #ifdef RDMX_WITH_LIBIBVERBS
 
-/// rdma-core's provider for rxe passes the driver's oddities on. These keep the promises of the provider interface.
+/// rdma-core's provider for rxe passes the driver's oddities on. This keeps the promises of the provider interface.
 namespace rdmx::provider::libibverbs {
-
-class RxeCompletionQueue final : public CompletionQueue {
-public:
-    RxeCompletionQueue(const Library& library, ibv_cq* verbs) noexcept;
-
-private:
-    int take(int room, detail::RawCompletion* completions);
-
-    Entry<detail::Poll> untranslated_;
-};
 
 class RxeQueuePair final : public QueuePair {
 public:

@@ -1,7 +1,6 @@
 #include <algorithm>
 
 #include "base/try.hpp"
-#include "providers/rxe/completion_flags.hpp"
 #include "providers/rxe/layout.hpp"
 #include "providers/rxe/queues.hpp"
 
@@ -48,7 +47,6 @@ int CompletionQueue::take(int room, detail::RawCompletion* completions) {
     for (; count < room && index != end; ++count, index = ring_.next(index)) {
         detail::RawCompletion& completion = completions[count];
         std::memcpy(&completion, ring_.slot(index), sizeof completion);
-        translate_flags(completion);
         if (completion.status != 0) [[unlikely]]
             failures_.count(completion.queue_pair);
     }

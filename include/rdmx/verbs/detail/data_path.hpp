@@ -106,6 +106,13 @@ struct RawCompletion {
     std::uint16_t source_lid;
     std::uint8_t service_level;
     std::uint8_t path_bits;
+
+    /// rxe sets the kernel's own bit, which in the verbs interface says that a datagram's checksum is good. A datagram
+    /// has a source, though. Telling them apart here spares every poll a translation.
+    [[nodiscard]] constexpr bool invalidates() const noexcept {
+        constexpr std::uint32_t as_rxe_says = with_header | 4U;
+        return (flags & with_invalidate) != 0 || (flags == as_rxe_says && source_queue_pair == 0);
+    }
 };
 
 /// These return 0 or an errno; after a failure `*refused` is the first request that was not posted.
