@@ -5,6 +5,7 @@ import shlex
 import subprocess
 import sys
 from dataclasses import dataclass, field
+from itertools import product
 from statistics import median
 
 from .rows import Row
@@ -50,16 +51,22 @@ class Outcome:
 
 
 def schedule(outcomes, rounds):
-    """The commands in order, each with the sides that take its output. The sides take turns to go first."""
-    runs = {}
+    """The commands in order, each with the sides that take its output.
+
+    Rows with the same peer command share its runs. Every other round goes backwards, so the sides take turns to go first.
+    """
+    groups = {}
     for outcome in outcomes:
-        row = outcome.row
-        for number in range(1 if row.exact else rounds):
-            for side in reversed(SIDES) if number % 2 else SIDES:
-                command = getattr(row, side)
-                key = command if row.exact else (row.name, number, side)
-                runs.setdefault(key, (command, []))[1].append((outcome, side))
-    return list(runs.values())
+        groups.setdefault(outcome.row.peer, []).append(outcome)
+    runs = []
+    for group in groups.values():
+        for number in range(max(outcome.row.rounds(rounds) for outcome in group)):
+            takers = {}
+            for outcome, side in product(group, SIDES):
+                if number < outcome.row.rounds(rounds):
+                    takers.setdefault(getattr(outcome.row, side), []).append((outcome, side))
+            runs += reversed(takers.items()) if number % 2 else takers.items()
+    return runs
 
 
 def outputs(process):
@@ -86,10 +93,11 @@ def run_in(guest, runs, root, programs):
     shell = ["scripts/guest", *shlex.split(guest), "-t", limit] if guest else ["bash", "-c"]
     with subprocess.Popen([*shell, "\n".join(script)], cwd=root, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE,
                           stderr=subprocess.STDOUT, encoding="utf-8", errors="replace") as process:
-        announced, results = None, outputs(process)
+        announced, results = set(), outputs(process)
         for _, takers in runs:
-            if (name := takers[0][0].row.name) != announced:
-                print(f"measuring {(announced := name)}", file=sys.stderr, flush=True)
+            if (name := takers[0][0].row.name) not in announced:
+                announced.add(name)
+                print(f"measuring {name}", file=sys.stderr, flush=True)
             status, output = next(results)
             for outcome, side in takers:
                 outcome.take(side, status, output)

@@ -21,7 +21,7 @@ class Row:
     peer_name: str
     build: list = field(default_factory=list)  # The CMake targets that the commands need.
     guest: str = ""  # The options of scripts/guest, if the commands run there.
-    exact: bool = False  # A count: each command runs once, for all the rows that have it.
+    exact: bool = False  # A count, which takes only one round.
     ours_figure: str = ""  # A regular expression whose group is the figure, where `unit` does not find it.
     peer_figure: str = ""
     # The targets. A row with none is only reported.
@@ -37,6 +37,11 @@ class Row:
         except (ValueError, IndexError):
             number = 0
         return number if 0 < number < float("inf") else None
+
+    def rounds(self, asked):
+        if self.exact:
+            return 1
+        return asked or (3 if self.target() == "none" else 9)
 
     def target(self):
         forms = (("ratio ≥ {:g}", self.least_ratio), ("≤ {:g}", self.most), ("≤ {:g} more", self.most_added))

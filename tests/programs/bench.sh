@@ -37,6 +37,15 @@ test_sides_take_turns_and_the_page_keeps_other_rows() {
   contains page.svg '>made/turns<'
 }
 
+test_rows_share_a_peer_and_one_without_a_target_takes_three_rounds() {
+  row first "echo first >>$PWD/order; echo 1 s" "echo peer >>$PWD/order; echo 2 s" 'least_ratio = 2'
+  row second "echo second >>$PWD/order; echo 4 s" "echo peer >>$PWD/order; echo 2 s"
+  run shared 0 bench --check
+  sort order | uniq -c | tr -s ' ' >counts
+  has_lines counts ' 9 first' ' 9 peer' ' 3 second'
+  contains shared.out '^made/second .* 0\.50 '
+}
+
 test_failures_and_bad_rows_are_errors() {
   row fails 'echo 1 s; exit 3' 'echo 1 s'
   row silent 'echo 1 s' 'true'
