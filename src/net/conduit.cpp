@@ -111,9 +111,7 @@ bool Conduit::refuse(Operation& operation, Errc code, std::string_view cause) {
     return false;
 }
 
-bool Conduit::check_size(Operation& operation, std::size_t size) {
-    if (operation.done) return false;
-    if (size <= shape_.message_size) return true;
+bool Conduit::refuse_size(Operation& operation, std::size_t size) {
     return refuse(operation, Errc::limit_exceeded,
                   concat("the message has ", size, " bytes, but max_message_size is ", shape_.message_size,
                          shape_.type == QueuePairType::datagram
@@ -146,23 +144,23 @@ void Conduit::submit(Operation& operation, const WorkRequest& request) {
     queued_.push_back(operation);
 }
 
-bool Conduit::post(Operation& operation, const WorkRequest& request) {
-    const Result<> outcome = queue_pair.post(request);
-    if (!outcome) [[unlikely]] {
-        const Error& error = outcome.error();
-        if (error.code() == Errc::queue_full && in_flight_ != 0) return false;
-        if (error.stage() != Stage::transfer && error.code() != Errc::device_removed) {
-            loop->finish(operation, explained(error, error.code(), operation.describe(), error.cause()));
-            return true;
-        }
-        // The request may be in the queue all the same, so its memory goes back only when the queue pair has gone.
-        fail(failure(error));
+bool Conduit::on_post_failed(Operation& operation, const Error& error) {
+    if (error.code() == Errc::queue_full && in_flight_ != 0) return false;
+    if (error.stage() != Stage::transfer && error.code() != Errc::device_removed) {
+        loop->finish(operation, explained(error, error.code(), operation.describe(), error.cause()));
+        return true;
     }
+    // The request may be in the queue all the same, so its memory goes back only when the queue pair has gone.
+    fail(failure(error));
+    note_posted(operation);
+    return true;
+}
+
+void Conduit::note_posted(Operation& operation) noexcept {
     operation.unlink();
     operation.posted = true;
     posted_.push_back(operation);
     ++in_flight_;
-    return true;
 }
 
 void Conduit::post_queued() {

@@ -35,14 +35,17 @@ public:
     /// A new operation for the send queue. It is done already if the conduit takes no more, or the wait is over.
     Operation& begin_send(std::string_view verb, const Wait& wait);
     /// These three finish the operation and return false if it cannot go on.
-    bool check_size(Operation& operation, std::size_t size);
+    bool check_size(Operation& operation, std::size_t size) {
+        return !operation.done && (size <= shape_.message_size || refuse_size(operation, size));
+    }
     bool check_memory(Operation& operation, const BufferView& view);
     bool add_buffer(Operation& operation, bool for_atomic = false);
     /// Posts it now or when its turn comes.
     void submit(Operation& operation, const WorkRequest& request);
     /// The same for a Send or a SendTo of a copy of `bytes`.
     template <class SendRequest>
-    void submit_copy(Operation& operation, SendRequest request, std::span<const std::byte> bytes) {
+    [[gnu::always_inline]] void submit_copy(Operation& operation, SendRequest request,
+                                            std::span<const std::byte> bytes) {
         if (!check_size(operation, bytes.size())) return;
         request.id = operation.work_id();
         if (bytes.size() <= inline_bytes_ && can_post_next()) {
@@ -114,9 +117,20 @@ private:
     [[nodiscard]] bool can_post_next() const noexcept { return can_post() && queued_.empty(); }
     Result<> create_queue_pair();
     /// False if the device has no room after all.
-    bool post(Operation& operation, const WorkRequest& request);
+    template <class Request>
+    bool post(Operation& operation, const Request& request) {
+        const Result<> outcome = queue_pair.post(request);
+        if (!outcome) [[unlikely]] {
+            return on_post_failed(operation, outcome.error());
+        }
+        note_posted(operation);
+        return true;
+    }
+    [[gnu::cold]] bool on_post_failed(Operation& operation, const Error& error);
+    void note_posted(Operation& operation) noexcept;
     void post_queued();
     bool refuse(Operation& operation, Errc code, std::string_view cause);
+    [[gnu::cold]] bool refuse_size(Operation& operation, std::size_t size);
     void on_work_failed(Operation* operation, const Completion& completion);
 
     void arrive(Slot& slot, const Completion& completion);
