@@ -154,11 +154,16 @@ void Node::change_presence(bool now_present) {
 }
 
 void Node::deliver(const Arrival& arrival) {
-    if (arrival.packet.kind < PacketKind::handshake) [[likely]] {
-        if (faults_ && faults_->intercept(arrival.packet)) [[unlikely]] {
-            return;
-        }
+    if (arrival.packet.kind < PacketKind::handshake && !faults_) [[likely]] {
         return adapter.deliver(arrival);
+    }
+    deliver_unusual(arrival);
+}
+
+void Node::deliver_unusual(const Arrival& arrival) {
+    if (arrival.packet.kind < PacketKind::handshake) {
+        if (!faults_->intercept(arrival.packet)) adapter.deliver(arrival);
+        return;
     }
     if (arrival.packet.kind != PacketKind::handshake) return agents.deliver(arrival);
     adapter.finish_deliveries();  // An answer to the handshake must not overtake an acknowledgement.

@@ -126,6 +126,7 @@ private:
     void resume(std::uint32_t queue_pair) override;
     void lose(std::uint32_t node) override;
 
+    [[gnu::noinline]] void deliver_unusual(const Arrival& arrival);
     int run_with_faults(CommandName name, const std::function<int()>& body);
     template <class Request>
     [[gnu::cold, gnu::noinline]] int post_with_faults(std::uint32_t command, QueuePair& queue_pair, Request* first,

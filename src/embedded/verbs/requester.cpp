@@ -136,45 +136,49 @@ int Requester::push(const RawSend& request) {
         return false;
     }
 
+    const std::uint64_t address = writes ? request.remote.memory.address : link->begin_send();
+    const std::uint32_t key = writes ? request.remote.memory.key : 0;
+    const std::uint32_t immediate = has_immediate(request.opcode) ? request.immediate_or_key : 0;
+    const std::uint32_t sequence = owner_.context.send_sequence;
+    const auto flags =
+        static_cast<std::uint8_t>(Packet::reliable | (has_immediate(request.opcode) ? Packet::with_immediate : 0) |
+                                  ((request.flags & RawSend::solicited) != 0 ? Packet::solicited : 0));
+    // The peer polls the slot, so the stores to it come together, lest it take the line away between them.
+    copy_bytes(payload, bytes, size);
+    link->commit([&] {
+        return Packet{.kind = writes ? PacketKind::write : PacketKind::send,
+                      .flags = flags,
+                      .attempt = attempt_,
+                      .destination = owner_.context.peer,
+                      .source = limits.number,
+                      .sequence = sequence,
+                      .size = size,
+                      .total = size,
+                      .immediate = immediate,
+                      .key = key,
+                      .address_low = static_cast<std::uint32_t>(address),
+                      .address_high = static_cast<std::uint32_t>(address >> 32U)};
+    });
+
+    // What it takes to complete it, or to send it again, is noted while the packet travels.
     Entry& entry = queue_[posted_];
     entry.id = request.id;
     entry.opcode = request.opcode;
     entry.flags = request.flags | (limits.signal_all ? RawSend::signalled : 0);
     entry.size = size;
     entry.slice_count = 1;
-    entry.sequence = owner_.context.send_sequence;
-    entry.immediate = has_immediate(request.opcode) ? request.immediate_or_key : 0;
-    entry.key = writes ? request.remote.memory.key : 0;
+    entry.sequence = sequence;
+    entry.immediate = immediate;
+    entry.key = key;
     entry.destination = owner_.context.peer;
-    entry.remote.address = writes ? request.remote.memory.address : 0;
+    entry.remote.address = writes ? address : 0;
     if (is_inline) {
         copy_bytes(queue_.inline_data(posted_), bytes, size);
     } else {
         queue_.slices(posted_)[0] = slice;
     }
-    owner_.context.send_sequence = (entry.sequence + 1) & sequence_mask;
+    owner_.context.send_sequence = (sequence + 1) & sequence_mask;
     sent_ = begun_ = ++posted_;
-
-    // The peer polls the slot, so the stores to it come together, lest it take the line away between them.
-    const std::uint64_t address = writes ? entry.remote.address : link->begin_send();
-    const auto flags =
-        static_cast<std::uint8_t>(Packet::reliable | (has_immediate(entry.opcode) ? Packet::with_immediate : 0) |
-                                  ((entry.flags & RawSend::solicited) != 0 ? Packet::solicited : 0));
-    copy_bytes(payload, bytes, size);
-    link->commit([&] {
-        return Packet{.kind = writes ? PacketKind::write : PacketKind::send,
-                      .flags = flags,
-                      .attempt = attempt_,
-                      .destination = entry.destination,
-                      .source = limits.number,
-                      .sequence = entry.sequence,
-                      .size = size,
-                      .total = size,
-                      .immediate = entry.immediate,
-                      .key = entry.key,
-                      .address_low = static_cast<std::uint32_t>(address),
-                      .address_high = static_cast<std::uint32_t>(address >> 32U)};
-    });
     return true;
 }
 
