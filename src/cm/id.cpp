@@ -43,6 +43,11 @@ Result<> check_unanswered(const Id& id, std::string_view operation) {
 
 }  // namespace
 
+Result<Location> location_of(const Id& id) {
+    constexpr std::string_view operation = "get an id's addresses";
+    return with_id(id, operation, [&](IdState& state) { return state.locate(operation); });
+}
+
 void Id::set_handler(EventKind kind, std::unique_ptr<detail::EventHandler> handler) {
     static_cast<void>(with_id(*this, "set a handler", [&](IdState& state) {
         state.set_handler(kind, std::move(handler));

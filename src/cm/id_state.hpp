@@ -9,6 +9,7 @@
 
 #include "cm/channel_state.hpp"
 #include "cm/kernel_id.hpp"
+#include "cm/location.hpp"
 
 namespace rdmx {
 class DeviceState;
@@ -32,14 +33,6 @@ enum class Phase : std::uint8_t {
     disconnecting,
     closed,
     removed,  ///< Its device went before it began to connect.
-};
-
-/// Where an id is, as the kernel tells.
-struct Location {
-    Address local{};
-    Address peer{};
-    ContextState::Record device{};  ///< Null if it has none.
-    std::uint8_t port = 0;
 };
 
 /// One end of a connection. Unless a member says otherwise, it needs the lock of the id's channel. The steps of its

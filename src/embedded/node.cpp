@@ -86,6 +86,15 @@ int Node::post(QueuePair& queue_pair, detail::RawReceive* first, detail::RawRece
     return queue_pair.post(first, refused);
 }
 
+int Node::post_all_or_none(QueuePair& queue_pair, detail::RawSend* first) {
+    const Visit visit(*this);
+    if (!faults_) return queue_pair.post_all_or_none(first);
+    return run_with_faults({CommandSet::verbs, IB_USER_VERBS_CMD_POST_SEND}, [&] {
+        faults_->concerns({.queue_pair = queue_pair.description.number});
+        return queue_pair.post_all_or_none(first);
+    });
+}
+
 int Node::poll(CompletionQueue& queue, int capacity, detail::RawCompletion* completions) {
     constexpr std::uint32_t patience = 1024;
     constexpr std::uint32_t patience_for_an_answer = 256;

@@ -85,6 +85,8 @@ public:
     // The data path, which any number of threads may call at once.
     int post(QueuePair& queue_pair, detail::RawSend* first, detail::RawSend** refused);
     int post(QueuePair& queue_pair, detail::RawReceive* first, detail::RawReceive** refused);
+    /// If it refuses any of the requests, it takes none.
+    int post_all_or_none(QueuePair& queue_pair, detail::RawSend* first);
     int poll(CompletionQueue& queue, int capacity, detail::RawCompletion* completions);
 
     /// Polls until there is an event, but only for a moment, and only while that has lately paid. Sleeping would cost

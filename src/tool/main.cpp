@@ -19,8 +19,10 @@ int run_tool(int argc, char** argv) {
     add_connections_command(tool);
     add_doctor_command(tool);
     add_link_command(tool);
+    const int own = own_arguments(argc, argv);
+    add_run_command(tool, {argv + own, argv + argc});
     try {
-        tool.parse(argc, argv);
+        tool.parse(own, argv);
     } catch (const CLI::RuntimeError& error) {
         return error.get_exit_code();
     } catch (const CLI::Success& request) {

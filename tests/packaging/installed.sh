@@ -63,7 +63,9 @@ test_the_debian_package_names_its_needs_and_builds_an_application() {
   cpack --config "$BUILD/CPackConfig.cmake" -B package
   dpkg-deb --field package/rdmx_*.deb Depends >depends.out
   contains depends.out libnl-3-200
-  if grep -E 'librdmacm|libibverbs' depends.out; then fail "it depends on rdma-core"; fi
+  if grep librdmacm depends.out; then fail "it depends on librdmacm"; fi
+  dpkg-deb --info package/rdmx_*.deb shlibs | cut -d' ' -f1,2 >provided.out
+  has_lines provided.out 'librdmx 0'
   dpkg-deb --extract package/rdmx_*.deb root
   build_application "-DCMAKE_PREFIX_PATH=$PWD/root/usr"
   transfers application/with-rdmx

@@ -6,7 +6,7 @@ source "$(dirname "$0")/../support/checks.sh"
 test_help_lists_the_subcommands() {
   local name
   run tool 0 rdmx --help
-  for name in devices connections doctor link; do contains tool.out "^ +$name "; done
+  for name in devices connections doctor link run; do contains tool.out "^ +$name "; done
   run tool 0 rdmx --version
   contains tool.out '^rdmx [0-9]+\.[0-9]+\.[0-9]+$'
 }

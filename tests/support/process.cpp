@@ -84,7 +84,8 @@ std::size_t mapped_bytes() {
     return ::testing::AssertionFailure() << "the child ended with wait status " << status;
 }
 
-::testing::AssertionResult unwinds_when_cancelled(const std::function<void()>& wait) {
+::testing::AssertionResult unwinds_when_cancelled(const std::function<void()>& wait,
+                                                  const std::function<void()>& meanwhile) {
     std::atomic<pid_t> sleeper{0};
     std::atomic<bool> unwound{false};
     bool returned = false;
@@ -95,7 +96,12 @@ std::size_t mapped_bytes() {
         wait();
         returned = true;
     });
-    const bool slept = eventually([&] { return unwound || thread_sleeps(sleeper); });
+    const auto falls_asleep = [&] { return eventually([&] { return unwound || thread_sleeps(sleeper); }); };
+    bool slept = falls_asleep();
+    if (meanwhile) {
+        report_exceptions(meanwhile);
+        slept = slept && falls_asleep();
+    }
     pthread_cancel(thread.native_handle());
     thread.join();
     if (slept && unwound && !returned) return ::testing::AssertionSuccess();

@@ -15,7 +15,9 @@ namespace rdmx::test {
 ::testing::AssertionResult passes_in_child(const std::function<void()>& body);
 
 /// For EXPECT_TRUE: runs `wait` on a thread until that sleeps, then calls pthread_cancel(), which must unwind it.
-::testing::AssertionResult unwinds_when_cancelled(const std::function<void()>& wait);
+/// `meanwhile` runs before the cancellation, and must not end the wait.
+::testing::AssertionResult unwinds_when_cancelled(const std::function<void()>& wait,
+                                                  const std::function<void()>& meanwhile = {});
 
 /// Runs `wait` on this thread, and `wake` on another once this one sleeps.
 void while_asleep(const std::function<void()>& wait, const std::function<void()>& wake);

@@ -47,6 +47,16 @@ public:
     }
     const Entry& pop() noexcept { return entries_[popped_++ & mask_]; }
 
+    /// Removes the entries of a queue pair that has been reset or destroyed.
+    void discard(std::uint32_t queue_pair) noexcept {
+        std::uint32_t kept = popped_;
+        for (std::uint32_t index = popped_; index != pushed_; ++index) {
+            const Entry& entry = entries_[index & mask_];
+            if (entry.completion.queue_pair != queue_pair) entries_[kept++ & mask_] = entry;
+        }
+        pushed_ = kept;
+    }
+
     /// `capacity` is at least size().
     void resize(std::uint32_t capacity) {
         const std::uint32_t mask = std::bit_ceil(capacity) - 1;

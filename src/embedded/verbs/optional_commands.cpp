@@ -11,6 +11,7 @@ namespace rdmx::embedded {
 
 int VerbsFile::reregister_region(const ib_uverbs_rereg_mr& request, ib_uverbs_rereg_mr_resp& reply) {
     Adapter& adapter = node_->adapter;
+    const bool keeps_key = driver_word_.has_value();
     const Region* old = owned(adapter.regions, request.mr_handle);
     if (old == nullptr || old->window != WindowType::none) return ENOENT;
     const bool moves = (request.flags & wire::encode_region_change(true, false, false)) != 0;
@@ -34,7 +35,8 @@ int VerbsFile::reregister_region(const ib_uverbs_rereg_mr& request, ib_uverbs_re
     region->memory = memory;
     region->address = address;
     region->access = access;
-    region->key = request.mr_handle << Regions::key_shift | ((old->key & UINT8_MAX) % UINT8_MAX + 1);
+    region->key =
+        keeps_key ? old->key : request.mr_handle << Regions::key_shift | ((old->key & UINT8_MAX) % UINT8_MAX + 1);
     if (memory.data() == old->memory.data() && memory.size() <= old->memory.size())
         region->library_offset = old->library_offset;
     reply.lkey = reply.rkey = region->key;

@@ -206,6 +206,24 @@ int QueuePair::enqueue(detail::RawSend* first, detail::RawSend** refused) {
     return error;
 }
 
+int QueuePair::post_all_or_none(detail::RawSend* first) {
+    if (state_ < QueuePairState::ready_to_send) return EINVAL;
+    const std::uint32_t occupancy = requester.occupancy();
+    const std::uint32_t sequence = context.send_sequence;
+    detail::RawSend* refused = nullptr;
+    const int error =
+        push_each(first, &refused, [this](const detail::RawSend& request) { return requester.push(request); });
+    if (error != 0) {
+        requester.take_back(requester.occupancy() - occupancy);
+        context.send_sequence = sequence;
+    } else if (state_ >= QueuePairState::send_error) {
+        requester.flush();
+    } else {
+        requester.transmit();
+    }
+    return error;
+}
+
 int QueuePair::post(detail::RawReceive* first, detail::RawReceive** refused) {
     const int error = push_each(first, refused, [this](const detail::RawReceive& request) {
         return state_ == QueuePairState::reset || description.shared != nullptr ? EINVAL

@@ -65,6 +65,7 @@ public:
         return first != nullptr ? enqueue(first, refused) : 0;
     }
     int post(detail::RawReceive* first, detail::RawReceive** refused);
+    int post_all_or_none(detail::RawSend* first);
     int query(ib_uverbs_query_qp_resp& reply);
 
     [[nodiscard]] QueuePairState state() const noexcept { return state_; }

@@ -48,6 +48,8 @@ public:
     /// Has the peer follow to the alternate path.
     void announce_migration() noexcept { migrating_ = true; }
     [[nodiscard]] std::uint32_t occupancy() const noexcept { return posted_ - freed_; }
+    /// Undoes the last pushes, with no transmit() since.
+    void take_back(std::uint32_t count) noexcept { posted_ -= count; }
     /// `depth` is at least occupancy().
     void resize(std::uint32_t depth) { queue_.resize(depth, completed_, posted_); }
 

@@ -51,6 +51,7 @@ int VerbsFile::query_device(ib_uverbs_query_device_resp& reply) const {
     constexpr std::uint32_t atomic_everywhere = 2;
     const Limits& limits = node_->adapter.limits;
     reply.node_guid = reply.sys_image_guid = htobe64(device_guid);
+    reply.vendor_id = device_guid >> 40U;  // A locally administered prefix, so nobody's.
     reply.max_mr_size = limits.region_size;
     reply.page_size_cap = ~std::uint64_t{0xFFF};
     reply.device_cap_flags = IB_UVERBS_DEVICE_SYS_IMAGE_GUID | IB_UVERBS_DEVICE_RC_RNR_NAK_GEN |

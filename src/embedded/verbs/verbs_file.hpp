@@ -13,7 +13,8 @@ namespace rdmx::embedded {
 /// The driver data of the embedded device. The replies to GET_CONTEXT, CREATE_CQ and CREATE_QP end with the address of
 /// the Node, the CompletionQueue and the QueuePair, which take the place of a kernel driver's rings. REG_MR may end
 /// with what Node::claim() returned. A new shared receive queue's reply ends with its address too, and MODIFY_QP with
-/// the capacity bit ends with the new depths, that of the send queue in the upper half.
+/// the capacity bit ends with the new depths, that of the send queue in the upper half. REREG_MR keeps the keys
+/// if it ends with any word.
 using DriverWord = std::uint64_t;
 
 /// An open uverbs node.

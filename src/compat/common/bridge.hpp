@@ -1,0 +1,22 @@
+#pragma once
+
+#include <memory>
+
+#include <rdmx/verbs/context.hpp>
+
+struct ibv_qp;
+
+namespace rdmx::compat {
+
+/// What our librdmacm needs from our libibverbs beyond the public interface. Both come from one build.
+struct Bridge {
+    /// This process's context on the embedded device, which is never destroyed.
+    Result<const Context*> (*context)();
+    /// Expires when the queue pair is destroyed.
+    std::weak_ptr<const void> (*lifetime)(ibv_qp* queue_pair);
+};
+
+/// Null beside the system's libibverbs.
+extern "C" [[gnu::weak]] const Bridge* rdmx_embedded_bridge();
+
+}  // namespace rdmx::compat

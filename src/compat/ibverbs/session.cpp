@@ -1,0 +1,88 @@
+#include "compat/ibverbs/session.hpp"
+
+#include "compat/common/per_process.hpp"
+
+namespace rdmx::compat::ibverbs {
+namespace {
+
+struct OwnContext {
+    std::mutex mutex;
+    Context context;
+};
+
+}  // namespace
+
+Result<const Context*> embedded_context() {
+    auto& own = per_process<OwnContext>();
+    const NoCancel no_cancel;
+    const std::lock_guard lock(own.mutex);
+    if (!own.context) {
+        Result<Context> opened = Context::open({.backend = Backend::embedded});
+        if (!opened) logger().log(LogLevel::warn, opened.error().message());
+        RDMX_ASSIGN(own.context, std::move(opened));
+    }
+    return &own.context;
+}
+
+Result<ContextState*> embedded_state() {
+    RDMX_ASSIGN(const Context* context, embedded_context());
+    return detail::Internal::peek<ContextState>(*context);
+}
+
+Result<> EventFile::open(abi::DeviceFile& parent, std::uint32_t descriptor) {
+    RDMX_ASSIGN(file_, parent.adopt(static_cast<int>(descriptor)));
+    RDMX_ASSIGN(shown_, Epoll::create());
+    outlet_.open(shown_->fd(), file_->fd());
+    return shown_->add(file_->fd(), 1);
+}
+
+void EventFile::close() {
+    outlet_.close();
+    shown_.reset();
+    file_.reset();
+}
+
+Session::Session(GatePage page, ContextState& context, ContextState::Record record) noexcept
+    : page_(std::move(page)), context_(context), record_(std::move(record)) {}
+
+Result<std::shared_ptr<Session>> Session::open() {
+    RDMX_ASSIGN(ContextState * context, embedded_state());
+    RDMX_ASSIGN(const auto records, context->list_devices());
+    if (records.empty()) return refusal(ENODEV, "the embedded device has been removed");
+    RDMX_ASSIGN(GatePage page, GatePage::create());
+    // Closing an inherited file would take a lock that a thread of the parent may have held.
+    std::shared_ptr<Session> session(new Session(std::move(page), *context, records.front()), [](Session* own) {
+        if (!own->inherited()) delete own;
+    });
+    RDMX_ASSIGN(session->file_, context->platform().open_verbs(*session->record_));
+    std::uint64_t node = 0;
+    RDMX_ASSIGN(const auto reply, session->run<uverbs::GetContext>({}, uverbs::DriverData::into(node)));
+    session->node_ = reinterpret_cast<embedded::Node*>(node);
+    session->completion_vectors_ = static_cast<int>(reply->num_comp_vectors);
+    RDMX_TRY(session->async_events.open(*session->file_, reply->async_fd));
+    return session;
+}
+
+void Session::close() {
+    if (!usable()) return;
+    async_events.close();
+    page_.gate() = Gate::removed;
+    file_.reset();
+}
+
+Result<> Session::check() const {
+    if (usable()) return {};
+    return refusal(EBADF, inherited() ? "the object belongs to the process that forked this one; make a new one"
+                                      : "the object's context has been closed");
+}
+
+Result<std::vector<GidEntry>> Session::gids(std::uint32_t port) const {
+    if (port > UINT8_MAX) return refusal(EINVAL, "there is no such port");
+    return context_.platform().gids(*record_, static_cast<std::uint8_t>(port));
+}
+
+Result<std::vector<std::uint16_t>> Session::pkeys(std::uint8_t port) const {
+    return context_.platform().pkeys(*record_, port);
+}
+
+}  // namespace rdmx::compat::ibverbs

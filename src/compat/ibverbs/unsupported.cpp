@@ -1,0 +1,56 @@
+// What the embedded device does not have. Programs bind every import as they load, so each must exist.
+
+#include <infiniband/verbs.h>
+
+#include <cerrno>
+
+namespace rdmx::compat::ibverbs {
+namespace {
+
+int not_supported() noexcept { return errno = EOPNOTSUPP; }
+
+std::nullptr_t nothing() noexcept {
+    not_supported();
+    return nullptr;
+}
+
+}  // namespace
+
+extern "C" {
+
+// Its objects live in one process, so another cannot import them.
+ibv_context* ibv_import_device(int /*cmd_fd*/) { return nothing(); }
+ibv_pd* ibv_import_pd(ibv_context* /*context*/, std::uint32_t /*pd_handle*/) { return nothing(); }
+ibv_mr* ibv_import_mr(ibv_pd* /*pd*/, std::uint32_t /*mr_handle*/) { return nothing(); }
+ibv_dm* ibv_import_dm(ibv_context* /*context*/, std::uint32_t /*dm_handle*/) { return nothing(); }
+void ibv_unimport_pd(ibv_pd* /*pd*/) {}
+void ibv_unimport_mr(ibv_mr* /*mr*/) {}
+void ibv_unimport_dm(ibv_dm* /*dm*/) {}
+
+int ibv_query_ece(ibv_qp* /*qp*/, ibv_ece* /*ece*/) { return not_supported(); }
+int ibv_set_ece(ibv_qp* /*qp*/, ibv_ece* /*ece*/) { return not_supported(); }
+
+int ibv_resolve_eth_l2_from_gid(ibv_context* /*context*/, ibv_ah_attr* /*attr*/, std::uint8_t /*eth_mac*/[6],
+                                std::uint16_t* /*vid*/) {
+    return -not_supported();
+}
+
+// Private to rdma-core. The device is not in sysfs.
+int ibv_read_ibdev_sysfs_file() {
+    errno = ENOENT;
+    return -1;
+}
+
+// The interface between libibverbs and vendors' libraries, as the system's has it. Such a library registers itself as
+// it loads, which is ignored, and calls the rest only for a device of its own.
+// NOLINTBEGIN(bugprone-macro-parentheses): these are definitions.
+#define RDMX_PRIVATE_FUNCTION(name) \
+    int name() { return not_supported(); }
+#define RDMX_PRIVATE_FACTORY(name) \
+    void* name() { return nothing(); }
+#define RDMX_PRIVATE_VARIABLE(name) std::uint64_t name = 0;
+// NOLINTEND(bugprone-macro-parentheses)
+#include "private_symbols.inc"
+
+}  // extern "C"
+}  // namespace rdmx::compat::ibverbs

@@ -1,0 +1,101 @@
+// rdma_getaddrinfo(), over the system's resolver. It gives one result, and no route: ibacm is not asked.
+
+#include <netdb.h>
+
+#include <cstring>
+
+#include "compat/rdmacm/objects.hpp"
+
+namespace rdmx::compat::rdmacm {
+namespace {
+
+/// Programs replace a result's parts with memory from malloc(), so each part has its own.
+void* duplicate(const void* bytes, std::size_t size) {
+    void* copy = std::malloc(size);
+    if (copy == nullptr) throw std::bad_alloc();
+    return std::memcpy(copy, bytes, size);
+}
+
+void store_address(sockaddr*& place, socklen_t& size, const sockaddr* address, std::size_t address_size) {
+    if (place != nullptr || address == nullptr || address_size == 0) return;
+    place = static_cast<sockaddr*>(duplicate(address, address_size));
+    size = static_cast<socklen_t>(address_size);
+}
+
+/// Each of the two follows from the other if it is not given.
+void choose_service(rdma_addrinfo& result, const rdma_addrinfo& hints) noexcept {
+    const bool datagram = hints.ai_qp_type != 0
+                              ? hints.ai_qp_type == IBV_QPT_UD
+                              : hints.ai_port_space == RDMA_PS_UDP || hints.ai_port_space == RDMA_PS_IPOIB;
+    result.ai_qp_type = hints.ai_qp_type != 0 ? hints.ai_qp_type : static_cast<int>(datagram ? IBV_QPT_UD : IBV_QPT_RC);
+    result.ai_port_space =
+        hints.ai_port_space != 0 ? hints.ai_port_space : static_cast<int>(datagram ? RDMA_PS_UDP : RDMA_PS_TCP);
+}
+
+/// Returns 0 or the resolver's error.
+int look_up(rdma_addrinfo& result, const char* node, const char* service, const rdma_addrinfo& hints) {
+    constexpr int infiniband = 27;
+    const bool passive = (hints.ai_flags & RAI_PASSIVE) != 0;
+    const bool numeric = (hints.ai_flags & RAI_NUMERICHOST) != 0;
+    // Then the node is a GID, in IPv6's notation.
+    const bool is_gid = hints.ai_family == infiniband && numeric && (hints.ai_flags & RAI_FAMILY) != 0;
+    addrinfo wanted{};
+    wanted.ai_flags = (passive ? AI_PASSIVE : 0) | (numeric ? AI_NUMERICHOST : 0);
+    wanted.ai_family = is_gid ? AF_INET6 : (hints.ai_family == infiniband ? AF_UNSPEC : hints.ai_family);
+    wanted.ai_socktype = result.ai_qp_type == IBV_QPT_UD ? SOCK_DGRAM : SOCK_STREAM;
+    addrinfo* first = nullptr;
+    if (const int failure = getaddrinfo(node, service, &wanted, &first); failure != 0) return failure;
+    const std::unique_ptr<addrinfo, void (*)(addrinfo*)> found(first, freeaddrinfo);
+
+    Result<Address> address = Address::from_sockaddr(found->ai_addr, found->ai_addrlen);
+    if (!address) return EAI_FAMILY;
+    if (is_gid) {
+        const std::uint64_t prefix = std::uint64_t{static_cast<std::uint16_t>(result.ai_port_space)} << 16U;
+        address = Address::infiniband(address->gid(), prefix | address->port());
+    }
+    result.ai_family = address->as_sockaddr()->sa_family;
+    store_address(passive ? result.ai_src_addr : result.ai_dst_addr, passive ? result.ai_src_len : result.ai_dst_len,
+                  address->as_sockaddr(), address->sockaddr_size());
+    return 0;
+}
+
+}  // namespace
+
+extern "C" {
+
+int rdma_getaddrinfo(const char* node, const char* service, const rdma_addrinfo* hints, rdma_addrinfo** res) {
+    int resolver_failure = 0;
+    const int status = status_call(__func__, [&]() -> Result<> {
+        const bool named = node != nullptr || service != nullptr;
+        if (res == nullptr || (!named && hints == nullptr)) {
+            return refusal(EINVAL, "it needs a node, a service or hints, and a place for the result");
+        }
+        const rdma_addrinfo given = hints != nullptr ? *hints : rdma_addrinfo{};
+        const rdma_addrinfo blank{};
+        std::unique_ptr<rdma_addrinfo, void (*)(rdma_addrinfo*)> result(
+            static_cast<rdma_addrinfo*>(duplicate(&blank, sizeof blank)), rdma_freeaddrinfo);
+        result->ai_flags = given.ai_flags;
+        result->ai_family = given.ai_family;
+        choose_service(*result, given);
+        if (named) resolver_failure = look_up(*result, node, service, given);
+        if (resolver_failure != 0) return {};
+        store_address(result->ai_src_addr, result->ai_src_len, given.ai_src_addr, given.ai_src_len);
+        store_address(result->ai_dst_addr, result->ai_dst_len, given.ai_dst_addr, given.ai_dst_len);
+        *res = result.release();
+        return {};
+    });
+    return status != 0 ? status : resolver_failure;
+}
+
+void rdma_freeaddrinfo(rdma_addrinfo* res) {
+    while (res != nullptr) {
+        for (void* part : std::initializer_list<void*>{res->ai_src_addr, res->ai_dst_addr, res->ai_src_canonname,
+                                                       res->ai_dst_canonname, res->ai_route, res->ai_connect}) {
+            std::free(part);
+        }
+        std::free(std::exchange(res, res->ai_next));
+    }
+}
+
+}  // extern "C"
+}  // namespace rdmx::compat::rdmacm

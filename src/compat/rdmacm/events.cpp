@@ -1,0 +1,202 @@
+// From raw events to the program's, with the work that librdmacm does on the way.
+
+#include <algorithm>
+#include <array>
+
+#include "compat/rdmacm/objects.hpp"
+#include "providers/attributes.hpp"
+
+namespace rdmx::compat::rdmacm {
+namespace {
+
+void copy_parameters(Event& event, cm::RawEvent& raw) {
+    event.private_data = std::move(raw.private_data);
+    const void* data = event.private_data.empty() ? nullptr : event.private_data.data();
+    const auto size = static_cast<std::uint8_t>(event.private_data.size());
+    if (raw.destination) {
+        event.param.ud = {data, size, {}, raw.destination->queue_pair, raw.destination->qkey};
+        provider::copy_route(event.param.ud.ah_attr, wire::encode(raw.destination->route));
+        return;
+    }
+    const cm::PeerParameters& peer = raw.peer;
+    event.param.conn = {.private_data = data,
+                        .private_data_len = size,
+                        .responder_resources = peer.depths.responder_resources,
+                        .initiator_depth = peer.depths.initiator_depth,
+                        .flow_control = peer.flow_control,
+                        .retry_count = peer.retry_count,
+                        .rnr_retry_count = peer.receiver_not_ready_retry_count,
+                        .srq = peer.shared_receive_queue,
+                        .qp_num = peer.queue_pair};
+}
+
+/// If `step` failed, the event becomes `failure`.
+void unless_failed(Event& event, rdma_cm_event_type failure, const Result<>& step) {
+    if (step) return;
+    event.event = failure;
+    event.status = -report("rdma_get_cm_event", step.error());
+}
+
+Result<rdma_cm_id*> adopt_request(const Id& listener, cm::RawEvent& raw) {
+    const auto id = std::make_shared<Id>();
+    id->owner = listener.owner;
+    id->handle = std::move(raw.request);
+    id->home = listener.home;
+    id->channel = listener.channel;
+    id->context = listener.context;
+    id->ps = listener.ps;
+    id->qp_type = listener.qp_type;
+    id->offered = raw.peer.depths;
+    id->remote_ece = raw.peer.ece;
+    RDMX_TRY(update_addresses(*id));
+    RDMX_TRY(update_paths(*id));
+    if (listener.synchronous) RDMX_TRY(make_synchronous(*id));
+    id->handle.set_user_data(reinterpret_cast<std::uintptr_t>(id.get()));
+    id->self = id;
+    return id.get();
+}
+
+Result<> confirm_connection(Id& id) {
+    if (id.remote_ece.vendor_id != 0) {
+        ibv_ece granted{id.remote_ece.vendor_id, id.remote_ece.options, 0};
+        const int failure = ibv_set_ece(id.qp, &granted);
+        if (failure != EOPNOTSUPP) RDMX_TRY(checked("ibv_set_ece", failure));
+    }
+    RDMX_TRY(start_qp(id, std::nullopt));
+    return id.handle.establish();
+}
+
+void on_response(Id& id, Event& event, const cm::RawEvent& raw) {
+    id.remote_ece = raw.peer.ece;
+    if (live_qp(id) == nullptr) return;
+    const Result<> confirmed = confirm_connection(id);
+    event.event = RDMA_CM_EVENT_ESTABLISHED;
+    unless_failed(event, RDMA_CM_EVENT_CONNECT_ERROR, confirmed);
+    id.failed_to_connect = !confirmed;
+    if (!confirmed) static_cast<void>(move_qp(id, IBV_QPS_ERR));
+}
+
+/// False if the id has left the group since.
+bool on_group_event(Id& id, Event& event, const Address& address) {
+    const auto group = std::ranges::find(id.groups, address, &Id::Group::address);
+    if (group == id.groups.end()) return false;
+    event.param.ud.private_data = group->context;
+    if (event.event == RDMA_CM_EVENT_MULTICAST_JOIN) {
+        unless_failed(event, RDMA_CM_EVENT_MULTICAST_ERROR, attach_group(id, *group, event.param.ud.ah_attr));
+    }
+    return true;
+}
+
+/// Returns whether the program is to see it.
+bool translate(Id& id, cm::RawEvent& raw, Event& event) {
+    // A newer kernel's events answer calls that this library does not have.
+    if (raw.number > RDMA_CM_EVENT_TIMEWAIT_EXIT) return false;
+    event.id = &id;
+    event.event = static_cast<rdma_cm_event_type>(raw.number);
+    event.status = raw.status;
+    copy_parameters(event, raw);
+    switch (event.event) {
+        case RDMA_CM_EVENT_ADDR_RESOLVED: unless_failed(event, RDMA_CM_EVENT_ADDR_ERROR, update_addresses(id)); break;
+        case RDMA_CM_EVENT_ROUTE_RESOLVED: unless_failed(event, RDMA_CM_EVENT_ROUTE_ERROR, update_paths(id)); break;
+        case RDMA_CM_EVENT_CONNECT_REQUEST: {
+            // A request that cannot be shown is rejected as its id goes.
+            const auto request = adopt_request(id, raw);
+            if (!request) logger().log(LogLevel::warn, "rejected a request: ", request.error().message());
+            event.listen_id = &id;
+            event.id = request.value_or(nullptr);
+            return request.has_value();
+        }
+        case RDMA_CM_EVENT_CONNECT_RESPONSE: on_response(id, event, raw); break;
+        case RDMA_CM_EVENT_REJECTED: static_cast<void>(move_qp(id, IBV_QPS_ERR)); return !id.failed_to_connect;
+        case RDMA_CM_EVENT_DISCONNECTED: return !id.failed_to_connect;
+        case RDMA_CM_EVENT_MULTICAST_JOIN:
+        case RDMA_CM_EVENT_MULTICAST_ERROR: return on_group_event(id, event, raw.group);
+        case RDMA_CM_EVENT_DEVICE_REMOVAL:
+            if (id.adapter != nullptr) id.adapter->removed = true;
+            break;
+        default: break;
+    }
+    return true;
+}
+
+Result<std::unique_ptr<Event>> next_event(Channel& channel) {
+    if (is_inherited(channel.owner)) return inherited_error("take an event");
+    std::unique_ptr<Event> event;
+    RDMX_TRY(channel.outlet.take([&]() -> Result<bool> {
+        for (;;) {
+            event = std::make_unique<Event>();
+            RDMX_ASSIGN(auto next, channel.handle.try_next());
+            if (!next) return false;
+            auto* id = reinterpret_cast<Id*>(next->user_data());
+            auto* raw = next->get_if<cm::RawEvent>();
+            if (id == nullptr || raw == nullptr) continue;
+            const std::lock_guard lock(id->mutex);
+            if (!translate(*id, *raw, *event)) continue;
+            id->events.expect();
+            event->debtor = id->shared_from_this();
+            return true;
+        }
+    }));
+    return event;
+}
+
+}  // namespace
+
+Result<std::unique_ptr<Event>> next_own_event(Id& id) {
+    if (id.event != nullptr) rdma_ack_cm_event(std::exchange(id.event, nullptr));
+    const std::shared_ptr<Channel> home = id.home;
+    RDMX_ASSIGN(auto event, next_event(*home));
+    std::exchange(event->debtor, nullptr)->events.receive(1);
+    return event;
+}
+
+Result<> outcome_of(const rdma_cm_event& event) {
+    if (event.status == 0) return {};
+    // A positive status is the peer's reason for saying no.
+    const bool refused = event.event == RDMA_CM_EVENT_REJECTED || event.status > 0;
+    return refusal(refused ? ECONNREFUSED : -event.status,
+                   concat(rdma_event_str(event.event), " came with status ", event.status));
+}
+
+Result<> await_answer(Id& id) {
+    RDMX_ASSIGN(auto event, next_own_event(id));
+    id.event = event.release();
+    return outcome_of(*id.event);
+}
+
+extern "C" {
+
+int rdma_get_cm_event(rdma_event_channel* channel, rdma_cm_event** event) {
+    return status_call(__func__, [&]() -> Result<> {
+        if (channel == nullptr || event == nullptr)
+            return refusal(EINVAL, "it needs a channel and a place for the event");
+        const std::shared_ptr<Channel> kept = own(channel).shared_from_this();
+        RDMX_ASSIGN(auto taken, next_event(*kept));
+        *event = taken.release();
+        return {};
+    });
+}
+
+int rdma_ack_cm_event(rdma_cm_event* event) {
+    return status_call(__func__, [&]() -> Result<> {
+        if (event == nullptr) return refusal(EINVAL, "it needs an event");
+        const std::unique_ptr<Event> owned(static_cast<Event*>(event));
+        if (owned->debtor && !is_inherited(owned->debtor->owner)) owned->debtor->events.receive(1);
+        return {};
+    });
+}
+
+const char* rdma_event_str(rdma_cm_event_type event) {
+    static constexpr std::array names{
+        "RDMA_CM_EVENT_ADDR_RESOLVED",  "RDMA_CM_EVENT_ADDR_ERROR",      "RDMA_CM_EVENT_ROUTE_RESOLVED",
+        "RDMA_CM_EVENT_ROUTE_ERROR",    "RDMA_CM_EVENT_CONNECT_REQUEST", "RDMA_CM_EVENT_CONNECT_RESPONSE",
+        "RDMA_CM_EVENT_CONNECT_ERROR",  "RDMA_CM_EVENT_UNREACHABLE",     "RDMA_CM_EVENT_REJECTED",
+        "RDMA_CM_EVENT_ESTABLISHED",    "RDMA_CM_EVENT_DISCONNECTED",    "RDMA_CM_EVENT_DEVICE_REMOVAL",
+        "RDMA_CM_EVENT_MULTICAST_JOIN", "RDMA_CM_EVENT_MULTICAST_ERROR", "RDMA_CM_EVENT_ADDR_CHANGE",
+        "RDMA_CM_EVENT_TIMEWAIT_EXIT"};
+    const auto index = static_cast<std::size_t>(event);
+    return index < names.size() ? names[index] : "UNKNOWN EVENT";
+}
+
+}  // extern "C"
+}  // namespace rdmx::compat::rdmacm

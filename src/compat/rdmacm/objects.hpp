@@ -1,0 +1,127 @@
+#pragma once
+
+#include <rdma/rdma_cma.h>
+
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include <rdmx/cm/event_channel.hpp>
+
+#include "compat/common/acknowledgements.hpp"
+#include "compat/common/outlet.hpp"
+#include "compat/rdmacm/devices.hpp"
+
+/// What stands behind the program's pointers. Locks, outermost first: a channel's outlet, then an id.
+namespace rdmx::compat::rdmacm {
+
+struct Channel : rdma_event_channel, std::enable_shared_from_this<Channel> {
+    static Result<std::shared_ptr<Channel>> create();
+    void close();
+
+    const Context* owner = nullptr;
+    cm::EventChannel handle;
+    Outlet outlet;
+    std::shared_ptr<Channel> self;  ///< The program's reference, which a synchronous id's channel does not have.
+};
+
+/// Its handle's user data is its address, until it is destroyed.
+struct Id : rdma_cm_id, std::enable_shared_from_this<Id> {
+    struct Group {
+        Address address;
+        void* context = nullptr;
+        bool send_only = false;
+        std::optional<ibv_ah_attr> attached{};
+    };
+
+    Id() noexcept : rdma_cm_id{} {}
+
+    const Context* owner = nullptr;
+    Acknowledgements events;
+    std::shared_ptr<Id> self;  ///< The program's reference.
+
+    std::mutex mutex;  ///< Guards the rest.
+    cm::Id handle;
+    std::shared_ptr<Channel> home;
+    bool synchronous = false;
+    Adapter* adapter = nullptr;
+    std::vector<ibv_sa_path_rec> paths;
+    std::vector<Group> groups;
+    cm::ReadDepths offered;  ///< By the peer's request.
+    Ece local_ece;
+    Ece remote_ece;
+    bool failed_to_connect = false;
+    ibv_qp* watched_qp = nullptr;  ///< The one that `qp_lifetime` is of.
+    std::weak_ptr<const void> qp_lifetime;
+    std::optional<ibv_qp_init_attr> request_qp;  ///< What rdma_get_request() makes for each request.
+    std::vector<std::byte> connect_prefix;       ///< `ai_connect`, which goes before the private data.
+};
+
+struct Event : rdma_cm_event {
+    Event() noexcept : rdma_cm_event{} {}
+
+    std::vector<std::byte> private_data;
+    std::shared_ptr<Id> debtor;  ///< Whose destruction waits for it: for a request, the listener.
+};
+
+inline Channel& own(rdma_event_channel* channel) noexcept { return *static_cast<Channel*>(channel); }
+inline Id& own(rdma_cm_id* id) noexcept { return *static_cast<Id*>(id); }
+
+/// In a forked child, where not even a lock of the object may be touched.
+bool is_inherited(const Context* owner) noexcept;
+
+/// Runs `body` under the id's lock.
+template <class Body>
+Result<> with_id(rdma_cm_id* id, Body body) {
+    if (id == nullptr) return refusal(EINVAL, "it needs an id");
+    if (is_inherited(own(id).owner)) return inherited_error("use an id");
+    const NoCancel no_cancel;
+    const std::lock_guard lock(own(id).mutex);
+    return body(own(id));
+}
+
+// ids.cpp
+/// Makes a synchronous id if `channel` is null.
+Result<rdma_cm_id*> create_id(rdma_event_channel* channel, void* context, rdma_port_space space, ibv_qp_type type);
+/// Moves it to a channel of its own. Needs its lock, or that nobody else knows it yet.
+Result<> make_synchronous(Id& id);
+
+// events.cpp
+/// Waits for a synchronous id's next event, which needs no acknowledgement. Needs no lock.
+Result<std::unique_ptr<Event>> next_own_event(Id& id);
+/// Keeps that event in `id.event`, and fails if it says so.
+Result<> await_answer(Id& id);
+Result<> outcome_of(const rdma_cm_event& event);
+
+// addresses.cpp; these need the id's lock.
+Result<Address> read_address(const sockaddr* address);
+/// Brings the public addresses up to date, and opens the device if the id has one now.
+Result<> update_addresses(Id& id);
+Result<> update_paths(Id& id);
+
+// queues.cpp; these need the id's lock.
+/// `id.qp`, unless it is known that the program has destroyed that behind our back.
+ibv_qp* live_qp(Id& id) noexcept;
+/// From init to ready-to-send. A depth that is unset is the peer's offer.
+Result<> start_qp(Id& id, std::optional<cm::ReadDepths> depths);
+/// Does nothing without a queue pair.
+Result<> move_qp(Id& id, ibv_qp_state state);
+
+// multicast.cpp; these need the id's lock.
+Result<> attach_group(Id& id, Id::Group& group, const ibv_ah_attr& destination);
+void detach_group(Id& id, Id::Group& group);
+
+/// with_id() for a call that an event answers. A synchronous id then waits for that, unless `body` clears its second
+/// argument.
+template <class Body>
+Result<> with_id_until_answered(rdma_cm_id* id, Body body) {
+    bool waits = false;
+    RDMX_TRY(with_id(id, [&](Id& state) {
+        waits = state.synchronous;
+        return body(state, waits);
+    }));
+    return waits ? await_answer(own(id)) : Result<>();
+}
+
+}  // namespace rdmx::compat::rdmacm

@@ -1,0 +1,22 @@
+# shellcheck shell=bash
+here=$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")
+# shellcheck source=tests/support/checks.sh
+source "$here/../support/checks.sh"
+
+# passes_suite COUNT INTERFACE MODULES COMMAND...: under COMMAND, exactly COUNT cases of those modules of rdma-core's own
+# suite pass, and none fails.
+passes_suite() {
+  local modules
+  read -ra modules <<<"$3"
+  cp -r /usr/share/doc/rdma-core/tests "$here/rdma_core_suite.py" .
+  # It would import every other module too, which is slow in a guest. And Debian compresses its files.
+  find tests -regextype egrep -name 'test_*' ! -regex ".*/test_(${3// /|})\.py(\.gz)?" -delete
+  gunzip tests/*.gz
+  # The suite takes a child that crashed for one that passed; with this setting the child says so.
+  patience=300 run suite 0 "${@:4}" /usr/bin/python3 -X faulthandler rdma_core_suite.py "$2" "${modules[@]/#/tests.test_}"
+  contains suite.out "^passed $1 of "
+  if grep 'Fatal Python error' suite.err; then fail 'a process of the suite crashed'; fi
+}
+
+# has_result_row FILE BYTES ITERATIONS: perftest's table.
+has_result_row() { contains "$1" "^ *$2 +$3 +[0-9]+\.[0-9]+ "; }

@@ -1,0 +1,155 @@
+#!/usr/bin/env bash
+# Stock programs on the embedded device, as an ordinary user, from an installation that has been moved.
+# BUILD is the build folder.
+# shellcheck source=tests/compat/common.sh
+source "$(dirname "$(readlink -f "$0")")/common.sh"
+
+export RDMX_BACKEND=embedded RDMX_FABRIC=compat-$$
+tcp_port=$((20000 + $$ % 10000))
+
+umask 022
+installed=$(mktemp -d)
+trap 'rm -rf "$installed"' EXIT
+chmod 755 "$installed"
+cmake --install "$BUILD" --prefix "$installed/first" >/dev/null || exit
+mv "$installed/first" "$installed/moved here"
+on_rdmx=("$installed/moved here/bin/rdmx" run --)
+((EUID != 0)) || on_rdmx=(setpriv --reuid=nobody --regid=nogroup --clear-groups "${on_rdmx[@]}")
+
+has_logged() {
+  grep -q -- "$2" "$1.err" && return
+  ! has_ended "$1" || fail "$1 ended before it logged $2"
+  return 1
+}
+
+has_tcp_listener() {
+  ! has_ended server || fail 'the server ended before it listened'
+  [[ $(ss -Hltn "sport = $tcp_port") ]]
+}
+
+# start_server COMMAND...: it listens with the connection manager.
+start_server() {
+  start server env RDMX_LOG=trace "${on_rdmx[@]}" "$@"
+  eventually has_logged server ' LISTEN '
+}
+
+# exchange SERVER_COMMAND... -- CLIENT_COMMAND...: both must succeed.
+exchange() {
+  local server=()
+  while [[ $1 != -- ]]; do server+=("$1") && shift; done
+  start_server "${server[@]}"
+  run client 0 "${on_rdmx[@]}" "${@:2}"
+  finish server
+}
+
+# exchange_by_tcp COMMAND...: for programs that trade their queue pairs' numbers over a socket.
+exchange_by_tcp() {
+  start server "${on_rdmx[@]}" "$@" -p $tcp_port
+  eventually has_tcp_listener
+  run client 0 "${on_rdmx[@]}" "$@" -p $tcp_port 127.0.0.1
+  finish server
+}
+
+test_rping() {
+  local own_queue_pair
+  for own_queue_pair in '' -q; do
+    exchange rping -s -a 127.0.0.1 -v -S 100 $own_queue_pair -- rping -c -a 127.0.0.1 -C 20 -V -v -S 100 $own_queue_pair
+    has_pings client.out 'ping data' 100 20
+    has_pings server.out 'server ping data' 100 20
+  done
+}
+
+test_rping_with_a_peer_on_the_cpp_interface() {
+  start_server "$installed/moved here/bin/rdmx-rping" -s -a ::1
+  run client 0 "${on_rdmx[@]}" rping -c -a ::1 -C 5 -V -v
+  finish server
+  has_pings client.out 'ping data' 64 5
+}
+
+test_ucmatose() {
+  exchange ucmatose -c 8 -m -- ucmatose -s 127.0.0.1 -c 8 -m -t 8 -a 14
+  contains client.out '^data transfers complete$'
+  contains server.out '^return status 0$'
+}
+
+test_udaddy() {
+  exchange udaddy -c 3 -- udaddy -s 127.0.0.1 -c 3
+  contains client.out '^data transfers complete$'
+  contains server.out '^return status 0$'
+}
+
+test_cmtime() {
+  start_server cmtime
+  run client 0 "${on_rdmx[@]}" cmtime -s 127.0.0.1 -c 50
+  contains client.out '^disconnect +: +[0-9]'
+  if grep -i 'error\|fail' client.out client.err server.out; then fail 'a connection failed'; fi
+}
+
+test_rdma_server_and_rdma_client() {
+  exchange rdma_server -- rdma_client -s 127.0.0.1
+  contains client.out '^rdma_client: end 0$'
+  contains server.out '^rdma_server: end 0$'
+}
+
+test_rdma_xserver_and_rdma_xclient_with_xrc() {
+  exchange rdma_xserver -c x -- rdma_xclient -s 127.0.0.1 -c x
+  contains client.out '^rdma_xclient: end 0$'
+  contains server.out '^rdma_xserver: end 0$'
+}
+
+test_mckey() {
+  start receiver env RDMX_LOG=trace "${on_rdmx[@]}" mckey -m 239.1.2.3 -b 127.0.0.1
+  eventually has_logged receiver ATTACH_MCAST
+  run sender 0 "${on_rdmx[@]}" mckey -m 239.1.2.3 -b 127.0.0.1 -s
+  finish receiver
+  contains sender.out '^data transfers complete$'
+  contains receiver.out '^data transfers complete$'
+}
+
+test_ibv_devinfo() {
+  run info 0 "${on_rdmx[@]}" ibv_devinfo -v
+  contains info.out '^hca_id:\s+rdmx0$'
+  contains info.out 'state:\s+PORT_ACTIVE'
+  contains info.out 'max_qp:\s+32768$'
+  contains info.out 'GID\[  0\]:\s+::ffff:127\.0\.0\.1, RoCE v2$'
+}
+
+test_pingpong() {
+  local program
+  for program in rc 'rc -e' 'rc -N' uc ud srq xsrq; do
+    read -ra program <<<"$program"
+    exchange_by_tcp "ibv_${program[0]}_pingpong" "${program[@]:1}" -g 0 -n 100
+    [[ ${program[0]} == xsrq ]] || contains client.out '^100 iters in '
+  done
+}
+
+test_a_program_that_names_no_gid_is_told_to() {
+  start server "${on_rdmx[@]}" ibv_rc_pingpong -p $tcp_port
+  eventually has_tcp_listener
+  run client 1 "${on_rdmx[@]}" ibv_rc_pingpong -p $tcp_port 127.0.0.1
+  finish server 1
+  contains server.err 'tell the program to use GID index 0'
+}
+
+test_perftest() {
+  local program
+  for program in ib_write_bw ib_read_bw ib_send_lat; do
+    exchange_by_tcp $program -F -s 65536 -n 200
+    has_result_row client.out 65536 200
+    exchange $program -F -s 65536 -n 200 -R -- $program -F -s 65536 -n 200 -R 127.0.0.1
+    has_result_row client.out 65536 200
+  done
+}
+
+test_rdma_cores_suite_for_the_connection_manager() {
+  chmod 755 .
+  passes_suite 10 lo rdmacm "${on_rdmx[@]}"
+}
+
+# Of its 126 cases, 30 skip themselves for want of device memory, a graphics card, raw packets or atomic writes.
+test_rdma_cores_suite_for_verbs() {
+  chmod 755 .
+  passes_suite 96 lo 'addr atomic cq cq_events cqex device fork mr pd qp qpex relaxed_ordering' "${on_rdmx[@]}"
+}
+
+run_checks "$@"

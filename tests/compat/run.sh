@@ -1,0 +1,95 @@
+#!/usr/bin/env bash
+# `rdmx run` itself, and what its two libraries export. BUILD is the build folder.
+# shellcheck source=tests/compat/common.sh
+source "$(dirname "$(readlink -f "$0")")/common.sh"
+
+export RDMX_BACKEND=embedded PATH=$BUILD/bin:$PATH
+private=$(readlink -f "$BUILD/lib/rdmx")
+
+# Those that a program links today; one @ marks a layout that was given up in 2007.
+exports_of() { nm --dynamic --defined-only --with-symbol-versions "$1" | awk '/@@/ { print $3 }' | sort; }
+
+test_the_exports_and_their_versions_are_the_systems() {
+  local system
+  system=$(pkg-config --variable=libdir libibverbs)
+  exports_of "$private/cm/librdmacm.so.1" >cm.out
+  contains cm.out '^rdma_establish@@RDMACM_1\.2$'
+  exports_of "$system/librdmacm.so.1" | diff - cm.out
+  exports_of "$private/verbs/libibverbs.so.1" | grep -v '^rdmx_embedded_bridge@' >verbs.out
+  contains verbs.out '^ibv_reg_mr@@IBVERBS_1\.1$'
+  exports_of "$system/libibverbs.so.1" | diff - verbs.out
+}
+
+test_dlopen_finds_ours_and_vendors_libraries_load_on_it() {
+  run load 0 rdmx run /usr/bin/python3 -c '
+import ctypes
+for name in "libmlx5.so.1", "libmlx4.so.1", "libefa.so.1", "librdmacm.so.1", "libibverbs.so":
+    library = ctypes.CDLL(name)
+library.ibv_get_device_list.restype = ctypes.POINTER(ctypes.c_void_p)
+library.ibv_get_device_name.restype = ctypes.c_char_p
+device = ctypes.c_void_p(library.ibv_get_device_list(None)[0])
+print(library.ibv_get_device_name(device).decode(), ctypes.CDLL("libmlx5.so.1").mlx5dv_is_supported(device) & 1)
+print(*sorted({line.split(None, 5)[5] for line in open("/proc/self/maps") if "libibverbs" in line or "librdmacm" in line}),
+      sep="", end="")'
+  has_lines load.out 'rdmx0 0' "$private/cm/librdmacm.so.1" "$private/verbs/libibverbs.so.1"
+}
+
+test_arguments_arrive_as_they_were_given() {
+  local words=('' 'a b' -- --help '[1,2]' "\$HOME" devices ++ -x=1)
+  run with_dashes 0 rdmx run -- printf '%s\n' "${words[@]}"
+  has_lines with_dashes.out "${words[@]}"
+  run without 0 rdmx run printf '%s\n' "${words[@]}"
+  has_lines without.out "${words[@]}"
+}
+
+test_the_status_and_signals_are_the_programs() {
+  run status 42 rdmx run sh -c 'exit 42'
+  run killed 139 rdmx run sh -c 'ulimit -c 0; kill -s SEGV $$'
+  start trapped rdmx run sh -c 'trap "exit 7" TERM; echo ready; while sleep 0.1; do :; done'
+  eventually has_printed trapped
+  signal TERM trapped
+  finish trapped 7
+}
+
+test_the_program_inherits_no_descriptor_and_no_signal_setting() {
+  local show='ls /proc/self/fd; grep -E "^Sig(Blk|Ign)" /proc/self/status'
+  run plain 0 sh -c "$show"
+  run under 0 rdmx run sh -c "$show"
+  diff plain.out under.out
+}
+
+test_the_search_path_is_kept_and_does_not_grow() {
+  run path 0 env LD_LIBRARY_PATH=/first::/last rdmx run rdmx run printenv LD_LIBRARY_PATH
+  has_lines path.out "$private/cm:$private/verbs:/first::/last"
+  run empty 0 env LD_LIBRARY_PATH= rdmx run printenv LD_LIBRARY_PATH
+  has_lines empty.out "$private/cm:$private/verbs"
+}
+
+test_mistakes_are_named() {
+  run nothing 2 rdmx run --
+  contains nothing.err 'PROGRAM is required'
+  run option 2 rdmx run --verbose true
+  contains option.err '--verbose'
+  run help 0 rdmx run --help
+  contains help.out 'PROGRAM \[ARGUMENT'
+  run missing 127 rdmx run ./absent
+  contains missing.err 'cannot run \./absent: No such file'
+  touch plain
+  run forbidden 126 rdmx run ./plain
+  run setting 125 env RDMX_FABRIC='no spaces' rdmx run touch ran
+  contains setting.err RDMX_FABRIC
+  [[ ! -e ran ]]
+}
+
+test_it_never_falls_back_on_the_systems_libraries() {
+  mkdir lib 'a;b'
+  cp -P "$BUILD"/lib/librdmx.so* lib
+  run incomplete 125 env LD_LIBRARY_PATH=lib rdmx run touch ran
+  contains incomplete.err 'cannot read .*/lib/rdmx/cm/librdmacm\.so\.1'
+  mv lib 'a;b' && ln -s 'a;b/lib' lib
+  run unnameable 125 env LD_LIBRARY_PATH=lib rdmx run touch ran
+  contains unnameable.err 'LD_LIBRARY_PATH cannot name'
+  [[ ! -e ran ]]
+}
+
+run_checks "$@"
