@@ -34,6 +34,9 @@ if(CMAKE_UNITY_BUILD)
   add_compile_options(-Wno-shadow)
 endif()
 
+# For sources that are mostly GoogleTest's or CLI11's templates. Optimizing or checking those takes long.
+set(rdmx_quick_options -O0 -fno-sanitize=undefined)
+
 include(GNUInstallDirs)
 file(RELATIVE_PATH rdmx_bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set(CMAKE_INSTALL_RPATH "$ORIGIN/${rdmx_bin_to_lib}")

@@ -6,7 +6,8 @@ find_path(ASIO_INCLUDE_DIR asio/io_context.hpp)
 add_library(rdmx_example_support STATIC common/command_line.cpp common/connecting.cpp common/node.cpp)
 target_link_libraries(rdmx_example_support PUBLIC rdmx::rdmx Threads::Threads PRIVATE CLI11::CLI11)
 # CLI11 runs once, and optimizing it takes longer than compiling all the examples.
-set_source_files_properties(common/command_line.cpp PROPERTIES COMPILE_OPTIONS -O0 SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(common/command_line.cpp PROPERTIES COMPILE_OPTIONS "${rdmx_quick_options}"
+  SKIP_UNITY_BUILD_INCLUSION ON)
 
 # Each source in this folder is one program.
 file(GLOB examples CONFIGURE_DEPENDS *.cpp)

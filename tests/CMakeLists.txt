@@ -1,12 +1,11 @@
 find_package(GTest REQUIRED)
 
 # rdmx_add_test_program(NAME FOLDER LIBRARY): a GoogleTest program from every source under FOLDER.
-# Test code is compiled without optimization, which halves its build time.
 function(rdmx_add_test_program name folder library)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   add_executable(${name} ${sources})
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
-  target_compile_options(${name} PRIVATE -O0)
+  target_compile_options(${name} PRIVATE ${rdmx_quick_options})
   target_link_libraries(${name} PRIVATE ${library} GTest::gmock_main)
   if(library STREQUAL "rdmx::static")
     target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/src)

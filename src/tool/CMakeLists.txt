@@ -10,6 +10,6 @@ target_compile_definitions(rdmx-tool PRIVATE RDMX_VERSION="${PROJECT_VERSION}"
 target_link_libraries(rdmx-tool PRIVATE rdmx::rdmx CLI11::CLI11 nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 add_dependencies(rdmx-tool rdmx_rdmacm rdmx_ibverbs)
 # Optimizing the two header-only libraries would take minutes, and no report would be noticeably faster.
-target_compile_options(rdmx-tool PRIVATE -O0)
+target_compile_options(rdmx-tool PRIVATE ${rdmx_quick_options})
 install(TARGETS rdmx-tool)
 install(FILES ${PROJECT_SOURCE_DIR}/docs/rdmx.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)

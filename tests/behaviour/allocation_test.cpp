@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "net/fixture.hpp"
+#include "support/sanitized.hpp"
 
 namespace {
 
@@ -11,17 +12,9 @@ thread_local std::size_t allocations_of_thread = 0;  // NOLINT(*-avoid-non-const
 
 }  // namespace
 
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-#define RDMX_SANITIZER_ALLOCATES
-#elif defined(__has_feature)
-#if __has_feature(address_sanitizer) || __has_feature(thread_sanitizer)
-#define RDMX_SANITIZER_ALLOCATES
-#endif
-#endif
-
 // NOLINTBEGIN: the names and signatures are those of the C library and the sanitizers.
 extern "C" {
-#ifdef RDMX_SANITIZER_ALLOCATES
+#ifdef RDMX_TEST_SANITIZED
 int __sanitizer_install_malloc_and_free_hooks(void (*)(const volatile void*, std::size_t),
                                               void (*)(const volatile void*));
 

@@ -2,7 +2,12 @@
 rdmx_add_test_program(rdmx-embedded-tests ${CMAKE_CURRENT_SOURCE_DIR} rdmx::static)
 target_link_libraries(rdmx-embedded-tests PRIVATE rdmx_test_support)
 
-add_test(NAME embedded/device COMMAND rdmx-embedded-tests --gtest_filter=-AsRoot.*)
+set(left_out AsRoot.*)
+if(CMAKE_CXX_FLAGS MATCHES -fsanitize=thread)
+  # Filling an agent's buffers takes a minute there.
+  string(APPEND left_out :BadNeighbour.*Agent*MiB*)
+endif()
+add_test(NAME embedded/device COMMAND rdmx-embedded-tests --gtest_filter=-${left_out})
 add_test(NAME embedded/as-root COMMAND rdmx-embedded-tests --gtest_filter=AsRoot.*)
 add_test(NAME embedded/behaviour COMMAND rdmx-behaviour-tests)
 set_tests_properties(embedded/device embedded/as-root embedded/behaviour PROPERTIES

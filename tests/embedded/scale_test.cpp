@@ -7,9 +7,9 @@
 #include <cstdio>
 #include <thread>
 
-#include "embedded/fabric/sanitizer.hpp"
 #include "embedded/peer.hpp"
 #include "support/process.hpp"
+#include "support/sanitized.hpp"
 
 namespace rdmx::test {
 namespace {
@@ -44,7 +44,7 @@ TEST(Scale, IdleDeviceNeverWakes) {
     EXPECT_TRUE(works(pair));
 }
 
-constexpr std::uint32_t many = 10'000;
+constexpr std::uint32_t many = fewer_if_sanitized(10'000);
 
 // One process's ends of many connections, each with the default queues.
 struct Crowd : Testbed {
@@ -66,7 +66,7 @@ struct Crowd : Testbed {
         EXPECT_LE(open_descriptors(), descriptors_before + 8);
         const std::size_t each = (resident_bytes() - resident_before) / many;
         std::printf("%zu resident bytes for each connection\n", each);
-#ifndef RDMX_THREAD_SANITIZER  // Its shadow memory is several times the program's own.
+#ifndef RDMX_TEST_SANITIZED  // Its shadow memory is several times the program's own.
         EXPECT_LT(each, 64U << 10U);
 #endif
         wire.tell();
@@ -104,7 +104,7 @@ TEST(Scale, TenThousandConnectionsTakeAFewDescriptorsAndLittleMemory) {
     });
     Crowd client;
     const auto address = peer.hear<Address>();
-    constexpr std::uint32_t in_flight = 500;
+    constexpr std::uint32_t in_flight = many / 20;
     for (std::uint32_t made = 0; made < many; made += in_flight) {
         for (std::uint32_t i = made; i < made + in_flight; ++i) {
             resolve(client.channel, client.ids.emplace_back(client.channel.create_id().value()), address);

@@ -7,6 +7,7 @@
 
 #include "net/fixture.hpp"
 #include "support/process.hpp"
+#include "support/sanitized.hpp"
 
 namespace rdmx::test {
 namespace {
@@ -196,7 +197,7 @@ using testing::Command;
 constexpr ConnectionOptions tiny{.timeout = 10min, .max_message_size = 8, .send_depth = 1, .receive_depth = 1};
 
 TEST(ConnectingOnTheMock, ThousandsFinishWhileATenthOfTheRoutesTimeOutAndOnePeerIsDead) {
-    constexpr std::size_t count = 5000;
+    constexpr std::size_t count = fewer_if_sanitized(5000);
     testing::Mock mock;
     Loop loop = Loop::create(mock.context()).value();
     mock.withhold(Command::resolve_route);

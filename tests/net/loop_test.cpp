@@ -4,6 +4,7 @@
 
 #include "net/fixture.hpp"
 #include "support/process.hpp"
+#include "support/sanitized.hpp"
 
 namespace rdmx::test {
 namespace {
@@ -165,7 +166,7 @@ Task<> pipeline(Connection& connection, std::uint32_t count, std::uint32_t& echo
 
 TEST_F(Looping, PipelinedMessagesNeverStallAnOuterLoop) {
     // A million messages, counting both ways; an emulated kernel gets fewer.
-    const std::uint32_t count = context.backend() == Backend::embedded ? 500'000 : 2'000;
+    const std::uint32_t count = context.backend() == Backend::embedded ? fewer_if_sanitized(500'000) : 2'000;
     Loop other = new_loop();
     auto [client, server] = ends_across(other);
     std::uint32_t echoed = 0;
