@@ -131,6 +131,35 @@ TEST(BadNeighbour, HeirToADeadNodesNumberIsNotMistakenForIt) {
     EXPECT_TRUE(works(pair));
 }
 
+TEST(BadNeighbour, ListenerThatIsShortOfDescriptorsKeepsANewPeerWaiting) {
+    // With none to spare the socket is not accepted, and with one its greeting's descriptors do not fit.
+    for (const int spare : {0, 1}) {
+        Peer starved([spare](const Wire& wire) {
+            const Testbed bed = own_testbed();
+            Service service = bed.listen();
+            rlimit usual{};
+            getrlimit(RLIMIT_NOFILE, &usual);
+            const rlimit lowered{256, usual.rlim_max};
+            setrlimit(RLIMIT_NOFILE, &lowered);
+            std::vector<UniqueFd> ballast;
+            while (ballast.emplace_back(dup(STDERR_FILENO))) continue;
+            ballast.resize(ballast.size() - 1 - static_cast<std::size_t>(spare));
+            wire.tell(service.address);
+            wire.hear();
+            ballast.clear();
+            auto request = next<cm::ConnectRequest>(service.channel);
+            Side side = bed.accept(request);
+            next<cm::Established>(side.channel);
+        });
+        const Testbed bed = own_testbed();
+        Side client = bed.dial(starved.hear<Address>());
+        EXPECT_TRUE(fails(client.channel.next(12 * moment), Errc::timed_out)) << spare;
+        starved.tell();
+        next<cm::Established>(client.channel);
+        EXPECT_TRUE(starved.passes());
+    }
+}
+
 TEST(BadNeighbour, GroupIsReachedAtTheLimitOfDescriptors) {
     EXPECT_TRUE(passes_in_child([] {
         const Destination group = destination_at(Gid::parse("ff0e::db8:0:7").value(), 0xFF'FFFF);

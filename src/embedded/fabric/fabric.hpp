@@ -97,6 +97,7 @@ private:
     bool resume_senders(Link& link);
     Link& add(std::unique_ptr<Link> link);
     void accept_all(const Socket& listener);
+    void await_greeting(Socket socket);
     void greet(int fd);
     bool hear(Link& link);
     void drop(std::uint32_t node);
@@ -112,6 +113,7 @@ private:
     Alarm accept_again_;
     std::map<int, Socket> publications_;
     std::map<int, Socket> strangers_;  // Accepted, and yet to say which node they are.
+    std::vector<Socket> postponed_;    // Strangers whose greeting there was no descriptor or memory for.
 
     std::vector<std::unique_ptr<Link>> links_;
     std::array<Link*, last_node + 1> routes_{};

@@ -17,6 +17,7 @@ namespace {
 
 // Out of descriptors, a listener stays readable though nothing can be accepted.
 constexpr std::uint32_t on_each_connection = EPOLLIN | EPOLLET;
+constexpr std::chrono::milliseconds shortage_pause{100};
 
 std::string node_name(std::uint32_t node) { return concat("node/", node); }
 
@@ -30,6 +31,7 @@ bool send_greeting(const Socket& socket, std::uint32_t node, std::vector<int> de
 
 Fabric::Fabric(Client& client, Alarms& alarms, std::string_view name)
     : client_(client), rendezvous_(name), accept_again_(alarms, [this] {
+          for (Socket& socket : std::exchange(postponed_, {})) await_greeting(std::move(socket));
           accept_all(listener_);
           for (const auto& [fd, publication] : publications_) accept_all(publication);
       }) {}
@@ -93,31 +95,42 @@ void Fabric::accept_all(const Socket& listener) {
     for (;;) {
         Socket accepted(UniqueFd(accept4(listener.fd(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC)));
         if (!accepted) {
-            if (errno != EAGAIN) accept_again_.set(std::chrono::milliseconds(100));
+            if (errno != EAGAIN) accept_again_.set(shortage_pause);
             return;
         }
         // Whoever connects to a publication only wants to see that it is alive.
-        const int fd = accepted.fd();
-        if (&listener == &listener_ && PeerProcess::of(accepted) && watch(fd, EPOLLIN)) {
-            strangers_[fd] = std::move(accepted);
-        }
+        if (&listener == &listener_ && PeerProcess::of(accepted)) await_greeting(std::move(accepted));
     }
+}
+
+void Fabric::await_greeting(Socket socket) {
+    if (const int fd = socket.fd(); watch(fd, EPOLLIN)) strangers_[fd] = std::move(socket);
 }
 
 void Fabric::greet(int fd) {
     Greeting greeting;
     std::vector<UniqueFd> files;
-    const auto size = strangers_[fd].receive(std::as_writable_bytes(std::span(&greeting, 1)), files);
+    bool starved = false;
+    const auto size = strangers_[fd].peek(std::as_writable_bytes(std::span(&greeting, 1)), files, starved);
     if (!size) return;
     unwatch(fd);
     Socket socket = std::move(strangers_.extract(fd).mapped());
+    // Hanging up would tell the peer that its requests were rejected, so it waits as it would to be accepted.
+    const auto try_later = [&] {
+        postponed_.push_back(std::move(socket));
+        accept_again_.set(shortage_pause);
+    };
+    if (starved && files.empty()) return try_later();
     auto process = PeerProcess::of(socket);
     if (*size != sizeof greeting || greeting.node == 0 || greeting.node > last_node || greeting.node == node_ ||
         !process || files.empty() || sealed_size(files[0]) != sizeof(LinkMemory)) {
         return;
     }
     Result<Mapping> memory = Mapping::shared(files[0].get(), 0, sizeof(LinkMemory));
-    if (!memory) return;
+    if (!memory) return memory.error().code() == Errc::out_of_resources ? try_later() : void();
+    std::vector<UniqueFd> copies;
+    socket.receive(std::as_writable_bytes(std::span(&greeting, 1)), copies);
+    copies.clear();
     // The number may have been another process's, whose end has not been heard of yet.
     if (const Link* old = routes_[greeting.node]; old != nullptr && old->process().id != process->id) drop(old->node());
     if (Link* old = routes_[greeting.node]; old != nullptr && !hear(*old)) drop(old->node());

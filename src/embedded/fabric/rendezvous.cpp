@@ -26,8 +26,10 @@
 namespace rdmx::embedded {
 namespace {
 
+constexpr std::size_t most_descriptors = 2;
+
 struct alignas(cmsghdr) DescriptorSpace {
-    std::array<std::byte, CMSG_SPACE(2 * sizeof(int))> bytes{};
+    std::array<std::byte, CMSG_SPACE(most_descriptors * sizeof(int))> bytes{};
 };
 
 // Makes a socket and gives it to bind(2) or connect(2).
@@ -126,6 +128,21 @@ bool Socket::send(std::span<const std::byte> record, std::span<const int> descri
 }
 
 std::optional<std::size_t> Socket::receive(std::span<std::byte> record, std::vector<UniqueFd>& descriptors) const {
+    int flags = 0;
+    return read(record, descriptors, flags);
+}
+
+std::optional<std::size_t> Socket::peek(std::span<std::byte> record, std::vector<UniqueFd>& descriptors,
+                                        bool& starved) const {
+    int flags = MSG_PEEK;
+    const auto size = read(record, descriptors, flags);
+    starved = (flags & MSG_CTRUNC) != 0 && descriptors.size() < most_descriptors;
+    return size;
+}
+
+// `flags` are those for recvmsg(2), and come back as those of the message.
+std::optional<std::size_t> Socket::read(std::span<std::byte> record, std::vector<UniqueFd>& descriptors,
+                                        int& flags) const {
     iovec part{record.data(), record.size()};
     DescriptorSpace space;
     msghdr message{};
@@ -134,9 +151,11 @@ std::optional<std::size_t> Socket::receive(std::span<std::byte> record, std::vec
     message.msg_control = &space;
     message.msg_controllen = sizeof space;
     const NoCancel no_cancel;
-    ssize_t size = recvmsg(fd_.get(), &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+    flags |= MSG_DONTWAIT | MSG_CMSG_CLOEXEC;
+    ssize_t size = recvmsg(fd_.get(), &message, flags);
     // A peer that left records unread causes this once, ahead of what it had sent.
-    if (size < 0 && errno == ECONNRESET) size = recvmsg(fd_.get(), &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+    if (size < 0 && errno == ECONNRESET) size = recvmsg(fd_.get(), &message, flags);
+    flags = message.msg_flags;
     if (size < 0) return errno == EAGAIN || errno == EINTR ? std::nullopt : std::optional<std::size_t>(0);
     if (const cmsghdr* header = CMSG_FIRSTHDR(&message); header != nullptr && header->cmsg_type == SCM_RIGHTS) {
         for (std::size_t offset = 0; CMSG_LEN(offset) < header->cmsg_len; offset += sizeof(int)) {

@@ -31,8 +31,13 @@ public:
     [[nodiscard]] bool send(std::span<const std::byte> record, std::span<const int> descriptors = {}) const noexcept;
     /// The record's size, 0 at the end, or nothing if none waits. Descriptors are appended.
     std::optional<std::size_t> receive(std::span<std::byte> record, std::vector<UniqueFd>& descriptors) const;
+    /// The same, but the record stays. `starved` tells that a descriptor came which this process had no room for.
+    std::optional<std::size_t> peek(std::span<std::byte> record, std::vector<UniqueFd>& descriptors,
+                                    bool& starved) const;
 
 private:
+    std::optional<std::size_t> read(std::span<std::byte> record, std::vector<UniqueFd>& descriptors, int& flags) const;
+
     UniqueFd fd_;
 };
 
