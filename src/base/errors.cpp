@@ -20,6 +20,9 @@ std::string general_fix(int number) {
         return concat("; this process may have ", limit.rlim_cur,
                       " descriptors: raise that with `ulimit -n`, or share channels");
     }
+    if (rlimit limit{}; number == ENOMEM && getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY) {
+        return concat("; this process may map ", describe_size(limit.rlim_cur), " in all: raise that with `ulimit -v`");
+    }
     return {};
 }
 

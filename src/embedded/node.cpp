@@ -33,7 +33,12 @@ Result<std::shared_ptr<Node>> Node::create(Settings settings) {
     try {
         node->thread_ = start_thread("rdmx-device", [&running = *node] { running.run(); });
     } catch (const std::system_error& error) {
-        return errno_error("start the embedded device's thread", error.code().value());
+        const int number = error.code().value();
+        return Error(Errc::out_of_resources, "start the embedded device's thread",
+                     describe_errno(number) +
+                         "; raise the limit on threads (`ulimit -u`, or the cgroup's pids.max) or on address space "
+                         "(`ulimit -v`)",
+                     {.system_errno = number});
     }
     return node;
 }
