@@ -111,6 +111,7 @@ void IdState::begin_handshake(Phase phase, const std::shared_ptr<QueuePairCore>&
     phase_ = phase;
     external_ = !own;
     not_ready_delay_ = options.receiver_not_ready_delay;
+    most_retries_ = options.retry_count;
     set_timeout(options.timeout);
     // A datagram queue pair can serve many look-ups, and outlives them.
     if (!own || is_datagram()) return;
@@ -154,6 +155,7 @@ void IdState::tune(QueuePairAttributes& attributes) const {
     if (attributes.responder_resources) attributes.responder_resources = depths.responder_resources;
     if (attributes.initiator_depth) attributes.initiator_depth = depths.initiator_depth;
     if (attributes.receiver_not_ready_delay) attributes.receiver_not_ready_delay = not_ready_delay_;
+    if (attributes.retry_count) attributes.retry_count = std::min(*attributes.retry_count, most_retries_);
 }
 
 Result<QueuePairAttributes> IdState::queue_pair_attributes(QueuePairState state) {

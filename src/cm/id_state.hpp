@@ -195,6 +195,7 @@ private:
     std::unique_ptr<StartAttributes> start_attributes_;  // If they were fetched ahead.
     ReadDepths depths_;  // The peer's offer until accept(), this side's until the answer, and then what was agreed.
     std::chrono::microseconds not_ready_delay_ = default_receiver_not_ready_delay;
+    std::uint8_t most_retries_ = HandshakeOptions().retry_count;
     std::chrono::milliseconds timeout_{};
     std::optional<Error> failure_;  // What went wrong first, while the disconnect that it caused is under way.
 };

@@ -64,7 +64,9 @@ cm::HandshakeOptions ConnectionState::handshake_options(const ConnectionOptions&
     return {.private_data = options.private_data,
             .timeout = timeout,
             .responder_resources = options.read_depth,
-            .initiator_depth = options.read_depth};
+            .initiator_depth = options.read_depth,
+            // Keepalive leaves work in flight to the transport, and with 7 retries Soft-RoCE would never give it up.
+            .retry_count = static_cast<std::uint8_t>(options.keepalive.count() != 0 ? 6 : 7)};
 }
 
 void ConnectionState::attach(cm::Id id) {

@@ -208,6 +208,30 @@ TEST_F(Ending, KeepaliveNeedsNothingFromAFrozenPeer) {
     EXPECT_EQ(text_of(server), "awake");
 }
 
+TEST_F(Ending, WithKeepaliveEitherSideGivesUpASendThatNobodyAnswers) {
+    if (iwarp()) GTEST_SKIP() << "TCP does the retries on iWARP";
+    constexpr std::chrono::milliseconds ack_timeout{10};
+    {
+        Service service = listen();
+        auto connecting = rdmx::connect(loop, service.address, {.keepalive = 1h, .ack_timeout = ack_timeout});
+        ASSERT_TRUE(eventually([&] { return loop.step() && readable_now(service.channel.fd()); }));
+        auto request = next<cm::ConnectRequest>(service.channel);
+        Side server = accept(request);
+        Connection client = connecting.wait().value();
+        server.queue_pair = {};
+        EXPECT_TRUE(fails(client.send("anybody?", patience).wait(), Errc::connection_lost));
+    }
+    // This peer asks for seven retries, as most programs do.
+    Side client = unresolved();
+    client.id.set_ack_timeout(ack_timeout).value();
+    client.resolve(listener.local_address());
+    client.id.connect(client.queue_pair, {.retry_count = 7}).value();
+    Connection server = listener.accept({.keepalive = 1h}, patience).wait().value();
+    next<cm::Established>(client.channel);
+    client.queue_pair = {};
+    EXPECT_TRUE(fails(server.send("anybody?", patience).wait(), Errc::connection_lost));
+}
+
 TEST_F(Ending, KeepaliveNoticesADeviceThatHasGoneSilent) {
     if (iwarp()) GTEST_SKIP() << "silencing TCP needs root; rdmx-kernel-tests does it";
     Service service = listen();

@@ -54,7 +54,7 @@ struct HandshakeOptions {
     /// gets more than the peer offered.
     std::optional<std::uint8_t> responder_resources{};
     std::optional<std::uint8_t> initiator_depth{};
-    /// 0 to 7. The connecting side's value governs both.
+    /// 0 to 7; Soft-RoCE takes 7 for ever. The connecting side's value governs both, but accept() can lower its own.
     std::uint8_t retry_count = 7;
     /// How often the peer sends again when no receive is posted here: 0 to 6, or 7 for ever.
     std::uint8_t receiver_not_ready_retry_count = 7;
