@@ -2,6 +2,7 @@
 
 #include "base/text.hpp"
 #include "cm/id_state.hpp"
+#include "discovery/tracing.hpp"
 #include "providers/choose_provider.hpp"
 #include "testing/mock/kernel.hpp"
 #include "verbs/context_state.hpp"
@@ -53,11 +54,13 @@ void raise_checked(mock::Kernel& kernel, mock::KernelId& id, const MockEvent& ev
 
 Mock::Mock(const MockOptions& options)
     : kernel_(std::make_shared<mock::Kernel>(options)),
-      context_(ContextState::create(mock::make_platform(kernel_), provider::default_chooser(),
-                                    {.backend = Backend::mock,
-                                     .verbs = VerbsProvider::native,
-                                     .logger = {options.log_level, options.log_sink},
-                                     .worker_threads = options.worker_threads})
+      context_(ContextState::create(
+                   discovery::with_tracing(mock::make_platform(kernel_), {options.log_level, options.log_sink}),
+                   provider::default_chooser(),
+                   {.backend = Backend::mock,
+                    .verbs = VerbsProvider::native,
+                    .logger = {options.log_level, options.log_sink},
+                    .worker_threads = options.worker_threads})
                    .value()) {
     kernel_->context = Internal::peek<ContextState>(context_);
 }

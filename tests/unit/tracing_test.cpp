@@ -6,6 +6,8 @@
 #include <deque>
 
 #include <rdmx/base/address.hpp>
+#include <rdmx/cm/event_channel.hpp>
+#include <rdmx/testing/mock.hpp>
 
 #include "abi/cm_commands.hpp"
 #include "abi/trace.hpp"
@@ -144,6 +146,15 @@ TEST_F(Tracing, ShortAndUnknownCommandsAreDescribedWithoutReadingPastThem) {
     }
     EXPECT_EQ(abi::describe_cm_command({}, false), "a command of only 0 bytes");
     EXPECT_EQ(abi::describe_uverbs_command({}, false), "a command of only 0 bytes");
+}
+
+TEST(MockLog, TraceShowsTheCommands) {
+    std::string log;
+    const LogSink sink{[](void* text, LogLevel, std::string_view line) { *static_cast<std::string*>(text) += line; },
+                       &log};
+    const testing::Mock mock({.log_level = LogLevel::trace, .log_sink = sink});
+    const cm::Id id = cm::EventChannel::create(mock.context())->create_id().value();
+    EXPECT_NE(log.find("CREATE_ID"), std::string::npos) << log;
 }
 
 }  // namespace
