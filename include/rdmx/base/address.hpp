@@ -32,6 +32,7 @@ public:
     /// An AF_IB address, which needs no IP on the fabric. The low 16 bits of `service_id` are the port; if the rest are
     /// 0, an id puts its port space there. Linux takes no other prefix than those of the port spaces.
     static Address infiniband(const Gid& gid, std::uint64_t service_id = 0, std::uint16_t pkey = 0xffff) noexcept;
+    /// Also keeps what the text form lacks, such as a flow label, and `==` compares that too.
     static Result<Address> from_sockaddr(const sockaddr* address, std::size_t size);
 
     [[nodiscard]] AddressFamily family() const noexcept;
