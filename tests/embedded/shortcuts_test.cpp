@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "embedded/backoff.hpp"
+#include "embedded/cm/cm_events.hpp"
 #include "embedded/fabric/link.hpp"
 #include "embedded/peer.hpp"
 
@@ -101,6 +102,16 @@ TEST(Shortcuts, ReaderFindsAWaitingWriterBeforeTheRingIsEmpty) {
             } while (!reader.release());
         }
     }
+}
+
+TEST(Shortcuts, DiscardingAnIdsEventsLooksAtNoOthers) {
+    embedded::CmEvents events(Signal::create().value());
+    for (std::uint32_t serial = 0; serial < 6; ++serial) events.push({.counted_for = serial % 2, .child = serial});
+    std::vector<std::uint64_t> seen;
+    const auto all_but_three = [&seen](const embedded::CmEvent& event) { return seen.emplace_back(event.child) != 3; };
+    EXPECT_EQ(events.discard(1, all_but_three), 2U);
+    while (const auto event = events.pop()) seen.push_back(event->child);
+    EXPECT_EQ(seen, (std::vector<std::uint64_t>{1, 3, 5, 0, 2, 3, 4}));
 }
 
 TEST(Shortcuts, LingeringThatFailsGrowsRareAndOneSuccessRestoresIt) {

@@ -6,19 +6,11 @@
 
 #include "abi/cm_commands.hpp"
 #include "embedded/alarm.hpp"
+#include "embedded/cm/cm_events.hpp"
 #include "embedded/cm/handshake.hpp"
 #include "embedded/cm/ports.hpp"
-#include "embedded/event_queue.hpp"
 
 namespace rdmx::embedded {
-
-struct CmEvent {
-    rdma_ucm_event_resp record{};
-    std::uint32_t counted_for = 0;  ///< The id that it is about; or for a request, the listener.
-    std::uint64_t child = 0;        ///< The name of the id that a request has made.
-};
-
-using CmEvents = EventQueue<CmEvent>;
 
 /// An id, with the kernel's two state machines: that of the rdma_cm, and that of the handshake beneath it.
 struct CmId {

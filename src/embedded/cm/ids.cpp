@@ -44,9 +44,9 @@ void ConnectionManager::retire(CmId& id) {
     ports_.release(id.claim);
     std::deque<CmEvent> unread = id.overflow ? std::exchange(*id.overflow, {}) : std::deque<CmEvent>();
     if (id.events_unread != 0) {
-        id.events_unread -= id.channel->discard([&](const CmEvent& event) {
-            if (event.counted_for == id.number() && is_request(event)) unread.push_back(event);
-            return event.counted_for == id.number();
+        id.events_unread -= id.channel->discard(id.number(), [&](const CmEvent& event) {
+            if (is_request(event)) unread.push_back(event);
+            return true;
         });
     }
     for (const CmEvent& request : unread) {
@@ -69,9 +69,9 @@ void ConnectionManager::close(const CmEvents& channel) {
 void ConnectionManager::migrate(CmId& id, CmEvents& channel) {
     CmEvents* old = std::exchange(id.channel, &channel);
     if (old == &channel || id.events_unread == 0) return;
-    old->discard([&](const CmEvent& event) {
-        if (event.counted_for == id.number()) channel.push(event);
-        return event.counted_for == id.number();
+    old->discard(id.number(), [&](const CmEvent& event) {
+        channel.push(event);
+        return true;
     });
 }
 

@@ -41,7 +41,7 @@ int ConnectionManager::leave(const CmEvents& channel, std::uint32_t number, std:
     if (found == nullptr) return ENOENT;
     CmId& id = *found->id;
     if (id.channel != &channel) return EINVAL;
-    const std::uint32_t unread = id.channel->discard([number](const CmEvent& event) {
+    const std::uint32_t unread = id.channel->discard(id.number(), [number](const CmEvent& event) {
         return EventNumber{event.record.event} == EventNumber::multicast_join && event.record.id == number;
     });
     id.events_unread -= unread;
