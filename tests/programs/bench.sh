@@ -28,8 +28,8 @@ test_sides_take_turns_and_the_page_keeps_other_rows() {
   row turns "echo ours >>$PWD/order; echo \$(wc -l <$PWD/order) s" "echo peer >>$PWD/order; echo 8 s"
   row once 'echo 3 s' 'echo 6 s' 'exact = true'
   printf '%s\n' before '<!-- scripts/bench --write -->' after >page.md
-  run first 0 bench --rounds 3 made/turns --write page.md
-  run second 0 bench made/once --write page.md
+  run first 0 bench --rounds 3 made/turns --write --page page.md
+  run second 0 bench made/once --write --page page.md
   has_lines order ours peer peer ours ours peer
   tail -n 3 page.md >end
   has_lines end '| made/turns | a \| b | 4.00 s (1.00–5.00) | them | 8.00 s (8.00–8.00) | 2.00 (1.60–8.00) | none |' \
