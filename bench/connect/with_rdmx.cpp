@@ -47,6 +47,8 @@ public:
     }
 
 private:
+    /// librdmacm has no deadlines, and a thousand handshakes at once can outlast ours under emulation.
+    static constexpr std::chrono::minutes unhurried{2};
     static constexpr std::size_t client = 0;
     static constexpr std::size_t server = 1;
     static inline const rdmx::QueuePairOptions options{
@@ -67,7 +69,10 @@ private:
         std::memcpy(&number, request.private_data().data(), sizeof number);
         Slot& slot = slots_.at(number);
         cm::Id& id = slot.ends[server].id =
-            request.accept(add_queue_pair(slot, server), {.responder_resources = 1, .initiator_depth = 1}).value();
+            request
+                .accept(add_queue_pair(slot, server),
+                        {.timeout = unhurried, .responder_resources = 1, .initiator_depth = 1})
+                .value();
         id.set_user_data(number);
     }
 
@@ -77,11 +82,13 @@ private:
         if (event.is<cm::AddressResolved>()) {
             id.resolve_route().value();
         } else if (event.is<cm::RouteResolved>()) {
-            const cm::HandshakeOptions handshake{
-                .private_data = std::as_bytes(std::span(&number, 1)), .responder_resources = 1, .initiator_depth = 1};
+            const cm::HandshakeOptions handshake{.private_data = std::as_bytes(std::span(&number, 1)),
+                                                 .timeout = unhurried,
+                                                 .responder_resources = 1,
+                                                 .initiator_depth = 1};
             id.connect(add_queue_pair(slot, client), handshake).value();
         } else if (event.is<cm::Established>()) {
-            if (++slot.established == 2) id.disconnect().value();
+            if (++slot.established == 2) id.disconnect(unhurried).value();
         } else if (const auto* const closed = event.get_if<cm::Closed>()) {
             closed->reason.value();
             slot.ends[event.key() == id.key() ? client : server] = {};
@@ -89,7 +96,8 @@ private:
             require(completions_.poll(space).value().empty(), "cannot close");
             ++slot.closed;
         } else {
-            require(event.is<cm::Disconnected>(), "a connection failed");
+            // Closed follows any other failure, with its reason.
+            require(!event.is<cm::AddressError>() && !event.is<cm::RouteError>(), "cannot resolve the address");
         }
     }
 
