@@ -20,3 +20,31 @@ passes_suite() {
 
 # has_result_row FILE BYTES ITERATIONS: perftest's table.
 has_result_row() { contains "$1" "^ *$2 +$3 +[0-9]+\.[0-9]+ "; }
+
+came_too_early() { grep -q 'REJECTED; error: 8\.' client.err; }
+is_decided() { has_ended client || came_too_early; }
+
+# perftest_exchange SERVER_COMMAND... -- CLIENT_COMMAND...: both must succeed. The caller defines start_server.
+# With -R, perftest 4.5 makes a second connection without waiting for its server to listen again, and crashes in its
+# retry, on the system's librdmacm too. So that one outcome, and no other, is tried again.
+perftest_exchange() {
+  local server=() attempt name
+  while [[ $1 != -- ]]; do server+=("$1") && shift; done
+  for attempt in {1..10}; do
+    start_server "${server[@]}"
+    : >client.err
+    start client "${@:2}"
+    eventually is_decided
+    if ! came_too_early; then
+      finish client
+      finish server
+      return
+    fi
+    echo "attempt $attempt came too early"
+    for name in client server; do
+      signal KILL $name 2>/dev/null || true
+      finish $name '[0-9]+'
+    done
+  done
+  fail 'the second connection was always refused'
+}

@@ -29,6 +29,7 @@ has_tcp_listener() {
 
 # start_server COMMAND...: it listens with the connection manager.
 start_server() {
+  : >server.err
   start server env RDMX_LOG=trace "${on_rdmx[@]}" "$@"
   eventually has_logged server ' LISTEN '
 }
@@ -136,7 +137,7 @@ test_perftest() {
   for program in ib_write_bw ib_read_bw ib_send_lat; do
     exchange_by_tcp $program -F -s 65536 -n 200
     has_result_row client.out 65536 200
-    exchange $program -F -s 65536 -n 200 -R -- $program -F -s 65536 -n 200 -R 127.0.0.1
+    perftest_exchange $program -F -s 65536 -n 200 -R -- "${on_rdmx[@]}" $program -F -s 65536 -n 200 -R 127.0.0.1
     has_result_row client.out 65536 200
   done
 }

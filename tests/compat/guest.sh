@@ -19,7 +19,6 @@ in_both_roles() {
 has_pinged() { has_pings client.out 'ping data' 64 5; }
 has_transferred() { contains client.out '^data transfers complete$' && contains server.out '^return status 0$'; }
 has_ended_well() { contains client.out ': end 0$' && contains server.out ': end 0$'; }
-has_measured() { has_result_row client.out 2 20; }
 
 test_only_librdmacm_is_replaced() {
   run needed 0 rdmx run ldd "$(command -v rping)"
@@ -31,7 +30,14 @@ test_rping() { in_both_roles has_pinged rping -s -- rping -c -a $ipv4 -C 5 -V -v
 test_ucmatose() { in_both_roles has_transferred ucmatose -c 2 -m -- ucmatose -s $ipv4 -c 2 -m; }
 test_udaddy() { in_both_roles has_transferred udaddy -- udaddy -s $ipv4; }
 test_rdma_server_and_rdma_client() { in_both_roles has_ended_well rdma_server -- rdma_client -s $ipv4; }
-test_ib_send_lat() { in_both_roles has_measured ib_send_lat -R -F -n 20 -- ib_send_lat -R -F -n 20 $ipv4; }
+
+test_ib_send_lat() {
+  local command=(ib_send_lat -R -F -n 20)
+  perftest_exchange rdmx run "${command[@]}" -- "${command[@]}" $ipv4
+  has_result_row client.out 2 20
+  perftest_exchange "${command[@]}" -- rdmx run "${command[@]}" $ipv4
+  has_result_row client.out 2 20
+}
 
 # Its server never ends.
 cmtime_between() {
