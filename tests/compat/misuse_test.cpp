@@ -131,6 +131,19 @@ TEST_F(ManagerMisuse, CallsOnAnIdWithNoDeviceAreRefused) {
     EXPECT_EQ(failure(rsocket(AF_INET, SOCK_STREAM, 0)), ENOSYS);
 }
 
+TEST_F(VerbsMisuse, ServerListensJustAfterItsClientHasConnected) {
+    for (const rdma_port_space space : {RDMA_PS_TCP, RDMA_PS_UDP}) {
+        must(rdma_create_id(passive, &listener, nullptr, space));
+        must(rdma_bind_addr(listener, SocketAddress().get()));
+        resolve(space);
+        give_queue_pair(client);
+        must(rdma_connect(client, nullptr));
+        must(rdma_listen(listener, 0));
+        server = expect_event(passive, RDMA_CM_EVENT_CONNECT_REQUEST)->id;
+        for (rdma_cm_id** id : {&client, &server, &listener}) rdma_destroy_ep(std::exchange(*id, nullptr));
+    }
+}
+
 TEST_F(VerbsMisuse, DanglingQueuePairIsNeverTouched) {
     connect();
     must(ibv_destroy_qp(client->qp));

@@ -1,6 +1,7 @@
 #include "compat/ibverbs/session.hpp"
 
 #include "compat/common/per_process.hpp"
+#include "embedded/node.hpp"
 
 namespace rdmx::compat::ibverbs {
 namespace {
@@ -60,6 +61,8 @@ Result<std::shared_ptr<Session>> Session::open() {
     session->node_ = reinterpret_cast<embedded::Node*>(node);
     session->completion_vectors_ = static_cast<int>(reply->num_comp_vectors);
     RDMX_TRY(session->async_events.open(*session->file_, reply->async_fd));
+    const embedded::Node::Visit visit(*session->node_);
+    session->node_->connections.awaits_listeners = true;
     return session;
 }
 

@@ -74,6 +74,13 @@ struct CmId {
     Offer peers;
     /// A request that went to a remembered node, and is sent again if that no longer has the listener.
     std::unique_ptr<Handshake> unconfirmed;
+    /// A request that is sent again, after ever longer pauses, while nobody listens.
+    struct Repetition {
+        Handshake request;
+        std::chrono::milliseconds pause{1};
+        bool pausing = false;
+    };
+    std::unique_ptr<Repetition> repetition;
     Alarm timer;
 
     /// A listener's. Requests beyond the backlog wait here.

@@ -49,6 +49,9 @@ public:
     void set_present(bool present);
 
     Injector* faults = nullptr;
+    /// Gives a listener a quarter of a second to appear. Programs that were written for adapters tell their peer to
+    /// connect and only then listen, which works there since a connection takes milliseconds.
+    bool awaits_listeners = false;
 
 private:
     friend class Injector;
@@ -75,6 +78,7 @@ private:
               std::span<const std::uint8_t> private_data = {});
     int send_request(CmId& id, const Handshake& request);
     bool ask_elsewhere(CmId& id);
+    static bool ask_later(CmId& id);
     void enter(CmId& id, Phase phase);
     void abandon(CmId& id);
     void expire(CmId& id);

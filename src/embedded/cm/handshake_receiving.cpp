@@ -171,7 +171,7 @@ void ConnectionManager::on_reply(CmId& id, const Handshake& reply) {
 }
 
 void ConnectionManager::on_lookup_reply(CmId& id, const Handshake& reply) {
-    if (id.phase != Phase::request_sent || (reply.unclaimed != 0 && ask_elsewhere(id))) return;
+    if (id.phase != Phase::request_sent || (reply.unclaimed != 0 && (ask_elsewhere(id) || ask_later(id)))) return;
     enter(id, Phase::idle);
     rdma_ucm_event_resp record{};
     rdma_ucm_ud_param parameters{};
@@ -187,7 +187,7 @@ void ConnectionManager::on_lookup_reply(CmId& id, const Handshake& reply) {
 
 void ConnectionManager::on_reject(CmId& id, const Handshake& message) {
     if (id.phase == Phase::idle || id.phase > Phase::disconnect_sent) return;
-    if (id.phase == Phase::request_sent && message.unclaimed != 0 && ask_elsewhere(id)) return;
+    if (id.phase == Phase::request_sent && message.unclaimed != 0 && (ask_elsewhere(id) || ask_later(id))) return;
     enter(id, Phase::idle);
     if (id.channel == nullptr) return destroy(id);  // It was waiting beyond the backlog, so nobody knows of it.
     rdma_ucm_event_resp record{};

@@ -74,6 +74,7 @@ void ConnectionManager::send(const CmId& id, HandshakeStep step, std::uint8_t st
 void ConnectionManager::enter(CmId& id, Phase phase) {
     id.phase = phase;
     id.unconfirmed.reset();
+    if (phase != Phase::request_sent) id.repetition.reset();
     if (phase == Phase::request_sent || phase == Phase::reply_sent || phase == Phase::disconnect_sent) {
         id.timer.set(settings_.timing.handshake);
     } else if (phase == Phase::time_wait) {
@@ -117,13 +118,25 @@ bool ConnectionManager::ask_elsewhere(CmId& id) {
     return request && send_request(id, *request) == 0;
 }
 
+// Nobody has the listener; true if the request will go again.
+bool ConnectionManager::ask_later(CmId& id) {
+    constexpr std::chrono::milliseconds longest_pause{128};
+    if (!id.repetition || id.repetition->pause > longest_pause) return false;
+    id.timer.set(id.repetition->pause);
+    id.repetition->pause *= 2;
+    id.repetition->pausing = true;
+    return true;
+}
+
 int ConnectionManager::connect(CmId& id, const rdma_ucm_conn_param& parameters, const rdma_ucm_ece& ece) {
     const HandshakeStep step = id.datagram ? HandshakeStep::lookup_request : HandshakeStep::request;
     const bool by_gid = id.remote.family() == AddressFamily::infiniband;
     if (id.state != State::route_resolved || parameters.private_data_len > private_data_size(step, by_gid))
         return EINVAL;
     id.own = offer_of(id, parameters, ece);
-    const int error = send_request(id, message_from(id, step, private_data_of(parameters)));
+    const Handshake request = message_from(id, step, private_data_of(parameters));
+    if (awaits_listeners) id.repetition = std::make_unique<CmId::Repetition>(CmId::Repetition{request});
+    const int error = send_request(id, request);
     if (error == 0) id.state = State::connecting;
     return error;
 }
@@ -190,6 +203,8 @@ void ConnectionManager::abandon(CmId& id) {
 }
 
 void ConnectionManager::expire(CmId& id) {
+    if (id.repetition && std::exchange(id.repetition->pausing, false) && send_request(id, id.repetition->request) == 0)
+        return;
     if (id.phase == Phase::disconnect_sent) {
         enter(id, Phase::time_wait);
         report_disconnect(id, -ETIMEDOUT);
