@@ -1,5 +1,5 @@
 // Connecting and closing, in waves: a wave is opened with up to 64 handshakes at once, and then all of it is closed. A
-// connection is over when the client has heard that the server has closed too. Both processes sleep when they wait.
+// connection is over when the client has heard that the server has closed too. Both processes use blocking waits.
 
 #include <netinet/in.h>
 #include <sys/epoll.h>
