@@ -34,7 +34,8 @@ foreach(symbol IN LISTS private_symbols)
     string(APPEND private_definitions "RDMX_PRIVATE_FUNCTION(${name})\n")
   endif()
 endforeach()
-file(CONFIGURE OUTPUT private_symbols.inc CONTENT "${private_definitions}")
+file(CONFIGURE OUTPUT private_symbols.inc CONTENT
+  "// NOLINTBEGIN: the names are libibverbs' own.\n${private_definitions}// NOLINTEND\n")
 configure_file(ibverbs/exports.map.in ibverbs.map @ONLY)
 configure_file(rdmacm/exports.map rdmacm.map COPYONLY)
 

@@ -46,7 +46,7 @@ Footprint footprint() {
     held["descriptors"] = open_descriptors();
     held["threads"] = thread_count();
     held["shared mappings"] = shared_mappings();
-#ifndef RDMX_STRESS_SANITIZED  // A sanitizer maps memory of its own as it goes.
+#ifndef RDMX_TEST_SANITIZED  // A sanitizer maps memory of its own as it goes.
     held["mapped bytes"] = mapped_bytes();
 #endif
     return held;
@@ -64,7 +64,7 @@ Footprint footprint() {
 }
 
 std::size_t heap_in_use() {
-#ifdef RDMX_STRESS_SANITIZED
+#ifdef RDMX_TEST_SANITIZED
     return 0;
 #else
     return mallinfo2().uordblks;

@@ -40,7 +40,7 @@ void on_hang(int /*signal*/) {
 
 /// The C library keeps arenas and the stacks of ended threads, which would look like leaked mappings.
 void steady_the_c_library() {
-#ifndef RDMX_STRESS_SANITIZED
+#ifndef RDMX_TEST_SANITIZED
     mallopt(M_ARENA_MAX, 1);
     mallopt(M_MMAP_MAX, 0);
     constexpr int more_than_it_keeps = 48;
@@ -60,7 +60,7 @@ void steady_the_c_library() {
 std::uint32_t amount(const Amounts& amounts) {
     if (on_kernel()) return this_run.long_form ? amounts.kernel_long : amounts.kernel_short;
     if (this_run.long_form) return amounts.embedded_long;
-#ifdef RDMX_STRESS_SANITIZED
+#ifdef RDMX_TEST_SANITIZED
     return (amounts.embedded_short + 39) / 40;
 #else
     return amounts.embedded_short;

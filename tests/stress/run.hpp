@@ -4,15 +4,8 @@
 #include <random>
 #include <string_view>
 
+#include "support/sanitized.hpp"
 #include "support/testbed.hpp"
-
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-#define RDMX_STRESS_SANITIZED
-#elif defined(__has_feature)
-#if __has_feature(address_sanitizer) || __has_feature(thread_sanitizer)
-#define RDMX_STRESS_SANITIZED
-#endif
-#endif
 
 /// What the command line and the environment say about this run.
 namespace rdmx::test {

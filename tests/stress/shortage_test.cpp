@@ -156,7 +156,7 @@ TEST_F(Shortage, OfDescriptorsIsNamedAndPasses) {
     sweep(RLIMIT_NOFILE, [] { return open_descriptors() - 3; }, on_kernel() ? amount({0, 0, 5, 1}) : 1, "ulimit -n");
 }
 
-#ifndef RDMX_STRESS_SANITIZED  // A sanitizer cannot live within a limit on its address space.
+#ifndef RDMX_TEST_SANITIZED  // A sanitizer cannot live within a limit on its address space.
 TEST_F(Shortage, OfAddressSpaceIsNamedAndPasses) {
     // Only mappings are to fail, so the heap grows beforehand and is kept from shrinking.
     auto reserve = std::make_unique_for_overwrite<std::byte[]>(64U << 20U);
