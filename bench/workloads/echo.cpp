@@ -33,6 +33,17 @@ rdmx::Task<> call_back(rdmx::Connection& connection, std::uint64_t rounds) {
 
 void echo(const Job& job) {
     RoundTrips trips(job);
+    if (job.one_thread) {
+        alarm(120);
+        auto loop = rdmx::Loop::create(always_polling).value();
+        auto listener = rdmx::Listener::listen(loop, job.address).value();
+        auto accepting = listener.accept();
+        auto client = rdmx::connect(loop, listener.local_address()).wait().value();
+        auto server = accepting.wait().value();
+        loop.spawn(call_back(server, trips.total()));
+        loop.run(call_out(client, trips));
+        return trips.report_one_way();
+    }
     play(
         [&](const Partner& server) {
             auto loop = rdmx::Loop::create(always_polling).value();

@@ -12,7 +12,7 @@ namespace bench {
 namespace {
 
 constexpr const char* usage =
-    "usage: rdmx-bench WORKLOAD ADDRESS COUNT [SIZE] [direct] [application-memory]\n"
+    "usage: rdmx-bench WORKLOAD ADDRESS COUNT [SIZE] [direct] [application-memory] [one-thread]\n"
     "WORKLOAD is latency, echo, sends, writes, reads, copies, connections or tcp-connections. ADDRESS is one of this\n"
     "host's, COUNT and SIZE are from 1 to 2^30, and RDMX_BACKEND and RDMX_VERBS choose the device.";
 
@@ -42,10 +42,13 @@ void run(std::span<char*> words) {
             job.direct = true;
         } else if (word == "application-memory") {
             job.application_memory = true;
+        } else if (word == "one-thread") {
+            job.one_thread = true;
         } else {
             job.size = parse_number(word);
         }
     }
+    require(!job.one_thread || chosen < workloads.begin() + 3, "only latency, echo and sends can take one thread");
     chosen->second(job);
 }
 

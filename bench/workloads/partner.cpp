@@ -8,6 +8,8 @@
 #include <array>
 #include <csignal>
 #include <cstdlib>
+#include <future>
+#include <memory>
 #include <string>
 
 namespace bench {
@@ -25,6 +27,20 @@ void keep_to_one_processor(bool second) {
 }
 
 }  // namespace
+
+void play_here(const Part& client, const Part& server) {
+    std::array<int, 2> sockets{};
+    require(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, sockets.data()) == 0, "cannot make a pair of sockets");
+    alarm(120);
+    const auto start = [](const Part& part, int socket) {
+        return std::async(std::launch::async, [&part, socket] {
+            const auto hang_up = [](const int* own) { close(*own); };
+            const std::unique_ptr<const int, decltype(hang_up)> closer(&socket);
+            part(Partner(socket));
+        });
+    };
+    for (std::future<void>& done : std::array{start(server, sockets[1]), start(client, sockets[0])}) done.get();
+}
 
 void play(const Part& client, const Part& server) {
     setenv("RDMX_FABRIC", ("bench-" + std::to_string(getpid())).c_str(), 1);

@@ -37,5 +37,7 @@ using Part = std::function<void(const Partner&)>;
 
 /// Runs `client` here and `server` in a child, on a processor each and in a fabric of their own.
 void play(const Part& client, const Part& server);
+/// Runs them on two threads of this process.
+void play_here(const Part& client, const Part& server);
 
 }  // namespace bench

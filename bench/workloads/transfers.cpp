@@ -1,7 +1,8 @@
-// Moving data with verbs. Both processes poll, and like ucx_perftest each uses the same buffers throughout.
+// Moving data with verbs. Both ends poll, and like ucx_perftest each uses the same buffers throughout.
 
 #include <algorithm>
 #include <cstring>
+#include <optional>
 
 #include "end.hpp"
 
@@ -29,21 +30,40 @@ void report_rate(const Job& job, rdmx::Clock::time_point start) {
     report(rate * job.size / 1e9, "GB/s");
 }
 
-/// Gives each part its end, with a pattern to send and every receive posted.
+/// An end with a pattern to send and every receive posted.
+template <class Calls>
+struct Ready {
+    Ready(const Job& job, const Partner& partner, End::Role role) : end(job, partner, role), calls(end) {
+        write_pattern(end.outbox.bytes());
+        for (std::uint32_t posted = 0; posted < receive_depth; posted += batch_size) calls.receive(batch_size);
+        partner.meet();
+    }
+
+    End end;
+    Calls calls;
+};
+
+/// Gives each part its end, in a process of its own.
 template <class Calls, class Client, class Server>
 void play_with(const Job& job, Client client, Server server) {
     const auto part = [&job](End::Role role, auto& work) {
         return [&job, role, &work](const Partner& partner) {
-            End end(job, partner, role);
-            Calls calls(end);
-            write_pattern(end.outbox.bytes());
-            for (std::uint32_t posted = 0; posted < receive_depth; posted += batch_size) calls.receive(batch_size);
-            partner.meet();
-            work(end, calls);
+            Ready<Calls> ready(job, partner, role);
+            work(ready.end, ready.calls);
             partner.meet();
         };
     };
     play(part(End::Role::client, client), part(End::Role::server, server));
+}
+
+/// Gives `work` both ends.
+template <class Calls, class Work>
+void play_alone(const Job& job, Work work) {
+    std::optional<Ready<Calls>> client;
+    std::optional<Ready<Calls>> server;
+    play_here([&](const Partner& partner) { client.emplace(job, partner, End::Role::client); },
+              [&](const Partner& partner) { server.emplace(job, partner, End::Role::server); });
+    if (client && server) work(*client, *server);
 }
 
 template <class Calls>
@@ -59,30 +79,35 @@ void ping_pong(const Job& job) {
         while (calls.poll().received == 0) continue;
         require(std::memcmp(end.inbox.bytes().data(), &round, sizeof round) == 0, "wrong data arrived");
     };
+    const auto answer = [&](End& end, Calls& calls, std::uint64_t round) {
+        await(end, calls, round);
+        send(end, calls, round);
+    };
+    const auto time = [&](End& end, Calls& calls, auto meanwhile) {
+        for (std::uint64_t round = 0; round < trips.total(); ++round) {
+            send(end, calls, round);
+            meanwhile(round);
+            await(end, calls, round);
+            trips.end(round);
+        }
+        trips.report_one_way();
+    };
+    if (job.one_thread) {
+        return play_alone<Calls>(job, [&](Ready<Calls>& client, Ready<Calls>& server) {
+            time(client.end, client.calls, [&](std::uint64_t round) { answer(server.end, server.calls, round); });
+        });
+    }
     play_with<Calls>(
-        job,
+        job, [&](End& end, Calls& calls) { time(end, calls, [](std::uint64_t /*round*/) {}); },
         [&](End& end, Calls& calls) {
-            for (std::uint64_t round = 0; round < trips.total(); ++round) {
-                send(end, calls, round);
-                await(end, calls, round);
-                trips.end(round);
-            }
-            trips.report_one_way();
-        },
-        [&](End& end, Calls& calls) {
-            for (std::uint64_t round = 0; round < trips.total(); ++round) {
-                await(end, calls, round);
-                send(end, calls, round);
-            }
+            for (std::uint64_t round = 0; round < trips.total(); ++round) answer(end, calls, round);
         });
 }
 
-/// Returns once the receiver has answered for the last message.
-template <class Calls>
-void send_stream(End& end, Calls& calls, std::uint64_t count) {
-    std::uint64_t sent = 0;
-    std::uint64_t completed = 0;
-    for (std::uint64_t taken = 0; taken < count || completed < count;) {
+/// Each step() polls once, and is false when the receiver has answered for the last message.
+struct Sender {
+    template <class Calls>
+    bool step(End& end, Calls& calls) {
         for (const auto most = std::min({count, completed + send_depth, taken + receive_depth}); sent < most;) {
             ++sent;
             calls.send(end.outbox, sent, sent % signal_interval == 0 || sent == count);
@@ -91,36 +116,62 @@ void send_stream(End& end, Calls& calls, std::uint64_t count) {
         completed = std::max(completed, polled.last_sent);
         taken += std::uint64_t{polled.received} * credit_interval;
         if (polled.received != 0) calls.receive(polled.received);
+        return taken < count || completed < count;
     }
-}
 
-template <class Calls>
-void receive_stream(End& end, Calls& calls, std::uint64_t count) {
-    for (std::uint64_t received = 0, answered = 0; received < count;) {
+    std::uint64_t count = 0;
+    std::uint64_t sent = 0;
+    std::uint64_t completed = 0;
+    std::uint64_t taken = 0;
+};
+
+struct Receiver {
+    template <class Calls>
+    bool step(End& end, Calls& calls) {
         const std::uint32_t more = calls.poll().received;
-        if (more == 0) continue;
-        calls.receive(more);
+        if (more != 0) calls.receive(more);
         received += more;
         for (; answered + credit_interval <= received || (received == count && answered < count);
              answered += credit_interval) {
             calls.send(end.outbox.slice(0, 1), 0, true);
         }
+        return received < count;
     }
-}
+
+    std::uint64_t count = 0;
+    std::uint64_t received = 0;
+    std::uint64_t answered = 0;
+};
 
 template <class Calls>
 void stream(const Job& job) {
+    const auto time = [&job](auto transfer) {
+        transfer(job.warm_up());
+        const auto start = rdmx::Clock::now();
+        transfer(job.count);
+        report_rate(job, start);
+    };
+    if (job.one_thread) {
+        return play_alone<Calls>(job, [&](Ready<Calls>& client, Ready<Calls>& server) {
+            time([&](std::uint64_t count) {
+                Receiver receiver{count};
+                for (Sender sender{count}; sender.step(client.end, client.calls);)
+                    receiver.step(server.end, server.calls);
+            });
+            require_pattern(server.end.inbox.bytes());
+        });
+    }
     play_with<Calls>(
         job,
         [&](End& end, Calls& calls) {
-            send_stream(end, calls, job.warm_up());
-            const auto start = rdmx::Clock::now();
-            send_stream(end, calls, job.count);
-            report_rate(job, start);
+            time([&](std::uint64_t count) {
+                for (Sender sender{count}; sender.step(end, calls);) continue;
+            });
         },
         [&](End& end, Calls& calls) {
-            receive_stream(end, calls, job.warm_up());
-            receive_stream(end, calls, job.count);
+            for (const std::uint64_t count : {job.warm_up(), job.count}) {
+                for (Receiver receiver{count}; receiver.step(end, calls);) continue;
+            }
             require_pattern(end.inbox.bytes());
         });
 }

@@ -18,6 +18,7 @@ struct Job {
     std::uint32_t size = 8;           ///< The bytes of a message, or the connections that are open together.
     bool direct = false;              ///< Calls libibverbs itself to post and poll.
     bool application_memory = false;  ///< Registers the heap's memory in place of the library's.
+    bool one_thread = false;          ///< Plays both ends, which leaves a processor to a software driver's own threads.
 
     /// How many go untimed before the `count`.
     [[nodiscard]] std::uint32_t warm_up() const noexcept { return count / 10 + 1; }
