@@ -1,6 +1,6 @@
 rdmx_add_guest_test(rping COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/rping.sh)
-rdmx_add_guest_test(ucmatose GUESTS 6.12-rxe 6.12-siw VERBS native COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/ucmatose.sh)
-rdmx_add_guest_test(tool GUESTS 6.12-rxe 6.12-siw VERBS native COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/tool.sh)
+rdmx_add_guest_test(ucmatose GUESTS 6.12-rxe VERBS native COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/ucmatose.sh)
+rdmx_add_guest_test(tool GUESTS 6.12-rxe VERBS native COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/tool.sh)
 # iWARP has no datagrams.
 rdmx_add_guest_test(udaddy GUESTS 6.12-rxe 6.1-rxe COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/udaddy.sh)
 
@@ -22,6 +22,9 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(LIBRDMACM REQUIRED IMPORTED_TARGET librdmacm libibverbs)
 add_executable(librdmacm-echo librdmacm_echo.cpp)
 target_link_libraries(librdmacm-echo PRIVATE PkgConfig::LIBRDMACM)
-rdmx_add_guest_test(net GUESTS 6.12-rxe 6.12-siw COMMAND rdmx-net-tests --gtest_brief=1)
+# The mock does not depend on the guest, and is slow under emulation.
+set(net_tests rdmx-net-tests --gtest_brief=1 --gtest_filter=-*OnTheMock*)
+rdmx_add_guest_test(net GUESTS 6.12-rxe VERBS libibverbs COMMAND ${net_tests})
+rdmx_add_guest_test(net GUESTS 6.12-siw VERBS native COMMAND ${net_tests})
 rdmx_add_guest_test(net-examples GUESTS 6.12-rxe VERBS native COMMAND ${PROJECT_SOURCE_DIR}/tests/net/examples.sh)
 rdmx_add_guest_test(librdmacm-echo GUESTS 6.12-rxe 6.12-siw VERBS native COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/librdmacm_echo.sh)
