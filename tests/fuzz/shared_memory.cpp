@@ -1,12 +1,11 @@
 // A peer of the embedded device that writes anything into the memory that the two share.
 
-#include <poll.h>
-
 #include <fstream>
 #include <map>
 
 #include <rdmx/rdmx.hpp>
 
+#include "base/polling.hpp"
 #include "base/text.hpp"
 #include "embedded/cm/handshake.hpp"
 #include "embedded/fabric/link.hpp"
@@ -38,9 +37,9 @@ public:
         reader_.emplace(rings()[1]);
         socket_ = embedded::Rendezvous(own_fabric()).connect(concat("node/", victim_node)).value();
         const embedded::Greeting greeting{node};
-        pollfd answer{.fd = socket_.fd(), .events = POLLIN, .revents = 0};
+
         require(socket_.send(std::as_bytes(std::span(&greeting, 1)), std::array{link.get(), library.get()}) &&
-                    poll(&answer, 1, 20'000) == 1,
+                    ok(wait_readable(std::array{socket_.fd()}, std::chrono::seconds(20), "greet")),
                 "the device answers a greeting");
     }
 
