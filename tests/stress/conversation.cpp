@@ -194,8 +194,9 @@ Task<Result<>> Conversation::exchange(bool with_block) {
     co_return co_await ask(count, &*block, not_yet);
 }
 
-Task<Result<>> Conversation::finish() {
-    const auto ending = static_cast<Ending>(client_closes + dice_.below(client_goes));
+Task<Result<>> Conversation::finish(Parting parting) {
+    const auto ending =
+        static_cast<Ending>(client_closes + dice_.below(parting == Parting::any_way ? client_goes : both_close));
     RDMX_CO_TRY(co_await ask(1, nullptr, ending));
     if (ending == server_closes) RDMX_CO_TRY(co_await see_peer_close(connection_));
     if (ending != client_goes) RDMX_CO_TRY(co_await connection_.close(long_patience));
@@ -203,16 +204,17 @@ Task<Result<>> Conversation::finish() {
     co_return Result<>();
 }
 
-Task<Result<>> Conversation::hold(Loop& loop, Address server, ConnectionOptions options) {
+Task<Result<>> Conversation::hold(Loop& loop, Address server, ConnectionOptions options, Parting parting) {
     if (dice_.below(8) == 0) options.receive_mode = ReceiveMode::shared;
     RDMX_CO_TRY(co_await open(loop, server, options));
     for (std::uint32_t left = dice_.below(3); left != 0; --left) RDMX_CO_TRY(co_await exchange(dice_.below(4) == 0));
-    co_return co_await finish();
+    co_return co_await finish(parting);
 }
 
-Task<Result<>> converse(Loop& loop, Address server, std::uint64_t number, Tally& tally, ConnectionOptions options) {
+Task<Result<>> converse(Loop& loop, Address server, std::uint64_t number, Tally& tally, ConnectionOptions options,
+                        Parting parting) {
     Conversation conversation(number, tally);
-    co_return co_await conversation.hold(loop, server, options);
+    co_return co_await conversation.hold(loop, server, options, parting);
 }
 
 void Ledger::begin(std::uint64_t number) {
@@ -278,12 +280,12 @@ Server::Server(std::size_t thread_count, const Address& local, const ConnectionO
     }
 }
 
-::testing::AssertionResult Server::saw(const Tally& sent, std::optional<Errc> excused) const {
+::testing::AssertionResult Server::saw(const Tally& sent) const {
     for (auto waited = patience; !eventually([this] { return ledger.open() == 0; }); waited += patience) {
         if (waited >= long_patience) return ::testing::AssertionFailure() << ledger.open() << " are still open";
     }
-    for (const Error& failure : ledger.failures()) {
-        if (failure.code() != excused) return ::testing::AssertionFailure() << "it met " << failure.message();
+    if (const std::vector<Error> failures = ledger.failures(); !failures.empty()) {
+        return ::testing::AssertionFailure() << failures.size() << " failed, the first with " << failures[0].message();
     }
     if (ledger.total() == sent) return ::testing::AssertionSuccess();
     return ::testing::AssertionFailure() << "it saw " << to_string(ledger.total()) << ", not " << to_string(sent);

@@ -39,6 +39,9 @@ struct Tally {
 /// Small queues, so that thousands of connections fit an emulated machine.
 [[nodiscard]] ConnectionOptions lean_options();
 
+/// A client that goes without close() tells its server only once, which a lossy network may not deliver.
+enum class Parting : bool { any_way, always_closes };
+
 /// The client's end. Its number, which the run must not use again, decides all that it does.
 class Conversation {
 public:
@@ -48,9 +51,9 @@ public:
     /// A few requests in flight together, and their answers.
     Task<Result<>> exchange(bool with_block);
     /// A last request, after which the client closes, the server does, both do, or the client just goes.
-    Task<Result<>> finish();
+    Task<Result<>> finish(Parting parting = Parting::any_way);
     /// All of these.
-    Task<Result<>> hold(Loop& loop, Address server, ConnectionOptions options = lean_options());
+    Task<Result<>> hold(Loop& loop, Address server, ConnectionOptions options, Parting parting);
 
 private:
     Task<Result<>> ask(std::uint32_t count, const Buffer* block, std::uint8_t ending);
@@ -96,8 +99,8 @@ public:
                     const ConnectionOptions& options = lean_options());
 
     [[nodiscard]] Address address() const { return address_; }
-    /// For EXPECT_TRUE: every conversation has ended, well or with the `excused` error, and they brought exactly this.
-    ::testing::AssertionResult saw(const Tally& sent, std::optional<Errc> excused = {}) const;
+    /// For EXPECT_TRUE: every conversation has ended well, and between them they brought exactly this.
+    ::testing::AssertionResult saw(const Tally& sent) const;
 
     Ledger ledger;
 
@@ -114,6 +117,6 @@ Result<> run_each(Loop& loop, std::uint32_t count, std::uint32_t at_once,
 
 /// One whole conversation.
 Task<Result<>> converse(Loop& loop, Address server, std::uint64_t number, Tally& tally,
-                        ConnectionOptions options = lean_options());
+                        ConnectionOptions options = lean_options(), Parting parting = Parting::any_way);
 
 }  // namespace rdmx::test

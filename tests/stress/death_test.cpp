@@ -92,7 +92,9 @@ Task<Result<>> converse_with_victim(Loop& loop, Address victim, std::uint64_t nu
 TEST_F(Deaths, KilledPeersEndTheirOwnConnectionsAndNoOthers) {
     const std::uint32_t rounds = amount({100, 3000, 5, 200});
     Peer nursery([rounds](const Wire& wire) { breed_victims(wire, rounds); });
-    const Server server;
+    ConnectionOptions options = lean_options();
+    options.timeout = patience / 2;
+    const Server server(1, device_address(), options);
     Loop loop = Loop::create(open_context()).value();
     // It shares its loop, queues and buffers with the connections to the victims, and its server with their calls.
     Tally tally;
@@ -118,12 +120,20 @@ TEST_F(Deaths, KilledPeersEndTheirOwnConnectionsAndNoOthers) {
     EXPECT_TRUE(eventually([&] { return footprint().at("descriptors") <= descriptors; }));
     EXPECT_TRUE(succeeds(loop.run(bystander.finish())));
     const std::vector<Error> failures = server.ledger.failures();
-    for (const Error& failure : failures) EXPECT_TRUE(blames_the_peer(failure));
+    std::size_t unannounced = 0;
+    for (const Error& failure : failures) {
+        // A kernel can lose the news that a client died in mid-handshake, which then ends at its deadline.
+        if (on_kernel() && failure.code() == Errc::timed_out && failure.stage() == Stage::accept) {
+            ++unannounced;
+        } else {
+            EXPECT_TRUE(blames_the_peer(failure));
+        }
+    }
     // About every second victim dies in the middle of a call.
     EXPECT_GE(failures.size(), rounds / 20);
     EXPECT_TRUE(nursery.passes());
-    report(concat(rounds, " peers killed; of their calls ", failures.size(), " were cut short, beside ",
-                  to_string(server.ledger.total())));
+    report(concat(rounds, " peers killed; of their calls ", failures.size(), " were cut short (", unannounced,
+                  " by a deadline), beside ", to_string(server.ledger.total())));
 }
 
 }  // namespace

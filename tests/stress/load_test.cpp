@@ -17,10 +17,11 @@ using Load = StressTest;
 
 /// Whole conversations with the numbers from `first` on.
 Tally cycle(Loop& loop, const Address& server, std::uint64_t first, std::uint32_t count, std::uint32_t at_once = 16,
-            const ConnectionOptions& options = lean_options()) {
+            const ConnectionOptions& options = lean_options(), Parting parting = Parting::any_way) {
     Tally tally;
-    EXPECT_TRUE(succeeds(run_each(loop, count, at_once,
-                                  [&](std::uint32_t i) { return converse(loop, server, first + i, tally, options); })));
+    EXPECT_TRUE(succeeds(run_each(loop, count, at_once, [&](std::uint32_t i) {
+        return converse(loop, server, first + i, tally, options, parting);
+    })));
     EXPECT_EQ(tally.conversations, count);
     return tally;
 }
@@ -148,17 +149,14 @@ using GuestNetwork = StressTest;
 
 // guest.sh puts the second address on another device, and netem between the two.
 TEST_F(GuestNetwork, LossAndDelayLoseAndRepeatNothing) {
-    // A client that just goes says so only once, and if that is lost its server needs keepalive to find out.
-    ConnectionOptions options = lean_options();
-    options.keepalive = std::chrono::seconds(amount({0, 0, 6, 30}));
-    const Server server(1, Address::parse("192.0.2.2").value(), options);
+    const Server server(1, Address::parse("192.0.2.2").value());
     Loop loop = Loop::create(open_context()).value();
-    options.keepalive = {};
+    ConnectionOptions options = lean_options();
     options.source = device_address();
     options.ack_timeout = std::chrono::milliseconds(130);
-    const Tally tally = cycle(loop, server.address(), 0, amount({0, 0, 12, 1000}), 64, options);
-    EXPECT_TRUE(server.saw(tally, Errc::connection_lost));
-    report(concat(to_string(tally), "; ", server.ledger.failures().size(), " clients went unheard"));
+    const Tally tally = cycle(loop, server.address(), 0, amount({0, 0, 12, 1000}), 64, options, Parting::always_closes);
+    EXPECT_TRUE(server.saw(tally));
+    report(to_string(tally));
 }
 
 }  // namespace
