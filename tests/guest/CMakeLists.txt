@@ -1,8 +1,16 @@
-rdmx_add_guest_test(rping COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/rping.sh)
+# Every program takes seconds to start under emulation, so only what depends on the guest runs in several.
+set(rping ${CMAKE_CURRENT_SOURCE_DIR}/rping.sh)
+rdmx_add_guest_test(rping GUESTS 6.12-rxe VERBS native COMMAND ${rping})
+rdmx_add_guest_test(rping GUESTS 6.12-rxe VERBS libibverbs COMMAND ${rping} "_bytes|link_deleted")
+rdmx_add_guest_test(rping GUESTS 6.1-rxe COMMAND ${rping} "_bytes|link_deleted")
+rdmx_add_guest_test(rping GUESTS 6.12-siw VERBS native COMMAND ${rping} "ipv4_65000|link_deleted")
 rdmx_add_guest_test(ucmatose GUESTS 6.12-rxe VERBS native COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/ucmatose.sh)
 rdmx_add_guest_test(tool GUESTS 6.12-rxe VERBS native COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/tool.sh)
 # iWARP has no datagrams.
-rdmx_add_guest_test(udaddy GUESTS 6.12-rxe 6.1-rxe COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/udaddy.sh)
+set(udaddy ${CMAKE_CURRENT_SOURCE_DIR}/udaddy.sh)
+rdmx_add_guest_test(udaddy GUESTS 6.12-rxe VERBS native COMMAND ${udaddy})
+rdmx_add_guest_test(udaddy GUESTS 6.12-rxe VERBS libibverbs COMMAND ${udaddy} "ipv4_64|ipv6_whole")
+rdmx_add_guest_test(udaddy GUESTS 6.1-rxe COMMAND ${udaddy} "ipv4_64|ipv6_whole")
 
 rdmx_add_guest_test(behaviour COMMAND rdmx-behaviour-tests --gtest_brief=1)
 rdmx_add_guest_test(kernel COMMAND rdmx-kernel-tests --gtest_brief=1)
