@@ -3,7 +3,7 @@ set(rping ${CMAKE_CURRENT_SOURCE_DIR}/rping.sh)
 rdmx_add_guest_test(rping GUESTS 6.12-rxe VERBS native COMMAND ${rping})
 rdmx_add_guest_test(rping GUESTS 6.12-rxe VERBS libibverbs COMMAND ${rping} "_bytes|link_deleted")
 rdmx_add_guest_test(rping GUESTS 6.1-rxe COMMAND ${rping} "_bytes|link_deleted")
-rdmx_add_guest_test(rping GUESTS 6.12-siw VERBS native COMMAND ${rping} "ipv4_65000|link_deleted")
+rdmx_add_guest_test(rping GUESTS 6.12-siw COMMAND ${rping} "ipv4_65000|link_deleted")
 rdmx_add_guest_test(ucmatose GUESTS 6.12-rxe VERBS native COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/ucmatose.sh)
 rdmx_add_guest_test(tool GUESTS 6.12-rxe VERBS native COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/tool.sh)
 # iWARP has no datagrams.
