@@ -23,7 +23,7 @@ def prose(page):
 
 def links(page):
     """The file and the anchor of each link within the project."""
-    for target in re.findall(r"(?<!!)\[[^]]*\]\(([^)]+)\)", re.sub(r"`[^`]*`", "", prose(page))):
+    for target in re.findall(r"\[[^]]*\]\(([^)]+)\)", re.sub(r"`[^`]*`", "", prose(page))):
         if "://" not in target:
             name, _, anchor = target.partition("#")
             yield (page.parent / name).resolve() if name else page, anchor

@@ -13,6 +13,7 @@ struct sockaddr;
 
 namespace rdmx {
 
+/// `infiniband` is AF_IB: a GID and a service id.
 enum class AddressFamily : std::uint8_t { none, ipv4, ipv6, infiniband };
 
 /// A numeric address with a port. For host names see cm::NameLookup and cm::Id::resolve_address().

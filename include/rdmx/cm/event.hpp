@@ -40,6 +40,7 @@ enum class EventKind : std::uint8_t {
 
 RDMX_API std::string_view to_string(EventKind kind) noexcept;
 
+/// Any of the types in <rdmx/cm/events.hpp>, or ConnectRequest.
 template <class T>
 concept EventType = std::same_as<decltype(T::kind), const EventKind>;
 

@@ -24,6 +24,7 @@ enum class PortSpace : std::uint16_t {
 
 namespace rdmx::cm {
 
+/// For EventChannel::create_id().
 struct IdOptions {
     /// The library only carries commands and events: it opens no device, checks no state, answers nothing, sets no
     /// deadline and starts no thread. Every event arrives as a RawEvent, and there is no Closed.
@@ -32,11 +33,13 @@ struct IdOptions {
     std::optional<QueuePairType> type{};
 };
 
+/// For Id::listen().
 struct ListenOptions {
     /// How many requests may wait unread; 0 is the system's maximum.
     std::uint32_t backlog = 0;
 };
 
+/// For Id::resolve_address().
 struct ResolveOptions {
     /// The local address to connect from, which also chooses the device.
     Address source{};
@@ -66,8 +69,10 @@ struct HandshakeOptions {
     Ece ece{};
 };
 
+/// What the peer finds in Error::reject_reason() on InfiniBand and RoCE.
 enum class RejectReason : std::uint8_t { by_application = 28, vendor_options = 35 };
 
+/// For Id::join().
 struct JoinOptions {
     /// Sends to the group without receiving from it.
     bool send_only = false;

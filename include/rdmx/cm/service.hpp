@@ -11,6 +11,7 @@
 
 namespace rdmx::cm {
 
+/// For find_service().
 struct ServiceOptions {
     std::span<const std::byte> private_data{};
     Address source{};  ///< See ResolveOptions.

@@ -8,6 +8,7 @@
 
 namespace rdmx {
 
+/// The protocol that a device speaks on the wire.
 enum class Transport : std::uint8_t { unknown, infiniband, roce, iwarp };
 
 /// What is known of a device without opening it.
@@ -19,6 +20,7 @@ struct DeviceInfo {
     std::uint8_t port_count = 0;  ///< Ports are numbered from 1.
 };
 
+/// How packets from a GID travel: RoCE v1 is bare Ethernet, and v2 is UDP, which can be routed.
 enum class GidType : std::uint8_t { infiniband, roce_v1, roce_v2 };
 
 /// One used slot of a port's GID table.

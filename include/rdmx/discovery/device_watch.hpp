@@ -10,8 +10,10 @@
 
 namespace rdmx::discovery {
 
+/// Whether a device came or went.
 enum class ChangeKind : std::uint8_t { added, removed };
 
+/// What a DeviceWatch reports.
 struct DeviceChange {
     ChangeKind kind = ChangeKind::added;
     DeviceInfo device{};

@@ -16,6 +16,7 @@ enum class PortState : std::uint8_t;  // In <rdmx/verbs/device_attributes.hpp>.
 /// thread-safe, and none of it sees the embedded device.
 namespace rdmx::discovery {
 
+/// A port as list_ports() sees it.
 struct PortStatus {
     std::uint8_t number = 0;
     PortState state{};

@@ -18,12 +18,14 @@ enum class QueuePairState : std::uint8_t;  // In <rdmx/verbs/queue_pair_attribut
 /// PID namespace are left out. Each `number` is the kernel's, and is unique for its kind of resource on the device.
 namespace rdmx::discovery {
 
+/// Who holds a resource.
 struct Owner {
     bool kernel = false;
     std::optional<std::uint32_t> process{};  ///< Unknown once the thread that made the resource has ended.
     std::string name{};                      ///< Of the process or the kernel module; any bytes, or empty.
 };
 
+/// The kernel's state of an id.
 enum class IdState : std::uint8_t {
     idle,
     resolving_address,
@@ -64,6 +66,7 @@ enum class QueuePairKind : std::uint8_t {
     other = 255,
 };
 
+/// One entry of list_queue_pairs().
 struct QueuePairResource {
     std::uint32_t number = 0;  ///< As QueuePair::number().
     Owner owner{};
@@ -74,12 +77,14 @@ struct QueuePairResource {
     std::optional<std::uint32_t> protection_domain{};
 };
 
+/// One entry of list_completion_queues().
 struct CompletionQueueResource {
     std::uint32_t number = 0;
     Owner owner{};
     std::uint32_t capacity = 0;
 };
 
+/// One entry of list_regions().
 struct RegionResource {
     std::uint32_t number = 0;
     Owner owner{};
@@ -87,12 +92,14 @@ struct RegionResource {
     std::optional<std::uint32_t> protection_domain{};
 };
 
+/// One entry of list_protection_domains().
 struct ProtectionDomainResource {
     std::uint32_t number = 0;
     Owner owner{};
     std::uint64_t users = 0;  ///< How many resources were made from it.
 };
 
+/// One entry of list_shared_receive_queues().
 struct SharedReceiveQueueResource {
     std::uint32_t number = 0;
     Owner owner{};

@@ -13,6 +13,7 @@
 
 namespace rdmx::mad {
 
+/// For Agent::create().
 struct AgentOptions {
     std::uint8_t port = 1;
     /// The class that it serves; with no `methods`, this only tells subnet management from the rest.
@@ -23,6 +24,7 @@ struct AgentOptions {
     std::uint32_t oui = 0;
 };
 
+/// For Agent::send().
 struct SendOptions {
     /// For each try of a request that has a response, and so not for Method::send.
     std::chrono::milliseconds timeout{1000};

@@ -39,6 +39,7 @@ enum class Method : std::uint8_t {
     get_table_response = 0x92,
 };
 
+/// The fields that every management datagram begins with.
 struct Header {
     Class management_class = Class::first_vendor;
     std::uint8_t class_version = 1;
@@ -62,6 +63,7 @@ struct Peer {
     friend bool operator==(const Peer&, const Peer&) = default;
 };
 
+/// What an Agent receives, whole however many segments it came in.
 struct Message {
     Header header{};
     /// What follows the common header, the segmentation header and the OUI. Unless it came in segments, it is padded

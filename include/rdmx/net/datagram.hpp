@@ -11,6 +11,7 @@
 
 namespace rdmx {
 
+/// For DatagramSocket::open().
 struct DatagramOptions {
     std::uint32_t send_depth = 64;     ///< Sends in flight; more wait their turn.
     std::uint32_t receive_depth = 64;  ///< Datagrams that can arrive before the application takes one; more are lost.

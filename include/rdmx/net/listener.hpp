@@ -27,8 +27,9 @@ public:
     Result<> reject(std::span<const std::byte> private_data = {});
 };
 
+/// For Listener::listen().
 struct ListenerOptions {
-    /// How many requests may wait for the application; more are rejected.
+    /// How many requests may wait for the application, at least 1; more are rejected.
     std::uint32_t backlog = 1024;
     /// Keeps `[::]` from also taking IPv4.
     bool ipv6_only = false;

@@ -13,6 +13,7 @@
 
 namespace rdmx {
 
+/// For Loop::create().
 struct LoopOptions {
     /// How long the loop polls after its last work before it sleeps: zero to sleep at once, `max()` never to sleep.
     std::chrono::microseconds poll_time{50};

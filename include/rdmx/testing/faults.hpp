@@ -51,6 +51,7 @@ struct EmbeddedLimits {
     std::optional<std::uint32_t> max_backlog{};
 };
 
+/// How the embedded device starts out under test.
 struct FaultOptions {
     /// The back end is always the embedded device, and RDMX_FAULTS is not read.
     ContextOptions context{};

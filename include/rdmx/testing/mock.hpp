@@ -20,6 +20,7 @@ namespace mock {
 struct Kernel;
 }
 
+/// The machine that a mock pretends to be.
 struct MockOptions {
     std::vector<MockDevice> devices{MockDevice{}};
     /// False for an older kernel, which tells devices apart by their GUIDs alone.

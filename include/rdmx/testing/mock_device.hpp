@@ -9,6 +9,7 @@
 
 namespace rdmx::testing {
 
+/// One port of a MockDevice.
 struct MockPort {
     /// The local IP addresses that lead to this port.
     std::vector<std::string> addresses{"192.0.2.1", "2001:db8::1"};

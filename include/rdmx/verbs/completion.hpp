@@ -30,6 +30,7 @@ enum class CompletionStatus : std::uint32_t {
     general_error = 21,
 };
 
+/// Which operation completed. The values are those of the verbs interface.
 enum class CompletionKind : std::uint32_t {
     send = 0,
     write = 1,

@@ -17,6 +17,7 @@ namespace rdmx {
 
 class CompletionChannel;
 
+/// For Device::create_completion_queue().
 struct CompletionQueueOptions {
     /// At least as many completions as can be outstanding: a queue that overruns loses them and fails.
     std::uint32_t capacity = 256;
@@ -28,6 +29,7 @@ struct CompletionQueueOptions {
     bool polled_only = false;
 };
 
+/// `solicited` waits for a receive that its sender marked so, or for a failure.
 enum class NotifyOn : std::uint8_t { any, solicited };
 
 /// Where work requests report. It belongs to one thread at a time, and is kept alive by its queue pairs.

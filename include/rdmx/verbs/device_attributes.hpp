@@ -15,6 +15,7 @@ enum class Mtu : std::uint16_t {
     bytes_4096 = 4096
 };
 
+/// Only an `active` port carries data.
 enum class PortState : std::uint8_t { unknown, down, initializing, armed, active, active_deferred };
 
 /// A port as it is at the time of the query.

@@ -14,6 +14,7 @@ namespace rdmx {
 
 class SharedReceiveQueue;
 
+/// The verbs transports: RC, UC, UD, and the two ends of XRC.
 enum class QueuePairType : std::uint8_t {
     reliable = 2,
     unreliable = 3,
@@ -22,11 +23,13 @@ enum class QueuePairType : std::uint8_t {
     xrc_target = 10,    ///< The other end of an initiator; made by an XrcDomain, and takes no requests.
 };
 
+/// The verbs states: RESET, INIT, RTR, RTS, SQD, SQE and ERR.
 enum class QueuePairState : std::uint8_t { reset, init, ready_to_receive, ready_to_send, drained, send_error, error };
 
 RDMX_API std::string_view to_string(QueuePairType type) noexcept;
 RDMX_API std::string_view to_string(QueuePairState state) noexcept;
 
+/// How many requests each queue holds, and how many slices or inline bytes one request can have.
 struct QueuePairCapacity {
     std::uint32_t send_depth = 64;
     std::uint32_t receive_depth = 64;
@@ -35,6 +38,7 @@ struct QueuePairCapacity {
     std::uint32_t inline_bytes = 0;
 };
 
+/// For ProtectionDomain::create_queue_pair().
 struct QueuePairOptions {
     QueuePairType type = QueuePairType::reliable;
     QueuePairCapacity capacity{};
@@ -48,6 +52,7 @@ struct QueuePairOptions {
     const SharedReceiveQueue* shared_receive_queue = nullptr;
 };
 
+/// Set `rearm` once there is an alternate path; the device makes it `armed`, and `migrated` when it fails over.
 enum class MigrationState : std::uint8_t { migrated, rearm, armed };
 
 /// A second path for a connection to fail over to.

@@ -10,6 +10,7 @@
 
 namespace rdmx {
 
+/// For ProtectionDomain::create_queue_pair_pool().
 struct QueuePairPoolOptions {
     /// How many queue pairs are made at once, and the most that are kept unused. To reuse every time, allow for those
     /// in use, and for all the connections that close in one time-wait.
@@ -21,6 +22,7 @@ struct QueuePairPoolOptions {
     std::chrono::milliseconds least_time_wait{500};
 };
 
+/// Tells whether a pool is large enough: `created` grows while it is not.
 struct QueuePairPoolCounts {
     std::size_t unused = 0;     ///< In the pool now, ready or resting.
     std::uint64_t created = 0;  ///< Ever made, the first ones included.

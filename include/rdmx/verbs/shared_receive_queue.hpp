@@ -13,6 +13,7 @@ namespace rdmx {
 class CompletionQueue;
 class XrcDomain;
 
+/// For ProtectionDomain::create_shared_receive_queue().
 struct SharedReceiveQueueOptions {
     std::uint32_t depth = 256;
     std::uint32_t slices = 1;  ///< In one Receive.
