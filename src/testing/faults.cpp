@@ -79,6 +79,7 @@ Faults::Faults(const FaultOptions& options) {
         embedded::bad_fault("only the embedded device takes faults, so leave the back end unset").raise();
     }
     chosen.backend = Backend::embedded;
+    chosen.verbs = chosen.verbs.value_or(VerbsProvider::native);
     const ContextSettings settings = resolve_settings(chosen).value();
     const auto platform = embedded::Platform::create(plan_of(options), settings.logger).value();
     node_ = &platform->node();

@@ -109,9 +109,12 @@ Error no_receive_queue(const QueuePairCore& core) {
     return {Errc::invalid_state, post_operation(core), "it is in reset; move it to init first"};
 }
 
-/// Providers differ in sign, and some also say ENOMEM for a request that could never fit; so sizes are checked first.
+/// Providers return an errno, or its negative, or -1 with `errno` set.
+int errno_of(int failure) { return failure == -1 && errno != 0 ? errno : std::abs(failure); }
+
+/// Some providers also say ENOMEM for a request that could never fit, so sizes are checked first.
 Error provider_refusal(const QueuePairCore& core, int failure, const Error& queue_full) {
-    const int number = std::abs(failure);
+    const int number = errno_of(failure);
     if (number == ENOMEM) return queue_full;
     const Error error = errno_error(post_operation(core), number & ~provider::unannounced, Stage::transfer);
     if ((number & provider::unannounced) == 0) return error;
@@ -234,7 +237,7 @@ BatchResult QueuePair::post(std::span<WorkRequest> requests) {
             // A provider that names no request has published them all, and only its doorbell failed.
             if (failure != not_entered && refused == nullptr) {
                 WorkRequest& last = all[end - 1];
-                return {end, pair.recover(last.raw_, last.needs_, std::abs(failure) | provider::unannounced)};
+                return {end, pair.recover(last.raw_, last.needs_, errno_of(failure) | provider::unannounced)};
             }
             if (refused != nullptr)
                 posted = static_cast<std::size_t>(reinterpret_cast<WorkRequest*>(refused) - all.data());
@@ -312,7 +315,8 @@ Result<> SharedReceiveQueue::recover(detail::RawReceive& request, int failure) {
         return Error(Errc::limit_exceeded, operation,
                      concat("the request has ", request.slice_count, " slices, but the queue takes ", state->slices));
     }
-    return std::abs(failure) == ENOMEM ? state->full : errno_error(operation, std::abs(failure), Stage::transfer);
+    const int number = errno_of(failure);
+    return number == ENOMEM ? state->full : errno_error(operation, number, Stage::transfer);
 }
 
 Result<RemoteBuffer> QueuePair::bind(const MemoryWindow& window, const BindOptions& options) {

@@ -87,11 +87,13 @@ TEST_F(Posting, BatchThatOverfillsTheSendQueueResumesWithNothingSentTwice) {
 TEST_F(Posting, BatchOfReceivesStopsWhereTheQueueIsFull) {
     Queues queues(device, {.queue_pair = {.capacity = {.receive_depth = 70}}});
     const std::uint32_t depth = queues.queue_pair.capacity().receive_depth;
-    const std::vector<Receive> receives(depth + 3, {.local = queues.memory.slice()});
+    const std::vector<Receive> receives(2 * depth + 3, {.local = queues.memory.slice()});
     const BatchResult outcome = queues.queue_pair.post(receives);
     EXPECT_TRUE(fails(outcome, Errc::queue_full, {"receive_depth"}));
     EXPECT_TRUE(outcome.error().retryable());
-    EXPECT_EQ(outcome.posted(), depth);
+    // libibverbs repeats what the driver says, and rxe on Linux 6.1 does not say that it has rounded up.
+    EXPECT_GE(outcome.posted(), depth);
+    EXPECT_TRUE(device.provider() == VerbsProvider::libibverbs || outcome.posted() == depth) << outcome.posted();
     EXPECT_TRUE(fails(queues.queue_pair.post(receives.front()), Errc::queue_full));
 }
 

@@ -72,6 +72,16 @@ TEST_F(QueueControl, ASimilarQueuePairSharesTheQueuesAndStartsUnconnected) {
     EXPECT_LE(pair.client.queue_pair.create_similar().value().state().value(), QueuePairState::init);
 }
 
+// On iWARP that state closes the connection, and meanwhile siw refuses its doorbell.
+TEST_F(QueueControl, SendThatMeetsADrainedQueuePairIsTakenOrFlushed) {
+    for (int round = 0; round < 10; ++round) {
+        auto [client, server] = connect();
+        client.queue_pair.modify({.state = QueuePairState::drained}).value();
+        const Result<> posted = client.queue_pair.post(Send{.local = client.memory.slice(0, 8)});
+        EXPECT_TRUE(posted || fails(posted, Errc::flushed)) << posted.error().message();
+    }
+}
+
 TEST_F(QueueControl, APausedQueuePairHoldsItsSendsAndResumesWithNewAttributes) {
     if (!device.capabilities().pause) {
         EXPECT_TRUE(iwarp() || device.provider() == VerbsProvider::libibverbs);

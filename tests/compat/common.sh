@@ -18,8 +18,8 @@ passes_suite() {
   if grep 'Fatal Python error' suite.err; then fail 'a process of the suite crashed'; fi
 }
 
-# has_result_row FILE BYTES ITERATIONS: perftest's table.
-has_result_row() { contains "$1" "^ *$2 +$3 +[0-9]+\.[0-9]+ "; }
+# has_result_row FILE BYTES ITERATIONS: perftest's table. Its times are `inf` if load spoils its clock's calibration.
+has_result_row() { contains "$1" "^ *$2 +$3 +([0-9]+\.[0-9]+|inf) "; }
 
 came_too_early() { grep -q 'REJECTED; error: 8\.' client.err; }
 is_decided() { has_ended client || came_too_early; }

@@ -5,6 +5,8 @@
 #include <cstdlib>
 #include <map>
 
+#include <rdmx/testing/faults.hpp>
+
 #include "support/results.hpp"
 
 namespace rdmx::test {
@@ -34,6 +36,13 @@ TEST_F(Settings, UnsetAndEmptyVariablesGiveTheDefaults) {
     EXPECT_EQ(settings.verbs, VerbsProvider::automatic);
     EXPECT_TRUE(settings.logger.enabled(LogLevel::warn));
     EXPECT_FALSE(settings.logger.enabled(LogLevel::info));
+}
+
+TEST_F(Settings, FaultsKeepTheEmbeddedDeviceWhateverTheEnvironmentChooses) {
+    setenv("RDMX_BACKEND", "kernel", 1);
+    setenv("RDMX_VERBS", "libibverbs", 1);
+    const testing::Faults faults;
+    EXPECT_EQ(faults.context().open_device().value().provider(), VerbsProvider::native);
 }
 
 TEST_F(Settings, EachWordSelectsItsValue) {

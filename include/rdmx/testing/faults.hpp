@@ -53,7 +53,7 @@ struct EmbeddedLimits {
 
 /// How the embedded device starts out under test.
 struct FaultOptions {
-    /// The back end is always the embedded device, and RDMX_FAULTS is not read.
+    /// The back end is always the embedded device, and RDMX_FAULTS and RDMX_VERBS are not read.
     ContextOptions context{};
     /// The same seed gives the same choices to rules that have a chance.
     std::uint64_t seed = 0;

@@ -3,10 +3,12 @@
 #ifdef RDMX_WITH_LIBIBVERBS
 
 #include <bit>
+#include <cerrno>
 #include <utility>
 
 #include "providers/native/data_path.hpp"
 #include "providers/siw/requests.hpp"
+#include "verbs/doorbell.hpp"
 
 namespace rdmx::provider::libibverbs {
 namespace {
@@ -74,8 +76,22 @@ SiwQueuePair::SiwQueuePair(const Library& library, ibv_qp* verbs, const ibv_qp_c
 }
 
 int SiwQueuePair::send(detail::RawSend* first, detail::RawSend** refused) {
-    return post_checked(unchecked_send_, first, refused,
+    const Entry<detail::PostSend> rest{&native::Thunk<&SiwQueuePair::send_checked>::call, this};
+    return post_checked(rest, first, refused,
                         [this](const detail::RawSend& request) { return siw::check_send(request, capacity); });
+}
+
+int SiwQueuePair::send_checked(detail::RawSend* first, detail::RawSend** refused) {
+    const int failure = unchecked_send_.call(unchecked_send_.queue, first, refused);
+    // That is the doorbell's result, so the requests are in the ring.
+    if (failure != -1) return failure;
+    const int error = errno;
+    if (error == ENOTCONN) {
+        // A closing connection takes no doorbell, and its id tells why it ends. An older driver's state reads as reset.
+        const auto present = query();
+        if (present && present->state > QueuePairState::ready_to_send) return 0;
+    }
+    return post_outcome(*refused != nullptr ? ENOMEM : 0, error);
 }
 
 int SiwQueuePair::receive(detail::RawReceive* first, detail::RawReceive** refused) {

@@ -35,6 +35,7 @@ public:
 
 private:
     int send(detail::RawSend* first, detail::RawSend** refused);
+    int send_checked(detail::RawSend* first, detail::RawSend** refused);
     int receive(detail::RawReceive* first, detail::RawReceive** refused);
 
     Entry<detail::PostSend> unchecked_send_;
