@@ -2,6 +2,9 @@
 # Sourced by the scripts that build. It moves to the project's root.
 cd "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/../.." || exit
 
+# Saves ccache a run of the preprocessor for each source that it has not seen.
+export CCACHE_DEPEND=1
+
 # configure FOLDER [CMAKE_OPTION...]
 configure() {
   local options=()

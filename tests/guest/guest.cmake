@@ -4,6 +4,8 @@ set(rdmx_guest_6.12-rxe -k 6.12 -d rxe -o cm-first)
 set(rdmx_guest_6.1-rxe -k 6.1 -d rxe -o uverbs-first)
 set(rdmx_guest_6.12-siw -k 6.12 -d siw -o uverbs-first)
 set(rdmx_guests 6.12-rxe 6.1-rxe 6.12-siw)
+# Only for tests that name it.
+set(rdmx_guest_6.12-rxe-one-cpu ${rdmx_guest_6.12-rxe} -c 1)
 
 # rdmx_add_guest_test(NAME [GUESTS guest...] [VERBS native|libibverbs...] COMMAND word...)
 # One test, guest/GUEST/VERBS/NAME, for each combination; by default, all. The built programs are on its PATH.
@@ -16,7 +18,7 @@ function(rdmx_add_guest_test name)
     set(test_VERBS native libibverbs)
   endif()
   foreach(guest IN LISTS test_GUESTS)
-    if(NOT guest IN_LIST rdmx_guests)
+    if(NOT DEFINED rdmx_guest_${guest})
       message(FATAL_ERROR "There is no guest '${guest}'; there are: ${rdmx_guests}")
     endif()
     foreach(verbs IN LISTS test_VERBS)
