@@ -10,6 +10,7 @@ bool Fabric::serve(Link& link, Pace pace) {
     arrival.link = &link;
     std::uint32_t spent = 0;
     while (spent < run_length && !link.broken()) {
+        if (spent % RingReader::prefetched_together == 0) link.prefetch_stream();
         arrival.payload = link.next(arrival.packet);
         if (arrival.payload == nullptr) break;
         if (!arrival.measure()) [[unlikely]] {
@@ -26,6 +27,7 @@ bool Fabric::serve(Link& link, Pace pace) {
     }
     if (spent != 0) {
         link.release();
+        if (&link != loop_) link.end_run(spent, arrival.payload == nullptr);
         client_.finish_deliveries();
     }
     return (link.congested() && resume_senders(link)) || spent != 0;

@@ -55,9 +55,14 @@ void Link::send(Packet packet, std::span<const std::byte> payload) {
 
 void Link::acknowledge(const Acknowledgement& acknowledgement) {
     const bool conversing = std::exchange(sends_since_acknowledging_, 0) != 0;
-    if (!conversing || !socket_ || !peer_polls() || reserve(0) == nullptr) return send(acknowledgement.as_packet());
+    if (!conversing || !socket_ || !peer_polls() || reserve(0) == nullptr) {
+        const std::uint32_t unanswered = unanswered_;
+        send(acknowledgement.as_packet());
+        unanswered_ = unanswered;
+        return;
+    }
     // The slot comes over from the peer's cache while the application makes up its answer.
-    out_.prefetch(0);
+    out_.prefetch();
     own_node_ = node_of(acknowledgement.source);
     withheld_ = acknowledgement.as_word();
     publish_to_sanitizer();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -52,6 +53,7 @@ public:
         publish_to_sanitizer();
         out_.commit(packet);
         notify();
+        unanswered_ = 0;
     }
     /// Sends a short packet in order, keeping it here for as long as the ring is full.
     void send(Packet packet, std::span<const std::byte> payload = {});
@@ -62,8 +64,7 @@ public:
     /// What that send must carry, or 0.
     std::uint64_t begin_send() noexcept {
         constexpr std::uint32_t streaming = 2;
-        constexpr std::uint32_t slots_ahead = 16;
-        if (++sends_since_acknowledging_ > streaming) out_.prefetch(slots_ahead);
+        if (++sends_since_acknowledging_ > streaming) out_.claim_ahead();
         return withholds() ? take_withheld() : 0;
     }
 
@@ -99,7 +100,19 @@ public:
     void attach_peer_memory(UniqueFd library_memory) noexcept;
 
     [[nodiscard]] bool has_news() const noexcept { return in_.changed(); }
-    [[nodiscard]] bool needs_service() const noexcept { return has_news() || withholds() || congested() || broken(); }
+    [[nodiscard]] bool needs_service() noexcept {
+        return (!hangs_back() && has_news()) || withholds() || congested() || broken();
+    }
+    /// Follows a run of packets. A reader that keeps up with a one-way stream takes each slot from the writer just
+    /// before that fills it, and both then wait on every packet. So it hangs back a moment, and reads many together.
+    void end_run(std::uint32_t packets, bool caught_up) noexcept {
+        constexpr std::chrono::nanoseconds moment{1500};
+        unanswered_ = std::min(unanswered_ + packets, one_way_stream);
+        if (unanswered_ == one_way_stream && caught_up) hangs_back_until_ = Clock::now() + moment;
+    }
+    void prefetch_stream() const noexcept {
+        if (unanswered_ == one_way_stream) in_.prefetch_written();
+    }
     /// As RingReader::next().
     const std::byte* next(Packet& packet) noexcept {
         const std::byte* payload = in_.next(packet);
@@ -116,6 +129,8 @@ public:
     void nudge() noexcept;
 
 private:
+    static constexpr std::uint32_t one_way_stream = 8;
+
     struct Deferred {
         Packet packet;
         std::vector<std::byte> payload;
@@ -130,6 +145,11 @@ private:
     }
     [[nodiscard]] bool peer_polls() const noexcept {
         return caution_ == 0 && out_.ring().reader_awake.load(std::memory_order_relaxed) != 0;
+    }
+    [[nodiscard]] bool hangs_back() noexcept {
+        if (!hangs_back_until_) return false;
+        if (unanswered_ != one_way_stream || Clock::now() >= *hangs_back_until_) hangs_back_until_.reset();
+        return hangs_back_until_.has_value();
     }
     // 0 if the peer has taken it.
     std::uint64_t take_withheld() noexcept {
@@ -150,6 +170,8 @@ private:
     std::uint32_t sends_since_acknowledging_ = 0;
     std::uint32_t own_node_ = 0;  // As the withheld acknowledgement names it.
     std::uint64_t withheld_ = 0;
+    std::uint32_t unanswered_ = 0;  // Packets since this side last sent more than an acknowledgement.
+    std::optional<Clock::time_point> hangs_back_until_;
     bool broken_ = false;
     std::deque<Deferred> backlog_;
     std::size_t backlog_bytes_ = 0;

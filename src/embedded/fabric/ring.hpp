@@ -27,6 +27,9 @@ struct Ring {
         std::array<std::byte, slot_payload> payload;
     };
 
+    /// Where the packet goes that has `number` before it.
+    [[nodiscard]] Slot& slot(std::uint32_t number) noexcept { return slots[number % slot_count]; }
+
     /// Written by the reader: the slots that it has finished with, and above them its position in `bulk`.
     alignas(128) std::atomic<std::uint64_t> consumed;
 
@@ -54,7 +57,7 @@ struct RingPosition {
 
     /// Steps over a packet, and returns where its payload lies. `size` is at most Ring::max_payload.
     std::byte* advance(Ring& ring, std::uint32_t size) noexcept {
-        Ring::Slot& slot = ring.slots[slots++ % Ring::slot_count];
+        Ring::Slot& slot = ring.slot(slots++);
         if (size <= Ring::slot_payload) [[likely]] {
             return slot.payload.data();
         }
@@ -107,7 +110,7 @@ public:
     /// Publishes the packet that was last reserved. `make()` gives it, and so builds it in its slot.
     template <std::invocable Make>
     void commit(Make make) noexcept {
-        Ring::Slot& slot = ring_.slots[written_.slots % Ring::slot_count];
+        Ring::Slot& slot = ring_.slot(written_.slots);
         const std::uint32_t stamp = ++written_.slots;
         written_.bulk = reserved_bulk_;
         new (&slot.packet) Packet(make());
@@ -117,9 +120,17 @@ public:
         commit([&packet] { return packet; });
     }
 
-    /// Starts to fetch the slot that many after the next.
-    void prefetch(std::uint32_t distance) const noexcept {
-        prefetch_to_write(&ring_.slots[(written_.slots + distance) % Ring::slot_count]);
+    /// Starts to fetch the next slot.
+    void prefetch() const noexcept { prefetch_to_write(&ring_.slot(written_.slots)); }
+
+    /// For a stream: now and then takes a run of free slots out of the reader's cache, in the time that one would
+    /// take. It stores to them, since a prefetch leaves a line shared if this processor still has it from the last lap.
+    void claim_ahead() noexcept {
+        constexpr std::uint32_t run = 32;
+        if (written_.slots % run != 0) return;
+        const std::uint32_t end = written_.slots + 2 * run;
+        if (end - reader_.slots > Ring::slot_count && unread() + 2 * run > Ring::slot_count) return;
+        for (std::uint32_t number = end - run; number != end; ++number) ring_.slot(number).packet.size = 0;
     }
 
 private:
@@ -132,6 +143,8 @@ private:
 
 class RingReader {
 public:
+    static constexpr std::uint32_t prefetched_together = 16;
+
     explicit RingReader(Ring& ring) noexcept : ring_(ring) {}
 
     [[nodiscard]] Ring& ring() const noexcept { return ring_; }
@@ -154,8 +167,15 @@ public:
         }
         lapped_ = lapped_ || stamp == Ring::slot_count;
         old_stamp_ = lapped_ ? stamp + 1 - Ring::slot_count : 0;
-        next_ = &ring_.slots[stamp % Ring::slot_count];
+        next_ = &ring_.slot(stamp);
         return read_.advance(ring_, packet.size);
+    }
+
+    /// Starts to fetch the next few slots together, if the writer has finished with them.
+    void prefetch_written() const noexcept {
+        const std::uint32_t last = read_.slots + prefetched_together - 1;
+        if (ring_.slot(last).stamp.load(std::memory_order_relaxed) != last + 1) return;
+        for (std::uint32_t number = read_.slots; number != last; ++number) __builtin_prefetch(&ring_.slot(number));
     }
 
     /// Takes the postscript if every packet before it has been read, or else returns 0.
