@@ -16,6 +16,7 @@ foreach(layer IN LISTS rdmx_layers)
     add_library(rdmx_${layer} OBJECT ${sources})
     target_include_directories(rdmx_${layer} PRIVATE ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
     target_include_directories(rdmx_${layer} SYSTEM PRIVATE ${RDMX_LIBNL_INCLUDE_DIR})
+    target_compile_options(rdmx_${layer} PRIVATE -fno-plt -fno-semantic-interposition)
     set_target_properties(rdmx_${layer} PROPERTIES
       POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
     list(APPEND rdmx_objects $<TARGET_OBJECTS:rdmx_${layer}>)
@@ -36,6 +37,8 @@ endforeach()
 set_target_properties(rdmx PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0 LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_link_options(rdmx PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 set_target_properties(rdmx_static PROPERTIES OUTPUT_NAME rdmx EXPORT_NAME static)
+# Calls between layers are direct.
+target_link_options(rdmx PRIVATE LINKER:-Bsymbolic-functions)
 # Worker threads are never joined, so their code must not be unloaded.
 target_link_options(rdmx PRIVATE LINKER:-z,nodelete)
 

@@ -262,7 +262,6 @@ bool Address::is_link_local() const noexcept { return family() == AddressFamily:
 std::string Address::to_string() const {
     if (family() == AddressFamily::none) return "(no address)";
     if (family() == AddressFamily::ipv4) {
-        // Every connection names its peer, and inet_ntop takes several times as long.
         const auto bytes = gid().bytes;
         const std::string host = concat(+bytes[12], '.', +bytes[13], '.', +bytes[14], '.', +bytes[15]);
         return port() == 0 ? host : concat(host, ':', port());

@@ -17,10 +17,17 @@ void append(std::string& text, Number number) {
     append_number(text, std::conditional_t<std::signed_integral<Number>, std::int64_t, std::uint64_t>{number});
 }
 
+inline std::size_t likely_size(std::string_view part) noexcept { return part.size(); }
+template <std::integral Number>
+constexpr std::size_t likely_size(Number /*number*/) noexcept {
+    return 2 * sizeof(Number);
+}
+
 /// Joins strings and integers; std::uint8_t counts as a number.
 template <class... Parts>
 std::string concat(const Parts&... parts) {
     std::string text;
+    text.reserve((likely_size(parts) + ... + 0));
     (append(text, parts), ...);
     return text;
 }

@@ -2,6 +2,8 @@
 
 #include <rdmx/base/address.hpp>
 
+#include "base/errors.hpp"
+#include "base/text.hpp"
 #include "verbs/context_state.hpp"
 
 /// Why an address does not work for RDMA, and which would.
@@ -15,6 +17,15 @@ void restore_scopes(ContextState& context, const discovery::DeviceRecord& device
 
 /// The same for the IPoIB port space, in which the kernel blames the address when there is no InfiniBand port.
 Result<> check_ipoib(ContextState& context, std::string_view operation, Stage stage);
+
+/// Puts the peer after `verb` in a failure's operation, so that a call which succeeds never spells an address out.
+template <class T>
+Result<T> naming_peer(std::string_view verb, const Address& peer, Result<T> outcome) {
+    if (outcome || !outcome.error().operation().starts_with(verb)) return outcome;
+    const Error& error = outcome.error();
+    return explained(error, error.code(), concat(verb, ' ', peer.to_string(), error.operation().substr(verb.size())),
+                     error.cause());
+}
 
 Error bind_error(ContextState& context, std::string_view operation, const Address& address, const Error& error);
 

@@ -29,8 +29,8 @@ ChannelState::Lock::Lock(IdState& id) : channel_(id.current_channel()), lock_(ch
 }
 
 ChannelState::Lock::~Lock() {
-    // A closed channel stays readable, which ends a wait on it.
-    if (!channel_->delivering_) channel_->inbox->set_pending(channel_->closed_ || !channel_->queue_.empty());
+    if (!channel_->delivering_) channel_->announce();
+    if (channel_->deferred_.empty()) return;
     const auto deferred = std::exchange(channel_->deferred_, {});
     lock_.unlock();
     for (const auto& action : deferred) action();
@@ -61,6 +61,17 @@ void ChannelState::on_handle_released() noexcept {
         const auto id = find(queued.event.key());
         enqueue(*id, std::move(queued));
     }
+}
+
+void ChannelState::announce() {
+    // A closed channel stays readable, which ends a wait on it.
+    const bool pending = closed_ || (!queue_.empty() && (watched_ || !pulled_));
+    if (std::exchange(announced_, pending) != pending) inbox->set_pending(pending);
+}
+
+int ChannelState::watch_fd() noexcept {
+    if (!inherited() && !watched_.exchange(true)) const Lock announces(shared_from_this());
+    return inbox->epoll().fd();
 }
 
 void ChannelState::add(std::shared_ptr<IdState> id) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <deque>
 #include <functional>
 #include <memory>
@@ -72,6 +73,9 @@ public:
     void enqueue(IdState& id, Queued queued);
     /// Clock::time_point::max() for none.
     void set_deadline(IdState& id, Clock::time_point deadline);
+    /// The descriptor, for the application to wait on.
+    int watch_fd() noexcept;
+
     /// Runs `action` after the lock has been released.
     void defer(std::function<void()> action) { deferred_.push_back(std::move(action)); }
     /// Destroys `value` after the lock has been released, since that may call the application or destroy ids.
@@ -91,6 +95,7 @@ private:
     Result<> read_events(const IdState* moved = nullptr, const std::shared_ptr<abi::DeviceFile>& origin = {});
     void route_event(const rdma_ucm_event_resp& raw, Answers answers, const IdState* moved,
                      const std::shared_ptr<abi::DeviceFile>& origin);
+    void announce();
     void read_notices();
     void expire_deadlines();
     std::optional<Delivery> take_next();
@@ -109,6 +114,11 @@ private:
     // While it is set, updating the descriptor can wait, which saves two system calls. A handler that takes events
     // itself clears it, since it may sleep.
     bool delivering_ = false;
+    // Nor does it need updating for a caller that has just pulled an event and has never asked for the descriptor:
+    // that one looks at the queue before it next sleeps.
+    bool pulled_ = false;
+    std::atomic<bool> watched_ = false;
+    bool announced_ = false;
     bool closed_ = false;
 };
 

@@ -35,6 +35,8 @@ Result<std::optional<Event>> ChannelState::deliver(bool pull, std::size_t& count
         explicit Delivering(ChannelState& own) : channel(own) {
             const Lock lock(channel.shared_from_this());
             channel.delivering_ = true;
+            waiting = channel.queue_.size();
+            closed = channel.closed_;
         }
         Delivering(const Delivering&) = delete;
         Delivering& operator=(const Delivering&) = delete;
@@ -42,12 +44,18 @@ Result<std::optional<Event>> ChannelState::deliver(bool pull, std::size_t& count
             if (channel.inherited()) return;
             const Lock lock(channel.shared_from_this());
             channel.delivering_ = false;
+            channel.pulled_ = pulled;
         }
         ChannelState& channel;
+        std::size_t waiting = 0;
+        bool closed = false;
+        bool pulled = false;
     };
+    Delivering delivering(*this);
+    const auto destroyed = [operation] { return Error(Errc::cancelled, operation, "the channel has been destroyed"); };
     const auto waiting = [&]() -> Result<std::size_t> {
         const Lock lock(shared_from_this());
-        if (closed_) return Error(Errc::cancelled, operation, "the channel has been destroyed");
+        if (closed_) return destroyed();
         return queue_.size();
     };
 
@@ -61,6 +69,7 @@ Result<std::optional<Event>> ChannelState::deliver(bool pull, std::size_t& count
                 next->handler->handle(next->event);
                 if (inherited()) return inherited_error(operation);
             } else if (pull) {
+                delivering.pulled = true;
                 return std::move(next->event);
             } else if (next->event.is<ConnectResponse>()) {
                 const Lock lock(*next->id);
@@ -70,11 +79,10 @@ Result<std::optional<Event>> ChannelState::deliver(bool pull, std::size_t& count
         return std::nullopt;
     };
 
-    const Delivering delivering(*this);
-    RDMX_ASSIGN(const std::size_t queued, waiting());
+    if (delivering.closed) return destroyed();
     if (pull) {
         // The kernel is asked only if nothing that was read earlier can be returned.
-        auto earlier = hand_over(queued);
+        auto earlier = hand_over(delivering.waiting);
         if (!earlier || earlier->has_value()) return earlier;
     }
     RDMX_TRY(gather());

@@ -54,8 +54,8 @@ Result<Id> EventChannel::create_id(PortSpace space, const IdOptions& options) co
 }
 
 int EventChannel::fd() const noexcept {
-    const auto* state = Internal::peek<ChannelState>(*this);
-    return state != nullptr ? state->inbox->epoll().fd() : -1;
+    auto* const state = Internal::peek<ChannelState>(*this);
+    return state != nullptr ? state->watch_fd() : -1;
 }
 
 Result<std::size_t> EventChannel::dispatch() {

@@ -17,6 +17,7 @@ Result<std::uint32_t> kernel_timeout(std::string_view operation, std::chrono::mi
     return static_cast<std::uint32_t>(std::min<std::int64_t>(timeout.count(), INT_MAX));
 }
 
+constexpr std::string_view resolving = "resolve";
 constexpr std::string_view resolve_once = "resolve a new or a bound id, once";
 
 }  // namespace
@@ -106,7 +107,7 @@ Result<> IdState::listen_at(const Address& address, const ListenOptions& options
 }
 
 Result<> IdState::resolve_address(const Address& peer, const ResolveOptions& options) {
-    RDMX_TRY(require(concat("resolve ", peer.to_string()), {Phase::idle, Phase::bound}, resolve_once));
+    RDMX_TRY(naming_peer(resolving, peer, require(resolving, {Phase::idle, Phase::bound}, resolve_once)));
     RDMX_TRY(send_resolve(peer, options));
     resolution_ = {.options = options, .before = phase_};
     phase_ = Phase::resolving_address;
@@ -114,8 +115,11 @@ Result<> IdState::resolve_address(const Address& peer, const ResolveOptions& opt
 }
 
 Result<> IdState::send_resolve(const Address& peer, const ResolveOptions& options) {
+    return naming_peer(resolving, peer, check_and_resolve(resolving, peer, options));
+}
+
+Result<> IdState::check_and_resolve(std::string_view operation, const Address& peer, const ResolveOptions& options) {
     constexpr Stage stage = Stage::resolve_address;
-    const std::string operation = concat("resolve ", peer.to_string());
     if (!manual_) RDMX_TRY(check_address(*context_, operation, peer, stage));
     if (!manual_ && kind_.space == PortSpace::ipoib) RDMX_TRY(check_ipoib(*context_, operation, stage));
     if (!manual_ && options.source.family() != AddressFamily::none) {
@@ -211,14 +215,17 @@ void IdState::on_address_event(int status, bool resolved) {
 }
 
 Result<> IdState::resolve_route(std::chrono::milliseconds timeout) {
-    const std::string operation = concat("resolve the route to ", peer_.to_string());
-    RDMX_TRY(require(operation, {Phase::address_resolved}, "resolve the route once, after AddressResolved"));
-    RDMX_ASSIGN(const std::uint32_t milliseconds, kernel_timeout(operation, timeout));
-    if (const auto sent = kernel_->run<abi::cm::ResolveRoute>({.id = 0, .timeout_ms = milliseconds}); !sent) {
-        return resolve_error(*context_, operation, {}, sent.error().system_errno(), Stage::resolve_route);
-    }
-    phase_ = Phase::resolving_route;
-    return {};
+    constexpr std::string_view operation = "resolve the route to";
+    const auto send = [&]() -> Result<> {
+        RDMX_TRY(require(operation, {Phase::address_resolved}, "resolve the route once, after AddressResolved"));
+        RDMX_ASSIGN(const std::uint32_t milliseconds, kernel_timeout(operation, timeout));
+        if (const auto sent = kernel_->run<abi::cm::ResolveRoute>({.id = 0, .timeout_ms = milliseconds}); !sent) {
+            return resolve_error(*context_, operation, {}, sent.error().system_errno(), Stage::resolve_route);
+        }
+        phase_ = Phase::resolving_route;
+        return {};
+    };
+    return naming_peer(operation, peer_, send());
 }
 
 void IdState::on_route_event(int status, bool resolved) {

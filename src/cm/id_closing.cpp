@@ -2,6 +2,7 @@
 
 #include <cerrno>
 
+#include "cm/address_diagnosis.hpp"
 #include "cm/id_state.hpp"
 #include "verbs/queue_pair_core.hpp"
 
@@ -13,10 +14,10 @@ std::shared_ptr<QueuePairCore> IdState::queue_pair() const {
 }
 
 Result<> IdState::disconnect(std::chrono::milliseconds timeout) {
-    const std::string operation = concat("disconnect from ", peer_.to_string());
+    constexpr std::string_view operation = "disconnect from";
     if (manual_) {
-        if (const auto sent = kernel_->run<abi::cm::Disconnect>(); !sent) return during(operation, sent.error());
-        return {};
+        const auto sent = kernel_->run<abi::cm::Disconnect>();
+        return sent ? Result<>() : naming_peer<void>(operation, peer_, during(operation, sent.error()));
     }
     if (in({Phase::disconnecting, Phase::closed})) return {};
     if (in_handshake()) {
@@ -26,7 +27,8 @@ Result<> IdState::disconnect(std::chrono::milliseconds timeout) {
                     {.stage = handshake_stage()}));
         return {};
     }
-    RDMX_TRY(require(operation, {Phase::established}, "there is no connection; destroy the id instead"));
+    RDMX_TRY(naming_peer(operation, peer_,
+                         require(operation, {Phase::established}, "there is no connection; destroy the id instead")));
 
     if (const auto own = queue_pair()) {
         // iWARP closes in an orderly way from `drained`; `error` would reset the TCP connection.

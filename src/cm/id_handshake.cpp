@@ -5,6 +5,7 @@
 #include <cerrno>
 #include <cstring>
 
+#include "cm/address_diagnosis.hpp"
 #include "cm/event_decoding.hpp"
 #include "cm/id_state.hpp"
 #include "verbs/queue_pair_core.hpp"
@@ -58,15 +59,13 @@ Result<> IdState::check_queue_pair(std::string_view operation, QueuePairCore& qu
                  "the queue pair serves, or has served, another connection; use a new one, or move it to reset");
 }
 
-std::string IdState::handshake_name() const {
-    return concat(passive_ ? "accept from " : "connect to ", peer_.to_string());
-}
+std::string IdState::handshake_name() const { return concat(handshake_verb(), ' ', peer_.to_string()); }
 
 /// Checks everything that can be checked, and changes nothing.
 Result<rdma_ucm_conn_param> IdState::prepare_handshake(const std::shared_ptr<QueuePairCore>& own,
                                                        ExternalQueuePair named, const HandshakeOptions& options) {
     RDMX_ASSIGN(const PrivateDataLimits room, private_data_limits(passive_ ? "accept" : "connect"));
-    const std::string operation = handshake_name();
+    const std::string_view operation = handshake_verb();
     rdma_ucm_conn_param parameters{};
     RDMX_TRY(store_private_data(operation, parameters, options.private_data, passive_ ? room.accept : room.connect));
     parameters.qp_num = own ? own->number : named.number;
@@ -195,7 +194,7 @@ Result<> IdState::connect(const std::shared_ptr<QueuePairCore>& own, ExternalQue
     }
     rdma_ucm_connect request{};
     request.ece = {options.ece.vendor_id, options.ece.options};
-    RDMX_ASSIGN(request.conn_param, prepare_handshake(own, named, options));
+    RDMX_ASSIGN(request.conn_param, naming_peer(handshake_verb(), peer_, prepare_handshake(own, named, options)));
     if (own) RDMX_TRY(prepare_queue_pair(*own));
     const bool can_block = is_iwarp() && !manual_;
     if (!can_block) {
@@ -295,7 +294,7 @@ Result<> IdState::accept(const std::shared_ptr<QueuePairCore>& own, ExternalQueu
     rdma_ucm_accept request{};
     request.ece = {options.ece.vendor_id, options.ece.options};
     request.uid = static_cast<std::uint64_t>(key);
-    RDMX_ASSIGN(request.conn_param, prepare_handshake(own, named, options));
+    RDMX_ASSIGN(request.conn_param, naming_peer(handshake_verb(), peer_, prepare_handshake(own, named, options)));
     if (manual_) {
         const auto sent = kernel_->run<abi::cm::Accept>(request);
         return sent ? Result<>() : during(handshake_name(), sent.error(), Stage::accept);

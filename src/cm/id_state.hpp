@@ -140,6 +140,7 @@ private:
     std::uint16_t store_address(__kernel_sockaddr_storage& storage, const Address& address) const;
     Result<> send_option(Option option) const;
     Result<> send_resolve(const Address& peer, const ResolveOptions& options);
+    Result<> check_and_resolve(std::string_view operation, const Address& peer, const ResolveOptions& options);
     Result<> renew_kernel_id();
     void on_name_found(std::uint64_t serial, const Result<std::vector<Address>>& found);
     void try_next_address(std::optional<Error> failure);
@@ -149,6 +150,7 @@ private:
 
     [[nodiscard]] Stage handshake_stage() const noexcept { return passive_ ? Stage::accept : Stage::connect; }
     /// "connect to 192.0.2.1:7471", or "accept from ...".
+    [[nodiscard]] std::string_view handshake_verb() const noexcept { return passive_ ? "accept from" : "connect to"; }
     [[nodiscard]] std::string handshake_name() const;
     Result<rdma_ucm_conn_param> prepare_handshake(const std::shared_ptr<QueuePairCore>& own, ExternalQueuePair named,
                                                   const HandshakeOptions& options);
