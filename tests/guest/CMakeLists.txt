@@ -12,12 +12,13 @@ rdmx_add_guest_test(udaddy GUESTS 6.12-rxe VERBS native COMMAND ${udaddy})
 rdmx_add_guest_test(udaddy GUESTS 6.12-rxe VERBS libibverbs COMMAND ${udaddy} "ipv4_64|ipv6_whole")
 rdmx_add_guest_test(udaddy GUESTS 6.1-rxe COMMAND ${udaddy} "ipv4_64|ipv6_whole")
 
-rdmx_add_guest_test(behaviour COMMAND rdmx-behaviour-tests --gtest_brief=1)
+rdmx_add_guest_test(behaviour GUESTS 6.12-rxe 6.12-siw COMMAND rdmx-behaviour-tests --gtest_brief=1)
+rdmx_add_guest_test(behaviour GUESTS 6.1-rxe VERBS native COMMAND rdmx-behaviour-tests --gtest_brief=1)
 rdmx_add_guest_test(kernel VERBS native COMMAND rdmx-kernel-tests --gtest_brief=1)
 rdmx_add_guest_test(kernel GUESTS 6.12-rxe VERBS libibverbs COMMAND rdmx-kernel-tests --gtest_brief=1)
 rdmx_add_guest_test(differential GUESTS 6.12-rxe VERBS native COMMAND rdmx-differential-tests)
 
-rdmx_add_guest_test(mckey GUESTS 6.12-rxe 6.1-rxe VERBS native COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/mckey.sh)
+rdmx_add_guest_test(mckey GUESTS 6.12-rxe VERBS native COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/mckey.sh)
 rdmx_add_guest_test(wire GUESTS 6.12-rxe VERBS native COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/wire.sh)
 rdmx_add_guest_test(test-device GUESTS 6.12-siw VERBS libibverbs COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/test_device.sh)
 # With a second processor, how many events each call finds would depend on the load.

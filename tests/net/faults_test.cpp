@@ -26,7 +26,8 @@ public:
     testing::Faults faults;
     Loop server_loop = Loop::create(faults.context()).value();
     Listener listener = Listener::listen(server_loop, "127.0.0.1:0").value();
-    Loop client_loop = Loop::create(Context::open({.backend = Backend::embedded}).value()).value();
+    Loop client_loop =
+        Loop::create(Context::open({.backend = Backend::embedded, .verbs = VerbsProvider::native}).value()).value();
 };
 
 TEST_F(NetFaults, ServerAnswersAFirstMessageThoughTheHandshakesEndIsLost) {

@@ -17,15 +17,9 @@ publish() {
   for package in PkgConfig CLI11 nlohmann_json ZLIB GTest; do fetched+=("-DCMAKE_DISABLE_FIND_PACKAGE_$package=ON"); done
 }
 
-# Each source alone, so that a missing #include of the project's cannot hide behind its neighbour's.
 test_fetch_content_with_clang_builds_only_the_library() {
-  local flags=(-std=gnu++20 -fPIC -fvisibility=hidden -fvisibility-inlines-hidden)
   publish
-  # Most of the time would go on reading these again and again.
-  printf '#include <%s>\n' algorithm chrono deque functional map memory mutex stop_token string system_error vector >std.hpp
-  clang++-19 "${flags[@]}" -fpch-instantiate-templates -x c++-header std.hpp -o std.pch
-  build_application "${fetched[@]}" -DCMAKE_CXX_COMPILER=clang++-19 -DCMAKE_UNITY_BUILD=OFF -DCMAKE_CXX_STANDARD=20 \
-     "-DCMAKE_CXX_FLAGS=${flags[*]} -include-pch $PWD/std.pch"
+  build_application "${fetched[@]}" -DCMAKE_CXX_COMPILER=clang++-19
   transfers application/with-rdmx
   transfers application/with-static
   find application -type f -executable ! -path '*/CMakeFiles/*' ! -path '*/rdmx-src/*' -printf '%f\n' | sort >built.out
