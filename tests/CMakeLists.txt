@@ -1,11 +1,14 @@
 find_package(GTest REQUIRED)
 
-# rdmx_add_test_program(NAME FOLDER LIBRARY): a GoogleTest program from every source under FOLDER.
+# rdmx_add_test_program(NAME FOLDER LIBRARY [AS_USERS_BUILD]): a GoogleTest program from every source under FOLDER.
+# The inline data path is compiled into it. AS_USERS_BUILD gives that the build's own optimization and sanitizers.
 function(rdmx_add_test_program name folder library)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   add_executable(${name} ${sources})
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
-  target_compile_options(${name} PRIVATE ${rdmx_quick_options})
+  if(NOT AS_USERS_BUILD IN_LIST ARGN)
+    target_compile_options(${name} PRIVATE ${rdmx_quick_options})
+  endif()
   target_link_libraries(${name} PRIVATE ${library} GTest::gmock_main)
   if(library STREQUAL "rdmx::static")
     target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/src)
@@ -15,6 +18,25 @@ endfunction()
 # GoogleTest succeeds when its filter matches nothing.
 set(rdmx_no_tests_ran "PASSED  . 0 tests")
 include(guest/guest.cmake)
+
+# rdmx_add_embedded_suite(NAME PROGRAM ARGUMENT...): embedded/NAME, and embedded/NAME/as-user for an ordinary user.
+function(rdmx_add_embedded_suite name program)
+  add_test(NAME embedded/${name} COMMAND ${program} ${ARGN})
+  set(tests embedded/${name})
+  if(NOT CMAKE_CXX_FLAGS MATCHES -fsanitize)
+    add_test(NAME embedded/${name}/as-user
+      COMMAND ${PROJECT_SOURCE_DIR}/tests/support/as-user $<TARGET_FILE:${program}> ${ARGN})
+    set_tests_properties(embedded/${name}/as-user PROPERTIES LABELS slow)
+    list(APPEND tests embedded/${name}/as-user)
+  endif()
+  foreach(test IN LISTS tests)
+    string(MAKE_C_IDENTIFIER ${test} fabric)
+    string(REPLACE embedded_ "" fabric ${fabric})
+    set_property(TEST ${test} APPEND PROPERTY LABELS embedded)
+    set_tests_properties(${test} PROPERTIES TIMEOUT 900 FAIL_REGULAR_EXPRESSION "${rdmx_no_tests_ran}"
+      ENVIRONMENT "RDMX_BACKEND=embedded;RDMX_VERBS=native;RDMX_FABRIC=${fabric}")
+  endforeach()
+endfunction()
 
 file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)
 if(CMAKE_CXX_FLAGS MATCHES -fsanitize)

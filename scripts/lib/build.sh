@@ -21,4 +21,11 @@ build() {
 }
 
 # run_tests FOLDER [CTEST_OPTION...]
-run_tests() { ctest --test-dir "$1" --output-on-failure --no-tests=error --parallel "$(nproc)" "${@:2}"; }
+run_tests() {
+  local results=$PWD/$1/results.xml status=0
+  rm -f "$results"
+  ctest --test-dir "$1" --output-on-failure --no-tests=error --parallel "$(nproc)" --output-junit "$results" \
+    --test-output-size-passed 10000000 --test-output-size-failed 10000000 "${@:2}" || status=$?
+  [[ ! -e $results ]] || scripts/lib/summary.py "$results"
+  return "$status"
+}

@@ -17,24 +17,30 @@ cached() {
   ) 9>"$1.lock"
 }
 
-# unpack FOLDER PACKAGE...
-unpack() {
-  local folder=$1 package
-  shift
-  apt-get download -qq -o APT::Sandbox::User="$(id -un)" "$@" >&2 || fail "cannot download $*; try apt-get update"
-  for package in ./*.deb; do
-    dpkg -x "$package" "$folder"
-    rm "$package"
-  done
+# Debian 12's kernels are used where it has them, because the tools that come with a kernel's headers then run on
+# every later release too.
+use_kernel_archive() {
+  local suites=(bookworm bookworm-security)
+  [[ $series != newest ]] || suites=(stable-backports)
+  debian_mirror >/dev/null || unavailable "$no_debian_mirror"
+  use_debian "$architecture" "${suites[@]}" || unavailable "Debian's archive, which has the guests' kernels, cannot be read"
 }
 
+unpack() { debian_unpack "$@" || unavailable "the guests' kernels cannot be downloaded from Debian's archive"; }
+
 unpack_kernel() {
-  local meta=linux-image-$architecture image
-  [[ $series == 6.1 ]] || meta=linux-image-$series-$architecture
-  image=$(apt-cache depends "$meta" | awk '/Depends: linux-image/ && !seen++ {print $2}') || true
-  [[ -n $image ]] || fail "apt does not know $meta; it needs Debian 12's security archive and apt-get update"
+  local meta=linux-image-$architecture image parts
+  [[ $series != 6.12 ]] || meta=linux-image-$series-$architecture
+  use_kernel_archive
+  image=$(debian_needs "$meta" '^linux-image-' | sed -n 1p) || true
+  [[ -n $image ]] || fail "Debian's archive no longer has $meta"
   echo "guest: unpacking $image into $kernel" >&2
-  unpack result "$image"
+  # Later kernels come in several packages, which keep their files under usr.
+  mapfile -t parts < <(debian_needs "$image" '^linux-(base|binary|modules)-')
+  unpack result "$image" "${parts[@]}"
+  [[ -d result/lib ]] || ln -s usr/lib result/lib
+  find result -name 'vmlinuz*' -type f -exec mv {} vmlinuz \;
+  mv vmlinuz result
   depmod -b result "$(ls result/lib/modules)"
 }
 
@@ -42,13 +48,15 @@ unpack_kernel() {
 build_siw() {
   local headers=$PWD/usr/src/linux-headers-$release tools
   echo "guest: compiling siw for Linux $release" >&2
-  mapfile -t tools < <(apt-cache depends "linux-headers-$release" | awk '/Depends: linux-(kbuild|headers)/ {print $2}')
-  ((${#tools[@]})) || fail "apt no longer has the headers of Linux $release; delete $cache"
+  use_kernel_archive
+  mapfile -t tools < <(debian_needs "linux-headers-$release" '^linux-(kbuild|headers)')
+  ((${#tools[@]})) || fail "Debian's archive no longer has the headers of Linux $release; delete $cache"
   unpack . "linux-source-$series" "linux-headers-$release" "${tools[@]}"
   sed -i "s#/usr/src#$PWD/usr/src#" "$headers/Makefile"
   tar -xf "usr/src/linux-source-$series.tar.xz" --strip-components=4 \
     "linux-source-$series/drivers/infiniband/sw/siw"
-  make -s -j"$(nproc)" -C "$headers" M="$PWD/siw" CONFIG_RDMA_SIW=m CONFIG_DEBUG_INFO_BTF_MODULES= modules >&2
+  make -s -j"$(nproc)" -C "$headers" M="$PWD/siw" CC=gcc CONFIG_RDMA_SIW=m CONFIG_DEBUG_INFO_BTF_MODULES= \
+    modules >&2
   strip -g -o "$kernel/lib/modules/$release/siw.ko" siw/siw.ko
   depmod -b "$kernel" "$release"
   touch result
@@ -81,7 +89,7 @@ save_booted_guest() {
       'migrate "exec:cat >result"' 'info migrate'
     echo quit
   } | {
-    "${qemu[@]}" -serial file:console -monitor stdio -kernel "$kernel/boot/vmlinuz-$release" -initrd initrd \
+    "${qemu[@]}" -serial file:console -monitor stdio -kernel "$kernel/vmlinuz" -initrd initrd \
       -append "console=$console quiet panic=-1 mitigations=off cryptomgr.notests driver=$driver order=$order" \
       >monitor || echo 'Kernel panic, or QEMU did not start' >>console
   } || true
@@ -93,7 +101,7 @@ prepare_cache() {
   local recipe
   mkdir -p "${XDG_CACHE_HOME:-$HOME/.cache}/rdmx/guest"
   cache=$(readlink -f "${XDG_CACHE_HOME:-$HOME/.cache}/rdmx/guest")
-  kernel=$cache/linux-$series
+  kernel=$cache/kernel-$series
   cached "$kernel" unpack_kernel
   release=$(ls "$kernel/lib/modules")
   [[ $driver != siw ]] || cached "$kernel/siw-built" build_siw

@@ -5,7 +5,7 @@ set -e
 /bin/busybox --install -s /bin
 mkdir -p /host /scratch /new /proc /sys
 mount_host() { mount -t 9p -o trans=virtio,version=9p2000.L,ro,cache=loose,msize=512000 host /host; }
-on_host() { chroot /host "$@"; }
+on_host() { chroot /host /usr/bin/env PATH=/usr/sbin:/usr/bin:/sbin:/bin "$@"; }
 
 for module in /modules/*; do insmod "$module"; done
 mount_host
@@ -18,8 +18,10 @@ case $driver in
   rxe) module=rdma_rxe ;;
   siw) module=siw ;;
 esac
-on_host /sbin/modprobe -d "$(cat /kernel)" -a "$first" rdma_ucm ib_umad veth crc32_generic crc32c_generic "$module"
-on_host /bin/ip -batch - <<LINKS
+# The drivers ask for their checksums by name, where the kernel still has those as modules.
+for checksum in crc32_generic crc32c_generic; do on_host modprobe -q -d "$(cat /kernel)" $checksum || true; done
+on_host modprobe -d "$(cat /kernel)" -a "$first" rdma_ucm ib_umad veth "$module"
+on_host ip -batch - <<LINKS
 link set lo up
 link add eth0 type veth peer name eth1
 address add 192.0.2.1/24 dev eth0
@@ -27,7 +29,7 @@ address add 2001:db8::1/64 dev eth0 nodad
 link set eth0 up
 link set eth1 up
 LINKS
-on_host /usr/bin/rdma link add "${driver}0" type "$driver" netdev eth0
+on_host rdma link add "${driver}0" type "$driver" netdev eth0
 until ip address show dev eth0 | grep -q fe80 && ! ip address | grep -q tentative; do sleep 0.2; done
 # QEMU cannot save a guest that has a shared folder mounted.
 umount /host/sys /host

@@ -30,7 +30,7 @@ foreach(symbol IN LISTS private_symbols)
     string(APPEND private_definitions "RDMX_PRIVATE_VARIABLE(${name})\n")
   elseif(name MATCHES "^(_verbs_init_and_alloc_context|verbs_open_device)$")
     string(APPEND private_definitions "RDMX_PRIVATE_FACTORY(${name})\n")
-  elseif(NOT name MATCHES "^(ibv_query_gid_type|ibv_read_ibdev_sysfs_file)$") # Programs call these two.
+  elseif(NOT name MATCHES "^ibv_(query_gid_type|read_ibdev_sysfs_file|wr_opcode_str)$") # Programs call these.
     string(APPEND private_definitions "RDMX_PRIVATE_FUNCTION(${name})\n")
   endif()
 endforeach()

@@ -45,12 +45,8 @@ DeviceLimits decode_limits(const Raw& raw, std::uint32_t completion_vectors) noe
 
 template <class Raw>
 DeviceCapabilities decode_capabilities(const Raw& raw, Transport transport) noexcept {
-    constexpr std::uint32_t path_migration = 1U << 4U;
-    constexpr std::uint32_t shared_queue_resize = 1U << 13U;
-    constexpr std::uint32_t type_1_windows = 1U << 17U;
-    constexpr std::uint32_t xrc = 1U << 20U;
-    constexpr std::uint32_t memory_extensions = 1U << 21U;
-    constexpr std::uint32_t type_2_windows = 3U << 23U;
+    using namespace wire::capability;
+    constexpr std::uint32_t type_2_windows = type_2a_windows | type_2b_windows;
     const bool iwarp = transport == Transport::iwarp;
     DeviceCapabilities capabilities;
     capabilities.unreliable_connected = !iwarp;
@@ -66,7 +62,7 @@ DeviceCapabilities decode_capabilities(const Raw& raw, Transport transport) noex
     capabilities.xrc = has(xrc);
     capabilities.domain_windows = has(type_1_windows);
     capabilities.connection_windows = has(type_2_windows);
-    capabilities.resize_shared_receive_queue = has(shared_queue_resize);
+    capabilities.resize_shared_receive_queue = has(resize_shared_queue);
     capabilities.pause = !iwarp;
     capabilities.path_migration = has(path_migration);
     // No flag tells of dma-buf or of resizing a completion queue, and MODIFY_QP has no room for new depths.

@@ -10,6 +10,20 @@
 /// Between the public value types and the kernel's encodings of them.
 namespace rdmx::wire {
 
+/// The bits of `device_cap_flags`, which the kernel's user headers name only from Linux 5.19.
+namespace capability {
+inline constexpr std::uint32_t resize_queue_pair = 1U << 0U;
+inline constexpr std::uint32_t path_migration = 1U << 4U;
+inline constexpr std::uint32_t system_image_guid = 1U << 11U;
+inline constexpr std::uint32_t receiver_not_ready = 1U << 12U;
+inline constexpr std::uint32_t resize_shared_queue = 1U << 13U;
+inline constexpr std::uint32_t type_1_windows = 1U << 17U;
+inline constexpr std::uint32_t xrc = 1U << 20U;
+inline constexpr std::uint32_t memory_extensions = 1U << 21U;
+inline constexpr std::uint32_t type_2a_windows = 1U << 23U;
+inline constexpr std::uint32_t type_2b_windows = 1U << 24U;
+}  // namespace capability
+
 /// The bits of `qp_attr_mask`, which the kernel's user headers do not name.
 namespace mask {
 inline constexpr std::uint32_t state = 1U << 0U;

@@ -14,7 +14,8 @@ set_tests_properties(compat/interface PROPERTIES TIMEOUT 300 FAIL_REGULAR_EXPRES
 if(NOT CMAKE_CXX_FLAGS MATCHES -fsanitize)
   foreach(name embedded run)
     add_test(NAME compat/${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/${name}.sh)
-    set_tests_properties(compat/${name} PROPERTIES LABELS programs TIMEOUT 600 ENVIRONMENT BUILD=${PROJECT_BINARY_DIR})
+    set_tests_properties(compat/${name} PROPERTIES LABELS programs TIMEOUT 600 SKIP_RETURN_CODE 77
+      ENVIRONMENT BUILD=${PROJECT_BINARY_DIR})
   endforeach()
   rdmx_add_guest_test(compat GUESTS 6.12-rxe VERBS libibverbs COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/guest.sh)
 endif()

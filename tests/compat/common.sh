@@ -7,6 +7,7 @@ source "$here/../support/checks.sh"
 # suite pass, and none fails.
 passes_suite() {
   local modules
+  needs /usr/share/doc/rdma-core/tests
   read -ra modules <<<"$3"
   cp -r /usr/share/doc/rdma-core/tests "$here/rdma_core_suite.py" .
   # It would import every other module too, which is slow in a guest. And Debian compresses its files.
@@ -17,6 +18,15 @@ passes_suite() {
   contains suite.out "^passed $1 of "
   if grep 'Fatal Python error' suite.err; then fail 'a process of the suite crashed'; fi
 }
+
+has_tcp_listener() {
+  ! has_ended server || fail 'the server ended before it listened'
+  [[ $(ss -Hltn "sport = $1") ]]
+}
+
+# await_cmtime PORT: waits for its server. The later cmtime, which has -n, also meets its client over TCP, and its server
+# waits for as many connections as its own -c says. Both ends hang, on librdmacm too, if the client makes fewer.
+await_cmtime() { [[ $(cmtime -h) != *num_threads* ]] || eventually has_tcp_listener "$1"; }
 
 # has_result_row FILE BYTES ITERATIONS: perftest's table. Its times are `inf` if load spoils its clock's calibration.
 has_result_row() { contains "$1" "^ *$2 +$3 +([0-9]+\.[0-9]+|inf) "; }

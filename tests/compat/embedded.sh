@@ -14,7 +14,7 @@ chmod 755 "$installed"
 cmake --install "$BUILD" --prefix "$installed/first" >/dev/null || exit
 mv "$installed/first" "$installed/moved here"
 on_rdmx=("$installed/moved here/bin/rdmx" run --)
-((EUID != 0)) || on_rdmx=(setpriv --reuid=nobody --regid=nogroup --clear-groups "${on_rdmx[@]}")
+((EUID != 0)) || on_rdmx=(setpriv --reuid=nobody --regid="$(id -g nobody)" --clear-groups "${on_rdmx[@]}")
 
 has_logged() {
   grep -q -- "$2" "$1.err" && return
@@ -22,13 +22,9 @@ has_logged() {
   return 1
 }
 
-has_tcp_listener() {
-  ! has_ended server || fail 'the server ended before it listened'
-  [[ $(ss -Hltn "sport = $tcp_port") ]]
-}
-
 # start_server COMMAND...: it listens with the connection manager.
 start_server() {
+  needs "$1"
   : >server.err
   start server env RDMX_LOG=trace "${on_rdmx[@]}" "$@"
   eventually has_logged server ' LISTEN '
@@ -45,8 +41,9 @@ exchange() {
 
 # exchange_by_tcp COMMAND...: for programs that trade their queue pairs' numbers over a socket.
 exchange_by_tcp() {
+  needs "$1"
   start server "${on_rdmx[@]}" "$@" -p $tcp_port
-  eventually has_tcp_listener
+  eventually has_tcp_listener $tcp_port
   run client 0 "${on_rdmx[@]}" "$@" -p $tcp_port 127.0.0.1
   finish server
 }
@@ -61,6 +58,7 @@ test_rping() {
 }
 
 test_rping_with_a_peer_on_the_cpp_interface() {
+  needs rping
   start_server "$installed/moved here/bin/rdmx-rping" -s -a ::1
   run client 0 "${on_rdmx[@]}" rping -c -a ::1 -C 5 -V -v
   finish server
@@ -80,9 +78,10 @@ test_udaddy() {
 }
 
 test_cmtime() {
-  start_server cmtime
-  run client 0 "${on_rdmx[@]}" cmtime -s 127.0.0.1 -c 50
-  contains client.out '^disconnect +: +[0-9]'
+  start_server cmtime -p $tcp_port -c 50
+  await_cmtime $tcp_port
+  run client 0 "${on_rdmx[@]}" cmtime -s 127.0.0.1 -p $tcp_port -c 50
+  contains client.out '^disconnect[ :]+[0-9]'
   if grep -i 'error\|fail' client.out client.err server.out; then fail 'a connection failed'; fi
 }
 
@@ -99,6 +98,7 @@ test_rdma_xserver_and_rdma_xclient_with_xrc() {
 }
 
 test_mckey() {
+  needs mckey
   start receiver env RDMX_LOG=trace "${on_rdmx[@]}" mckey -m 239.1.2.3 -b 127.0.0.1
   eventually has_logged receiver ATTACH_MCAST
   run sender 0 "${on_rdmx[@]}" mckey -m 239.1.2.3 -b 127.0.0.1 -s
@@ -108,6 +108,7 @@ test_mckey() {
 }
 
 test_ibv_devinfo() {
+  needs ibv_devinfo
   run info 0 "${on_rdmx[@]}" ibv_devinfo -v
   contains info.out '^hca_id:\s+rdmx0$'
   contains info.out 'state:\s+PORT_ACTIVE'
@@ -125,8 +126,9 @@ test_pingpong() {
 }
 
 test_a_program_that_names_no_gid_is_told_to() {
+  needs ibv_rc_pingpong
   start server "${on_rdmx[@]}" ibv_rc_pingpong -p $tcp_port
-  eventually has_tcp_listener
+  eventually has_tcp_listener $tcp_port
   run client 1 "${on_rdmx[@]}" ibv_rc_pingpong -p $tcp_port 127.0.0.1
   finish server 1
   contains server.err 'tell the program to use GID index 0'

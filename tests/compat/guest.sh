@@ -39,14 +39,15 @@ test_ib_send_lat() {
   has_result_row client.out 2 20
 }
 
-# Its server never ends.
+# The earlier cmtime's server never ends.
 cmtime_between() {
-  start_server "$1" run cmtime -p "$3"
+  start_server "$1" run cmtime -p "$3" -c 10
+  await_cmtime "$3"
   run client 0 "$2" run cmtime -s $ipv4 -p "$3" -c 10
-  contains client.out '^disconnect +: +[0-9]'
+  contains client.out '^disconnect[ :]+[0-9]'
   if grep -i 'error\|fail' client.out client.err server.out; then fail 'a connection failed'; fi
-  signal KILL server
-  finish server 137
+  signal KILL server || true
+  finish server '0|137'
 }
 stock() { exec "${@:2}"; }
 

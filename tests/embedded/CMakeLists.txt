@@ -7,10 +7,9 @@ if(CMAKE_CXX_FLAGS MATCHES -fsanitize=thread)
   # Filling an agent's buffers takes a minute there.
   string(APPEND left_out :BadNeighbour.*Agent*MiB*)
 endif()
-add_test(NAME embedded/device COMMAND rdmx-embedded-tests --gtest_filter=-${left_out})
+rdmx_add_embedded_suite(device rdmx-embedded-tests --gtest_brief=1 --gtest_filter=-${left_out})
+rdmx_add_embedded_suite(behaviour rdmx-behaviour-tests --gtest_brief=1)
+
 add_test(NAME embedded/as-root COMMAND rdmx-embedded-tests --gtest_filter=AsRoot.*)
-add_test(NAME embedded/behaviour COMMAND rdmx-behaviour-tests)
-set_tests_properties(embedded/device embedded/as-root embedded/behaviour PROPERTIES
-  LABELS embedded TIMEOUT 900 FAIL_REGULAR_EXPRESSION "${rdmx_no_tests_ran}"
-  ENVIRONMENT "RDMX_BACKEND=embedded;RDMX_VERBS=native;RDMX_FABRIC=tests")
-set_tests_properties(embedded/as-root PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED")
+set_tests_properties(embedded/as-root PROPERTIES LABELS embedded TIMEOUT 900 SKIP_REGULAR_EXPRESSION "needs root"
+  FAIL_REGULAR_EXPRESSION "${rdmx_no_tests_ran}" ENVIRONMENT "RDMX_BACKEND=embedded;RDMX_VERBS=native")

@@ -3,7 +3,8 @@
 set(rdmx_guest_6.12-rxe -k 6.12 -d rxe -o cm-first)
 set(rdmx_guest_6.1-rxe -k 6.1 -d rxe -o uverbs-first)
 set(rdmx_guest_6.12-siw -k 6.12 -d siw -o uverbs-first)
-set(rdmx_guests 6.12-rxe 6.1-rxe 6.12-siw)
+set(rdmx_guest_newest-rxe -k newest -d rxe -o cm-first)
+set(rdmx_guests 6.12-rxe 6.1-rxe 6.12-siw newest-rxe)
 # Only for tests that name it.
 set(rdmx_guest_6.12-rxe-one-cpu ${rdmx_guest_6.12-rxe} -c 1)
 
@@ -26,7 +27,7 @@ function(rdmx_add_guest_test name)
       add_test(NAME ${test} COMMAND ${PROJECT_SOURCE_DIR}/scripts/guest ${rdmx_guest_${guest}} -t 900 --
         ${PROJECT_SOURCE_DIR}/tests/guest/enter ${PROJECT_BINARY_DIR}/bin ${verbs} ${test_COMMAND})
       set_tests_properties(${test} PROPERTIES
-        LABELS guest TIMEOUT 1500 FAIL_REGULAR_EXPRESSION "${rdmx_no_tests_ran}")
+        LABELS guest TIMEOUT 1500 SKIP_RETURN_CODE 77 FAIL_REGULAR_EXPRESSION "${rdmx_no_tests_ran}")
     endforeach()
   endforeach()
 endfunction()

@@ -63,6 +63,8 @@ using namespace std::chrono_literals;
 ${functions}int main() {}
 ")
 
+target_sources(rdmx-manual-functions PRIVATE views.cpp)
+
 add_test(NAME manual/pages COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/pages.py)
 set_tests_properties(manual/pages PROPERTIES LABELS manual TIMEOUT 120
   ENVIRONMENT_MODIFICATION PATH=path_list_prepend:${PROJECT_BINARY_DIR}/bin)

@@ -1,7 +1,9 @@
 #!/usr/bin/env python3
 """Holds the manual to the files, the headers and the rdmx tool, which must be on the PATH."""
 
+import os
 import re
+import shutil
 import subprocess
 import unittest
 from pathlib import Path
@@ -82,6 +84,9 @@ class Pages(unittest.TestCase):
                           for command, options in described.items()}, dict(help_pages()))
 
     def test_the_man_page_formats_without_a_warning(self):
+        if not shutil.which("groff") and not os.environ.get("CI"):
+            print("\nskipped man_page: groff is not installed")
+            self.skipTest("groff is not installed")
         done = subprocess.run(["groff", "-man", "-Tutf8", "-ww", "-z", MAN_PAGE], capture_output=True, text=True)
         self.assertEqual((done.returncode, done.stderr), (0, ""))
 

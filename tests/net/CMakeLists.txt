@@ -2,9 +2,8 @@
 rdmx_add_test_program(rdmx-net-tests ${CMAKE_CURRENT_SOURCE_DIR} rdmx::rdmx)
 target_link_libraries(rdmx-net-tests PRIVATE rdmx_test_support)
 
-add_test(NAME embedded/net COMMAND rdmx-net-tests --gtest_brief=1)
+rdmx_add_embedded_suite(net rdmx-net-tests --gtest_brief=1)
 add_test(NAME embedded/net-examples COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/examples.sh)
-set_tests_properties(embedded/net embedded/net-examples PROPERTIES LABELS embedded TIMEOUT 900
-  FAIL_REGULAR_EXPRESSION "${rdmx_no_tests_ran}"
+set_tests_properties(embedded/net-examples PROPERTIES LABELS embedded TIMEOUT 900
   ENVIRONMENT "RDMX_BACKEND=embedded;RDMX_VERBS=native;RDMX_FABRIC=net-tests"
   ENVIRONMENT_MODIFICATION PATH=path_list_prepend:${PROJECT_BINARY_DIR}/bin)

@@ -4,7 +4,9 @@
 source "$(dirname "$(readlink -f "$0")")/common.sh"
 
 root=$(readlink -f "$here/../..")
-"$root/scripts/install-packages" build lint cross
+# shellcheck source=scripts/lib/debian.sh
+source "$root/scripts/lib/debian.sh"
+"$root/scripts/install-packages" build toolchains cross
 
 # A repository of the working tree as it is now.
 publish() {
@@ -29,21 +31,12 @@ test_fetch_content_with_clang_builds_only_the_library() {
   [[ ! -e prefix ]] || fail "an application's install took rdmx's files with it"
 }
 
-# Unpacks libnl for arm64, with package lists of its own, so that this machine's apt stays as it is.
-make_arm64_root() {
-  local apt=(apt-get -qq -o APT::Architecture=arm64 -o APT::Architectures::=arm64 -o "APT::Sandbox::User=$(id -un)"
-    -o "Dir::State::Lists=$PWD/lists" -o "Dir::Cache=$PWD/cache" -o Dir::State::status=/dev/null)
-  mkdir -p lists/partial cache/archives/partial
-  "${apt[@]}" update
-  "${apt[@]}" download libnl-3-200 libnl-3-dev
-  for package in ./*.deb; do dpkg -x "$package" arm64; done
-}
-
 # The root has no header of rdma-core's, so this is also the build without libibverbs.
 test_arm64_builds_with_only_libnl_and_runs_under_emulation() {
   local libraries=$PWD/arm64/lib/aarch64-linux-gnu
   publish
-  make_arm64_root
+  use_debian arm64 bookworm
+  debian_unpack arm64 libnl-3-200 libnl-3-dev
   build_application "${fetched[@]}" -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
     -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ "-DCMAKE_SYSROOT=$PWD/arm64" "-DRDMX_LIBNL_LIBRARY=$libraries/libnl-3.so.200" \
     "-DCMAKE_EXE_LINKER_FLAGS=-Wl,-rpath-link,$libraries:/usr/aarch64-linux-gnu/lib"

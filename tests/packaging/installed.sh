@@ -60,6 +60,7 @@ test_pkg_config_builds_a_transfer_and_a_test_on_the_mock() {
 }
 
 test_the_debian_package_names_its_needs_and_builds_an_application() {
+  needs dpkg-shlibdeps file
   cpack --config "$BUILD/CPackConfig.cmake" -B package
   dpkg-deb --field package/rdmx_*.deb Depends >depends.out
   contains depends.out libnl-3-200

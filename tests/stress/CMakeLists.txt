@@ -4,7 +4,5 @@ rdmx_add_test_program(rdmx-stress ${CMAKE_CURRENT_SOURCE_DIR} rdmx::static)
 target_sources(rdmx-stress PRIVATE ${PROJECT_SOURCE_DIR}/tests/embedded/peer.cpp)
 target_link_libraries(rdmx-stress PRIVATE rdmx_test_support ZLIB::ZLIB)
 
-add_test(NAME embedded/stress COMMAND rdmx-stress --gtest_filter=-Guest*)
-set_tests_properties(embedded/stress PROPERTIES LABELS embedded TIMEOUT 900
-  FAIL_REGULAR_EXPRESSION "${rdmx_no_tests_ran}" ENVIRONMENT "RDMX_BACKEND=embedded;RDMX_VERBS=native")
+rdmx_add_embedded_suite(stress rdmx-stress --gtest_filter=-Guest*)
 rdmx_add_guest_test(stress GUESTS 6.12-rxe VERBS native COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/guest.sh)

@@ -11,6 +11,25 @@ fail() {
   exit 1
 }
 
+# skip REASON: ends the check, which is reported as skipped.
+skip() {
+  echo "$*" >"$folder/skipped"
+  exit 0
+}
+
+# skip_part REASON: reports that a part of the check was skipped. The rest goes on, and counts as usual.
+skip_part() { echo "$*" >>"$folder/skipped-parts"; }
+
+# needs PROGRAM_OR_PATH...: skips the check on a machine that lacks one, unless CI is set.
+needs() {
+  local need
+  for need; do
+    if [[ $need == /* && -e $need ]] || command -v "$need" >/dev/null; then continue; fi
+    [[ -z ${CI:-} ]] || fail "$need is not installed"
+    skip "$need is not installed"
+  done
+}
+
 # start NAME COMMAND...: runs it in the background, with its output in NAME.out and NAME.err.
 start() {
   local name=$1
@@ -74,9 +93,10 @@ end_started() {
   ((${#started[@]} == 0)) || { kill -s KILL "${started[@]}" && wait; } 2>/dev/null || true
 }
 
-# run_checks [REGEX]: runs the test_ functions, or those that match. Running none is a failure.
+# run_checks [REGEX]: runs the test_ functions, or those that match. Finding none is a failure. The status is 77 if
+# all were skipped.
 run_checks() {
-  local check folder passed=0 failed=0
+  local check folder passed=0 failed=0 skipped=0
   for check in $(compgen -A function test_ | grep -E -- "${1:-.}"); do
     folder=$(mktemp -d)
     # Not in a condition, where bash would ignore set -e.
@@ -87,16 +107,21 @@ run_checks() {
       "$check"
     ) >"$folder/log" 2>&1
     # shellcheck disable=SC2181
-    if (($? == 0)); then
-      passed=$((passed + 1))
-      echo "ok      $check"
-    else
+    if (($? != 0)); then
       failed=$((failed + 1))
       echo "FAILED  $check"
       (cd "$folder" && shopt -s nullglob && tail -v -n 15 log ./*.out ./*.err | cut -c1-300)
+    elif [[ -e $folder/skipped ]]; then
+      skipped=$((skipped + 1))
+      echo "skipped $check: $(<"$folder/skipped")"
+    else
+      passed=$((passed + 1))
+      echo "ok      $check"
+      [[ ! -e $folder/skipped-parts ]] || sed "s/^/skipped $check: /" "$folder/skipped-parts"
     fi
     rm -rf "$folder"
   done
-  echo "checks: $passed ok, $failed not ok"
+  echo "checks: $passed ok, $failed not ok, $skipped skipped"
+  ((passed + failed > 0 || skipped == 0)) || return 77
   ((passed > 0 && failed == 0))
 }

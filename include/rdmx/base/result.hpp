@@ -34,6 +34,7 @@ public:
             error_.raise();
         return *value_;
     }
+    RDMX_DETAIL_BEGIN_VIEWS
     /// Returns by value, so that `for (auto& x : f().value())` does not dangle.
     T value() && { return std::move(value()); }
 
@@ -45,6 +46,7 @@ public:
     [[nodiscard]] T value_or(U&& fallback) && {
         return value_ ? std::move(*value_) : static_cast<T>(std::forward<U>(fallback));
     }
+    RDMX_DETAIL_END_VIEWS
 
     T& operator*() & { return value(); }
     const T& operator*() const& { return value(); }

@@ -19,7 +19,9 @@ public:
     /// Memory that the application registered in Domain::protection_domain(). Only the device checks that it did.
     explicit BufferView(Slice slice) noexcept : slice_(slice) {}
 
+    RDMX_DETAIL_BEGIN_VIEWS
     [[nodiscard]] std::span<std::byte> bytes() const noexcept { return slice_.bytes(); }
+    RDMX_DETAIL_END_VIEWS
     [[nodiscard]] std::size_t size() const noexcept { return slice_.size(); }
     [[nodiscard]] Slice as_slice() const noexcept { return slice_; }
     /// A part of this one. Throws Exception if it is out of bounds.

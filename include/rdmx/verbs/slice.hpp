@@ -37,9 +37,11 @@ public:
     /// Any memory, for a request with `inline_data`, which is copied as it is posted.
     static Slice unregistered(std::span<const std::byte> bytes) { return {bytes, 0}; }
 
+    RDMX_DETAIL_BEGIN_VIEWS
     [[nodiscard]] std::span<std::byte> bytes() const noexcept {
         return {reinterpret_cast<std::byte*>(raw_.address), raw_.size};
     }
+    RDMX_DETAIL_END_VIEWS
     [[nodiscard]] std::uint32_t size() const noexcept { return raw_.size; }
     [[nodiscard]] std::uint32_t local_key() const noexcept { return raw_.key; }
 

@@ -62,6 +62,27 @@ const char* ibv_wc_status_str(ibv_wc_status status) {
     return name_at(names, static_cast<int>(status));
 }
 
+// Exported where the system's library has it, which is from rdma-core 49.
+const char* ibv_wr_opcode_str(ibv_wr_opcode opcode) {
+    static constexpr std::array names{"rdma-write",
+                                      "rdma-write-with-imm",
+                                      "send",
+                                      "send-with-imm",
+                                      "rdma-read",
+                                      "atomic-cmp-and-swp",
+                                      "atomic-fetch-and-add",
+                                      "local-inv",
+                                      "bind-mw",
+                                      "send-with-inv",
+                                      "tso",
+                                      "driver1",
+                                      "unknown",
+                                      "unknown",
+                                      "flush",
+                                      "atomic-write"};
+    return name_at(names, static_cast<int>(opcode));
+}
+
 const char* ibv_event_type_str(ibv_event_type event) {
     static constexpr std::array names{"CQ error",
                                       "local work queue catastrophic error",

@@ -41,16 +41,5 @@ int ibv_read_ibdev_sysfs_file() {
     return -1;
 }
 
-// The interface between libibverbs and vendors' libraries, as the system's has it. Such a library registers itself as
-// it loads, which is ignored, and calls the rest only for a device of its own.
-// NOLINTBEGIN(bugprone-macro-parentheses): these are definitions.
-#define RDMX_PRIVATE_FUNCTION(name) \
-    int name() { return not_supported(); }
-#define RDMX_PRIVATE_FACTORY(name) \
-    void* name() { return nothing(); }
-#define RDMX_PRIVATE_VARIABLE(name) std::uint64_t name = 0;
-// NOLINTEND(bugprone-macro-parentheses)
-#include "private_symbols.inc"
-
 }  // extern "C"
 }  // namespace rdmx::compat::ibverbs

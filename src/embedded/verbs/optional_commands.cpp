@@ -103,7 +103,11 @@ int VerbsFile::create_xrc_queue(const ib_uverbs_create_xsrq& request, ib_uverbs_
     XrcDomain* domain = owned(adapter.xrc_domains, request.xrcd_handle);
     CompletionQueue* completions = owned(adapter.completion_queues, request.cq_handle);
     if (domain == nullptr || completions == nullptr) return EINVAL;
-    const ib_uverbs_create_srq basic{0, request.user_handle, request.pd_handle, request.max_wr, request.max_sge, 0};
+    ib_uverbs_create_srq basic{};
+    basic.user_handle = request.user_handle;
+    basic.pd_handle = request.pd_handle;
+    basic.max_wr = request.max_wr;
+    basic.max_sge = request.max_sge;
     if (const int error = create_shared_queue(basic, reply); error != 0) return error;
     adapter.shared_queues.find(reply.srq_handle)->xrc.emplace(*domain, *completions);
     reply.srqn = adapter.fabric.node() << queue_pair_bits | reply.srq_handle;

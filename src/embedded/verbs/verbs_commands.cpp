@@ -54,10 +54,10 @@ int VerbsFile::query_device(ib_uverbs_query_device_resp& reply) const {
     reply.vendor_id = device_guid >> 40U;  // A locally administered prefix, so nobody's.
     reply.max_mr_size = limits.region_size;
     reply.page_size_cap = ~std::uint64_t{0xFFF};
-    reply.device_cap_flags = IB_UVERBS_DEVICE_SYS_IMAGE_GUID | IB_UVERBS_DEVICE_RC_RNR_NAK_GEN |
-                             IB_UVERBS_DEVICE_RESIZE_MAX_WR | IB_UVERBS_DEVICE_AUTO_PATH_MIG |
-                             IB_UVERBS_DEVICE_SRQ_RESIZE | IB_UVERBS_DEVICE_MEM_WINDOW |
-                             IB_UVERBS_DEVICE_MEM_WINDOW_TYPE_2B | IB_UVERBS_DEVICE_XRC;
+    namespace can = wire::capability;
+    reply.device_cap_flags = can::system_image_guid | can::receiver_not_ready | can::resize_queue_pair |
+                             can::path_migration | can::resize_shared_queue | can::type_1_windows |
+                             can::type_2b_windows | can::xrc;
     reply.max_srq = limits.queue_pairs;
     reply.max_srq_wr = limits.queue_depth;
     reply.max_srq_sge = limits.slices;

@@ -1,7 +1,7 @@
 #include <algorithm>
 
+#include "abi/rxe.hpp"
 #include "base/try.hpp"
-#include "providers/rxe/layout.hpp"
 #include "providers/rxe/queues.hpp"
 
 namespace rdmx::provider::rxe {

@@ -2,8 +2,8 @@
 
 #include <rdma/ib_user_ioctl_verbs.h>
 
+#include "abi/rxe.hpp"
 #include "base/try.hpp"
-#include "providers/rxe/layout.hpp"
 #include "providers/rxe/queues.hpp"
 
 namespace rdmx::provider::rxe {
@@ -16,12 +16,12 @@ public:
 
     Created<AddressHandle> create_address_handle(ProtectionDomain& domain, const Route& route) override {
         auto handle = std::make_unique<native::AddressHandle>(file());
-        rxe_create_ah_resp reply{};
+        abi::rxe::AddressHandleReply reply{};
         RDMX_TRY(handle->create(domain, route, native::DriverData::into(reply)));
         // A number and not a pointer, so that a request which outlives its handle cannot fault.
-        handle->address = reinterpret_cast<void*>(std::uintptr_t{reply.ah_num});
+        handle->address = reinterpret_cast<void*>(std::uintptr_t{reply.number});
         Result<> numbered;
-        if (reply.ah_num == 0) {
+        if (reply.number == 0) {
             numbered = Error(Errc::not_supported, "CREATE_AH",
                              "rxe numbers its address handles only from Linux 5.16; set RDMX_VERBS=libibverbs");
         }

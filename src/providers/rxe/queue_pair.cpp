@@ -1,7 +1,7 @@
 #include <algorithm>
 
+#include "abi/rxe.hpp"
 #include "base/try.hpp"
-#include "providers/rxe/layout.hpp"
 #include "providers/rxe/queues.hpp"
 #include "verbs/doorbell.hpp"
 #include "verbs/wire.hpp"
@@ -9,6 +9,8 @@
 namespace rdmx::provider::rxe {
 namespace {
 
+using abi::rxe::ReceiveEntry;
+using abi::rxe::SendEntry;
 using detail::Opcode;
 using detail::RawReceive;
 using detail::RawSend;
@@ -16,36 +18,38 @@ using detail::RawSend;
 /// Starts an entry of either queue. The driver keeps working state in it, so all of it is cleared.
 template <class Entry>
 Entry& start_entry(std::byte* slot, std::span<const detail::RawSlice> slices) noexcept {
-    std::memset(slot, 0, header_size<Entry>);
+    std::memset(slot, 0, sizeof(Entry));
     auto& entry = *reinterpret_cast<Entry*>(slot);
-    entry.dma.length = static_cast<std::uint32_t>(native::total_size(slices));
-    entry.dma.resid = entry.dma.length;
-    entry.dma.num_sge = static_cast<std::uint32_t>(slices.size());
+    entry.transfer.length = static_cast<std::uint32_t>(native::total_size(slices));
+    entry.transfer.remaining = entry.transfer.length;
+    entry.slice_count = entry.transfer.slice_count = static_cast<std::uint32_t>(slices.size());
     return entry;
 }
 
-void aim_entry(rxe_send_wqe& entry, const RawSend& request) noexcept {
+void aim_entry(SendEntry& entry, const RawSend& request) noexcept {
     switch (request.opcode) {
         case Opcode::write:
         case Opcode::write_with_immediate:
         case Opcode::read:
-            entry.iova = entry.wr.wr.rdma.remote_addr = request.remote.memory.address;
-            entry.wr.wr.rdma.rkey = request.remote.memory.key;
+            entry.iova = entry.remote.memory.address = request.remote.memory.address;
+            entry.remote.memory.key = request.remote.memory.key;
             break;
         case Opcode::compare_swap:
         case Opcode::fetch_add:
-            entry.iova = entry.wr.wr.atomic.remote_addr = request.remote.atomic.address;
-            entry.wr.wr.atomic.compare_add = request.remote.atomic.compare_or_add;
-            entry.wr.wr.atomic.swap = request.remote.atomic.swap;
-            entry.wr.wr.atomic.rkey = request.remote.atomic.key;
+            entry.iova = entry.remote.atomic.address = request.remote.atomic.address;
+            entry.remote.atomic.compare_or_add = request.remote.atomic.compare_or_add;
+            entry.remote.atomic.swap = request.remote.atomic.swap;
+            entry.remote.atomic.key = request.remote.atomic.key;
             break;
         case Opcode::bind_window:
-            entry.wr.wr.mw.addr = request.bind.address;
-            entry.wr.wr.mw.length = request.bind.size;
-            entry.wr.wr.mw.mr_lkey = static_cast<std::uint32_t>(reinterpret_cast<std::uintptr_t>(request.bind.region));
-            entry.wr.wr.mw.mw_rkey = static_cast<std::uint32_t>(reinterpret_cast<std::uintptr_t>(request.bind.window));
-            entry.wr.wr.mw.rkey = request.bind.key;
-            entry.wr.wr.mw.access = request.bind.access;
+            entry.remote.bind.address = request.bind.address;
+            entry.remote.bind.size = request.bind.size;
+            entry.remote.bind.region_key =
+                static_cast<std::uint32_t>(reinterpret_cast<std::uintptr_t>(request.bind.region));
+            entry.remote.bind.window_key =
+                static_cast<std::uint32_t>(reinterpret_cast<std::uintptr_t>(request.bind.window));
+            entry.remote.bind.new_key = request.bind.key;
+            entry.remote.bind.access = request.bind.access;
             break;
         default: break;
     }
@@ -58,33 +62,32 @@ bool has_immediate_or_key(Opcode opcode) noexcept {
 
 void write_send(std::byte* slot, const RawSend& request, QueuePairType type) noexcept {
     const auto slices = native::slices_of(request);
-    auto& entry = start_entry<rxe_send_wqe>(slot, slices);
-    entry.wr.wr_id = request.id;
-    entry.wr.reserved = entry.dma.num_sge;  // Older kernels keep a second count here.
-    entry.wr.opcode = static_cast<std::uint32_t>(request.opcode);
-    entry.wr.send_flags = request.flags;
-    if (has_immediate_or_key(request.opcode)) entry.wr.ex.invalidate_rkey = request.immediate_or_key;
+    auto& entry = start_entry<SendEntry>(slot, slices);
+    entry.id = request.id;
+    entry.opcode = static_cast<std::uint32_t>(request.opcode);
+    entry.flags = request.flags;
+    if (has_immediate_or_key(request.opcode)) entry.immediate_or_key = request.immediate_or_key;
     if (type == QueuePairType::datagram) {
         const RawSend::Datagram& target = request.remote.datagram;
-        entry.wr.wr.ud.remote_qpn = target.queue_pair;
-        entry.wr.wr.ud.remote_qkey = target.qkey;
-        entry.wr.wr.ud.ah_num = static_cast<std::uint32_t>(reinterpret_cast<std::uintptr_t>(target.address_handle));
+        entry.remote.datagram.queue_pair = target.queue_pair;
+        entry.remote.datagram.qkey = target.qkey;
+        entry.remote.datagram.address_handle =
+            static_cast<std::uint32_t>(reinterpret_cast<std::uintptr_t>(target.address_handle));
     } else {
         aim_entry(entry, request);
     }
     if (native::is_inline(request)) {
-        native::gather(slot + header_size<rxe_send_wqe>, slices);
+        native::gather(slot + sizeof(SendEntry), slices);
     } else {
-        native::copy_slices(slot + header_size<rxe_send_wqe>, slices);
+        native::copy_slices(slot + sizeof(SendEntry), slices);
     }
 }
 
 void write_receive(std::byte* slot, const RawReceive& request) noexcept {
     const auto slices = native::slices_of(request);
-    auto& entry = start_entry<rxe_recv_wqe>(slot, slices);
-    entry.wr_id = request.id;
-    entry.reserved = entry.dma.num_sge;
-    native::copy_slices(slot + header_size<rxe_recv_wqe>, slices);
+    auto& entry = start_entry<ReceiveEntry>(slot, slices);
+    entry.id = request.id;
+    native::copy_slices(slot + sizeof(ReceiveEntry), slices);
 }
 
 /// Writes requests until `check` refuses one or `depth` are outstanding, then publishes them together. Leaves `request`
@@ -111,7 +114,7 @@ int fill_receives(const Ring& ring, std::uint32_t depth, std::uint32_t slices, R
 }
 
 Result<Ring> map_receives(abi::DeviceFile& file, const mminfo& where, std::uint32_t slices) {
-    return Ring::map(file, where, header_size<rxe_recv_wqe> + (slices * sizeof(rxe_sge)));
+    return Ring::map(file, where, sizeof(ReceiveEntry) + (slices * sizeof(rxe_sge)));
 }
 
 }  // namespace
@@ -175,7 +178,7 @@ Result<> QueuePair::map(const mminfo& sends, const mminfo* receives) {
     if (receives != nullptr) {
         RDMX_ASSIGN(receives_, map_receives(file(), *receives, capacity.receive_slices));
     }
-    RDMX_ASSIGN(sends_, Ring::map(file(), sends, header_size<rxe_send_wqe> + payload));
+    RDMX_ASSIGN(sends_, Ring::map(file(), sends, sizeof(SendEntry) + payload));
     capacity.send_depth = std::min(capacity.send_depth, sends_.capacity());
     capacity.receive_depth = std::min(capacity.receive_depth, receives_.capacity());
     return {};

@@ -2,16 +2,13 @@
 
 #include <bit>
 
+#include "abi/rxe.hpp"
 #include "base/text.hpp"
 #include "base/try.hpp"
-#include "providers/rxe/layout.hpp"
 
 namespace rdmx::provider::rxe {
 
 Result<Ring> Ring::map(abi::DeviceFile& file, const mminfo& where, std::size_t slot_size) {
-    static_assert(offsetof(rxe_queue_buf, producer_index) == producer_offset &&
-                  offsetof(rxe_queue_buf, consumer_index) == consumer_offset &&
-                  offsetof(rxe_queue_buf, data) == slots_offset);
     constexpr std::string_view operation = "map a queue of rxe";
     constexpr std::uint32_t widest_shift = 20;
     if (where.size < slots_offset) {
@@ -20,8 +17,8 @@ Result<Ring> Ring::map(abi::DeviceFile& file, const mminfo& where, std::size_t s
 
     Ring ring;
     RDMX_ASSIGN(ring.memory_, file.map(where.offset, where.size));
-    ring.slot_shift_ = ring.word(offsetof(rxe_queue_buf, log2_elem_size)).load();
-    ring.mask_ = ring.word(offsetof(rxe_queue_buf, index_mask)).load();
+    ring.slot_shift_ = ring.word(slot_shift_offset).load();
+    ring.mask_ = ring.word(mask_offset).load();
     const std::uint64_t slots = std::uint64_t{ring.mask_} + 1;
     if (ring.slot_shift_ > widest_shift || (std::size_t{1} << ring.slot_shift_) < slot_size ||
         !std::has_single_bit(slots) || slots << ring.slot_shift_ > where.size - slots_offset) {

@@ -37,6 +37,8 @@ public:
     void unmap_with(Ring& other) noexcept { Mapping::unmap_both(std::move(memory_), std::move(other.memory_)); }
 
 private:
+    static constexpr std::size_t slot_shift_offset = 0;
+    static constexpr std::size_t mask_offset = 4;
     static constexpr std::size_t producer_offset = 128;
     static constexpr std::size_t consumer_offset = 256;
     static constexpr std::size_t slots_offset = 384;

@@ -18,9 +18,9 @@ int run_query_device(const Adapter& adapter, Call& call) {
     reply.page_size_cap = 0xfffff000;
     reply.max_qp = limits.max_queue_pairs;
     reply.max_qp_wr = limits.max_queue_depth;
-    reply.device_cap_flags = IB_UVERBS_DEVICE_MEM_MGT_EXTENSIONS;
+    reply.device_cap_flags = wire::capability::memory_extensions;
     if (!adapter.is(Transport::iwarp)) {
-        reply.device_cap_flags |= IB_UVERBS_DEVICE_RC_RNR_NAK_GEN;
+        reply.device_cap_flags |= wire::capability::receiver_not_ready;
         reply.atomic_cap = 1;
     }
     reply.max_sge = limits.max_slices;

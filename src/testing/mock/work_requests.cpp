@@ -1,11 +1,10 @@
 // The mock device's data path: it reads the work rings and fills the completion rings.
 
 #include <endian.h>
-#include <netinet/in.h>
-#include <rdma/rdma_user_rxe.h>
 
 #include <algorithm>
 
+#include "abi/rxe.hpp"
 #include "base/byte_order.hpp"
 #include "testing/mock/script.hpp"
 #include "testing/mock/verbs_objects.hpp"
@@ -67,39 +66,38 @@ bool permitted(const Session& session, const KernelQueuePair& queue_pair, const 
     });
 }
 
-void read_target(const Session& session, const KernelQueuePair& queue_pair, const rxe_send_wr& raw,
+void read_target(const Session& session, const KernelQueuePair& queue_pair, const abi::rxe::SendEntry& raw,
                  PostedRequest& request) {
     if (queue_pair.type == QueuePairType::datagram) {
         for (const auto& [handle, address] : session.address_handles) {
-            if (address_handle_number(handle) != raw.wr.ud.ah_num) continue;
-            request.destination = Destination{address.route, raw.wr.ud.remote_qpn, raw.wr.ud.remote_qkey};
+            if (address_handle_number(handle) != raw.remote.datagram.address_handle) continue;
+            request.destination = Destination{address.route, raw.remote.datagram.queue_pair, raw.remote.datagram.qkey};
         }
     } else if (request.kind == CompletionKind::read || request.kind == CompletionKind::write) {
-        request.remote.address = raw.wr.rdma.remote_addr;
-        request.remote.key = raw.wr.rdma.rkey;
+        request.remote.address = raw.remote.memory.address;
+        request.remote.key = raw.remote.memory.key;
     } else if (request.kind == CompletionKind::compare_swap || request.kind == CompletionKind::fetch_add) {
-        request.remote.address = raw.wr.atomic.remote_addr;
-        request.remote.key = raw.wr.atomic.rkey;
-        request.compare_or_add = raw.wr.atomic.compare_add;
-        request.swap = raw.wr.atomic.swap;
+        request.remote.address = raw.remote.atomic.address;
+        request.remote.key = raw.remote.atomic.key;
+        request.compare_or_add = raw.remote.atomic.compare_or_add;
+        request.swap = raw.remote.atomic.swap;
     }
 }
 
 PostedRequest read_send(const Session& session, const KernelQueuePair& queue_pair, std::span<const std::byte> entry) {
-    const auto raw = load<rxe_send_wr>(entry);
+    const auto raw = load<abi::rxe::SendEntry>(entry);
     const Opcode opcode{raw.opcode};
-    PostedRequest request{
-        .id = raw.wr_id,
-        .kind = kind_of(opcode),
-        .signalled = (raw.send_flags & RawSend::signalled) != 0 || queue_pair.attributes->sq_sig_all != 0,
-        .solicited = (raw.send_flags & RawSend::solicited) != 0,
-        .fence = (raw.send_flags & RawSend::fence) != 0,
-        .inline_data = (raw.send_flags & RawSend::inline_data) != 0};
+    PostedRequest request{.id = raw.id,
+                          .kind = kind_of(opcode),
+                          .signalled = (raw.flags & RawSend::signalled) != 0 || queue_pair.attributes->sq_sig_all != 0,
+                          .solicited = (raw.flags & RawSend::solicited) != 0,
+                          .fence = (raw.flags & RawSend::fence) != 0,
+                          .inline_data = (raw.flags & RawSend::inline_data) != 0};
     if (opcode == Opcode::send_with_immediate || opcode == Opcode::write_with_immediate) {
-        request.immediate = be32toh(raw.ex.imm_data);
+        request.immediate = be32toh(raw.immediate_or_key);
     }
-    if (opcode == Opcode::send_with_invalidate) request.invalidate = raw.ex.invalidate_rkey;
-    request.remote.size = load<std::uint32_t>(entry, send_dma_offset + offsetof(rxe_dma_info, length));
+    if (opcode == Opcode::send_with_invalidate) request.invalidate = raw.immediate_or_key;
+    request.remote.size = raw.transfer.length;
     read_target(session, queue_pair, raw, request);
 
     if (request.inline_data) {
