@@ -128,8 +128,7 @@ TEST_F(Addressing, TypeOfServiceAndAckTimeoutReachTheQueuePair) {
     EXPECT_TRUE(works(pair));
     EXPECT_TRUE(fails(new_id(PortSpace::udp).set_ack_timeout(2s), Errc::invalid_argument));
 
-    // On iWARP both belong to TCP, and no query shows them.
-    if (iwarp()) return;
+    if (iwarp()) GTEST_SKIP() << "on iWARP both belong to TCP, and no query shows them";
     const QueuePairAttributes attributes = pair.client.queue_pair.attributes().value();
     EXPECT_EQ(attributes.ack_timeout, 4096ns * (1 << 19));
     EXPECT_EQ(attributes.route.value_or(Route{}).global.value_or(GlobalRoute{}).traffic_class, 0x68);

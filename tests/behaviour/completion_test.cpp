@@ -136,7 +136,6 @@ TEST_F(Completions, SharedChannelTellsItsQueuesApart) {
 TEST_F(Completions, SolicitedArmingSleepsThroughOrdinaryMessages) {
     Pair pair = connect_to_channel(5);
     pair.server.completions.arm(NotifyOn::solicited).value();
-    // siw cannot tell the two kinds apart, so it wakes for both.
     if (!iwarp()) {
         EXPECT_TRUE(delivers(pair.client, pair.server));
         EXPECT_FALSE(channel.try_next().value());
@@ -144,6 +143,7 @@ TEST_F(Completions, SolicitedArmingSleepsThroughOrdinaryMessages) {
     send_one(pair, true);
     EXPECT_EQ(channel.next(patience).value().user_data, 5U);
     EXPECT_EQ(next_success(pair.server.completions).id(), 8U);
+    if (iwarp()) GTEST_SKIP() << "on iWARP, siw wakes for ordinary messages too";
 }
 
 TEST_F(Completions, NotificationsOfADestroyedQueueAreDropped) {

@@ -87,9 +87,10 @@ TEST_F(Connection, RequestShowsWhatThePeerOffered) {
     EXPECT_EQ(request.device_port().value(), 1);
     EXPECT_TRUE(request.device().value() == device);
     // MPA carries neither.
-    if (iwarp()) return;
-    EXPECT_EQ(request.peer().queue_pair, client.queue_pair.number());
-    EXPECT_EQ(request.peer().retry_count, 4);
+    if (!iwarp()) {
+        EXPECT_EQ(request.peer().queue_pair, client.queue_pair.number());
+        EXPECT_EQ(request.peer().retry_count, 4);
+    }
 }
 
 /// Queues 64 reads, which must all finish; or with no depth, be refused with the reason.

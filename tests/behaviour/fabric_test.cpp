@@ -72,7 +72,7 @@ TEST_F(Fabric, APathThatWasReadCanReplaceTheRouteLookUp) {
     if (iwarp()) {
         EXPECT_TRUE(paths.empty());
         EXPECT_TRUE(fails(second.id.set_path({}), Errc::not_supported, {"iWARP"}));
-        return;
+        GTEST_SKIP() << "iWARP has no path records";
     }
 
     ASSERT_EQ(paths.size(), 1U);
@@ -110,10 +110,13 @@ TEST_F(Fabric, VendorOptionsCrossInBothDirections) {
     EXPECT_EQ(error.reject_reason(), iwarp() ? std::nullopt : std::optional<std::uint16_t>(35));
 }
 
-TEST_F(Fabric, OnlyTheInfinibandPortSpaceHasAChoiceOfType) {
+TEST_F(Fabric, TheTcpPortSpaceHasNoChoiceOfType) {
     EXPECT_TRUE(fails(new_channel().create_id(PortSpace::tcp, {.type = QueuePairType::datagram}),
                       Errc::invalid_argument, {"PortSpace::ib"}));
-    if (!device.capabilities().datagrams) return;
+}
+
+TEST_F(Fabric, TheInfinibandPortSpaceHasAChoiceOfType) {
+    if (!device.capabilities().unreliable_connected) GTEST_SKIP() << "the device has no unreliable connections";
     for (const QueuePairType type : {QueuePairType::reliable, QueuePairType::unreliable}) {
         Service service = listen_in(PortSpace::ib, type, address);
         Side client = ready_in(PortSpace::ib, type, service.address);
@@ -137,7 +140,7 @@ TEST_F(Fabric, TheIpoibPortSpaceNeedsInfiniband) {
 TEST_F(Fabric, OneCallFindsADatagramService) {
     if (!device.capabilities().datagrams) {
         EXPECT_TRUE(fails(cm::find_service(context, address.with_port(9), {}, patience), Errc::not_supported));
-        return;
+        GTEST_SKIP() << "the device has no datagrams";
     }
     Service service = listen({}, PortSpace::udp);
     expect_found(service, 180);
@@ -147,7 +150,7 @@ TEST_F(Fabric, OneCallFindsADatagramService) {
 }
 
 TEST_F(Fabric, AConnectionByGidAndServiceIdCarries92Bytes) {
-    if (!has_infiniband_addresses()) return;
+    if (!has_infiniband_addresses()) GTEST_SKIP() << "Linux has AF_IB only on InfiniBand ports";
     Service service = listen_in(PortSpace::ib, QueuePairType::reliable, own_gid());
     EXPECT_EQ(service.address.gid(), own_gid().gid());
     EXPECT_EQ(service.address.service_id() >> 16U, 0x13fU);
@@ -167,7 +170,7 @@ TEST_F(Fabric, AConnectionByGidAndServiceIdCarries92Bytes) {
 }
 
 TEST_F(Fabric, AConnectionByGidIsRejectedOrEstablishedByHandAndThenEnded) {
-    if (!has_infiniband_addresses()) return;
+    if (!has_infiniband_addresses()) GTEST_SKIP() << "Linux has AF_IB only on InfiniBand ports";
     Service service = listen_in(PortSpace::ib, QueuePairType::reliable, own_gid());
     const Address target = own_gid().with_port(service.address.port());
     Side unwanted = ready_in(PortSpace::ib, QueuePairType::reliable, target);
@@ -197,7 +200,7 @@ TEST_F(Fabric, AConnectionByGidIsRejectedOrEstablishedByHandAndThenEnded) {
 }
 
 TEST_F(Fabric, ADatagramServiceIsFoundByGidAndServiceId) {
-    if (!has_infiniband_addresses()) return;
+    if (!has_infiniband_addresses()) GTEST_SKIP() << "Linux has AF_IB only on InfiniBand ports";
     Service service = listen_in(PortSpace::ib, QueuePairType::datagram, own_gid());
     expect_found(service, 216);
     EXPECT_TRUE(fails(new_channel().create_id(PortSpace::ib)->bind(Address::infiniband(own_gid().gid(), 0x55'0001)),

@@ -20,12 +20,11 @@ constexpr mad::Header segmented_get{
 
 class Management : public DeviceTest {
 protected:
-    /// False on iWARP, after checking that it says so.
-    [[nodiscard]] bool has_agents() const {
+    void SetUp() override {
         if (iwarp()) {
             EXPECT_TRUE(fails(Agent::create(device), Errc::not_supported, {"iWARP"}));
+            GTEST_SKIP() << "iWARP has no management datagrams";
         }
-        return !iwarp();
     }
     [[nodiscard]] Agent client() const { return Agent::create(device).value(); }
     [[nodiscard]] Agent server(Class served = Class::first_vendor) const {
@@ -43,7 +42,6 @@ mad::Header response_to(const mad::Message& request, Method method = Method::get
 }
 
 TEST_F(Management, ARequestReachesItsServerAndTheResponseComesBack) {
-    if (!has_agents()) return;
     Agent asker = client();
     Agent answerer = server();
     const mad::Header header{
@@ -66,7 +64,6 @@ TEST_F(Management, ARequestReachesItsServerAndTheResponseComesBack) {
 }
 
 TEST_F(Management, AnUnansweredRequestIsRepeatedAndThenTimesOut) {
-    if (!has_agents()) return;
     Agent asker = client();
     Agent silent = server();
     asker.send(self(asker), {.transaction_id = 8, .attribute_id = 2}, {}, {.timeout = moment, .retries = 1}).value();
@@ -79,7 +76,6 @@ TEST_F(Management, AnUnansweredRequestIsRepeatedAndThenTimesOut) {
 }
 
 TEST_F(Management, LongMessagesTravelInSegmentsAndKeepTheirLength) {
-    if (!has_agents()) return;
     Agent asker = client();
     Agent answerer = server(Class::first_vendor_with_oui);
     asker.send(self(asker), segmented_get, pattern(5001, 3), {.timeout = patience}).value();
@@ -92,7 +88,6 @@ TEST_F(Management, LongMessagesTravelInSegmentsAndKeepTheirLength) {
 }
 
 TEST_F(Management, AMethodHasOneServerUntilThatIsDestroyed) {
-    if (!has_agents()) return;
     Agent first = server();
     EXPECT_TRUE(fails(Agent::create(device, {.methods = get_only}), Errc::busy, {"another agent"}));
     first = {};
@@ -105,7 +100,6 @@ TEST_F(Management, AMethodHasOneServerUntilThatIsDestroyed) {
 }
 
 TEST_F(Management, BadInputIsRefusedAndTheAgentStillWorks) {
-    if (!has_agents()) return;
     EXPECT_TRUE(fails(Agent::create(device, {.port = 9}), Errc::invalid_argument, {"no port 9"}));
     EXPECT_TRUE(fails(Agent::create(device, {.management_class = Class::first_vendor_with_oui, .methods = get_only}),
                       Errc::invalid_argument, {"OUI"}));
@@ -126,7 +120,6 @@ TEST_F(Management, BadInputIsRefusedAndTheAgentStillWorks) {
 }
 
 TEST_F(Management, APathQueryGetsTheAdministratorsTable) {
-    if (!has_agents()) return;
     if (device.port()->transport == Transport::roce) {
         EXPECT_TRUE(fails(mad::query_paths(device, {.destination = address.gid()}), Errc::not_supported, {"RoCE"}));
     }

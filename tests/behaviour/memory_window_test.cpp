@@ -51,7 +51,7 @@ public:
 };
 
 TEST_F(Regions, ADomainWindowOpensOnlyThePartThatItWasLastBoundTo) {
-    if (!offers_windows()) return;
+    if (!offers_windows()) GTEST_SKIP() << "the device lacks a type of memory window";
     const MemoryWindow window = region.create_window().value();
     const RemoteBuffer first = open(window, 100);
     expect_written(first, region.bytes().subspan(100, 100), 1);
@@ -64,7 +64,7 @@ TEST_F(Regions, ADomainWindowOpensOnlyThePartThatItWasLastBoundTo) {
 }
 
 TEST_F(Regions, AWindowEndsWhereItWasBoundTo) {
-    if (!offers_windows()) return;
+    if (!offers_windows()) GTEST_SKIP() << "the device lacks a type of memory window";
     const MemoryWindow window = region.create_window().value();
     // Soft-RoCE checks only the region's bounds, so there the window is put at the region's end.
     RemoteBuffer buffer = open(window, device.info().name.starts_with("rxe") ? region.size() - 100 : 0);
@@ -74,7 +74,7 @@ TEST_F(Regions, AWindowEndsWhereItWasBoundTo) {
 }
 
 TEST_F(Regions, AConnectionWindowIsClosedByEitherSide) {
-    if (!offers_windows()) return;
+    if (!offers_windows()) GTEST_SKIP() << "the device lacks a type of memory window";
     const MemoryWindow window = region.create_window(owner.queue_pair).value();
     const RemoteBuffer first = open(window, 0);
     expect_written(first, region.bytes().first(100), 1);
@@ -89,7 +89,7 @@ TEST_F(Regions, AConnectionWindowIsClosedByEitherSide) {
 }
 
 TEST_F(Regions, DestroyingOneIsAFenceEvenWithWindowsBound) {
-    if (!offers_windows()) return;
+    if (!offers_windows()) GTEST_SKIP() << "the device lacks a type of memory window";
     Bytes bytes(4096);
     region = owner.domain.register_memory(bytes, Access::windows).value();
     const MemoryWindow wide = region.create_window().value();
@@ -104,7 +104,7 @@ TEST_F(Regions, DestroyingOneIsAFenceEvenWithWindowsBound) {
 }
 
 TEST_F(Regions, AQueuePairTakesItsWindowsWithIt) {
-    if (!offers_windows()) return;
+    if (!offers_windows()) GTEST_SKIP() << "the device lacks a type of memory window";
     const MemoryWindow window = region.create_window(owner.queue_pair).value();
     open(window, 0);
     EXPECT_TRUE(succeeds(owner.queue_pair.destroy()));
@@ -112,7 +112,7 @@ TEST_F(Regions, AQueuePairTakesItsWindowsWithIt) {
 }
 
 TEST_F(Regions, ABindThatCouldNotWorkIsRefusedAtOnce) {
-    if (!offers_windows()) return;
+    if (!offers_windows()) GTEST_SKIP() << "the device lacks a type of memory window";
     EXPECT_TRUE(fails(owner.memory.create_window(), Errc::invalid_argument, {"Access::windows"}));
     EXPECT_TRUE(fails(region.create_window(peer.queue_pair), Errc::invalid_argument, {"protection domain"}));
     const MemoryWindow window = region.create_window(owner.queue_pair).value();
@@ -151,7 +151,7 @@ TEST_F(Regions, RegisteringAgainChangesDomainAccessAndMemory) {
 TEST_F(Regions, ADmaBufferIsReachedThroughItsDescriptor) {
     if (!device.capabilities().dma_buffers) {
         EXPECT_TRUE(fails(owner.domain.register_dma_buffer(-1, 0, 100), Errc::not_supported));
-        return;
+        GTEST_SKIP() << "the device cannot register a dma-buf";
     }
     EXPECT_TRUE(fails(owner.domain.register_dma_buffer(-1, 0, 100), Errc::invalid_argument, {"descriptor -1"}));
     if (context.backend() != Backend::embedded) GTEST_SKIP() << "an adapter needs a buffer from a real exporter";

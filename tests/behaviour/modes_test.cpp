@@ -123,9 +123,10 @@ TEST_F(Modes, NotifyEstablishesWithoutTheLastMessageOfTheHandshake) {
     if (iwarp()) next<cm::Established>(client.channel);
     EXPECT_TRUE(delivers(client, server));
     EXPECT_TRUE(no_event(server.channel));
+    if (iwarp()) GTEST_SKIP() << "iWARP's handshake has no last message to leave out";
 }
 
-TEST_F(Modes, ResponseWithNoHandlerIsTurnedDownWhereThereIsOne) {
+TEST_F(Modes, ResponseWithNoHandlerIsTurnedDown) {
     Side client = client_of(service.address);
     std::optional<Result<>> outcome;
     client.id.on<cm::Closed>([&outcome](const cm::Closed& closed) { outcome = closed.reason; });
@@ -135,9 +136,8 @@ TEST_F(Modes, ResponseWithNoHandlerIsTurnedDownWhereThereIsOne) {
     Side server = accept(request);
     ASSERT_TRUE(dispatch_until({&client.channel}, [&outcome] { return outcome.has_value(); }));
     EXPECT_EQ(outcome.value_or(Result<>()).has_value(), iwarp());
-    if (!iwarp()) {
-        EXPECT_TRUE(fails(close_reason(server.channel), Errc::rejected));
-    }
+    if (iwarp()) GTEST_SKIP() << "iWARP has no ConnectResponse";
+    EXPECT_TRUE(fails(close_reason(server.channel), Errc::rejected));
 }
 
 TEST_F(Modes, ManualIdConnectsWithRawEventsAndNothingIsAnsweredForIt) {
@@ -193,7 +193,7 @@ TEST_F(Modes, ManualListenerHandsOverIdsToAcceptOrReject) {
 }
 
 TEST_F(Modes, DatagramServiceIsLookedUpAndAnswersItsSender) {
-    if (!looks_up_services()) return;
+    if (!looks_up_services()) GTEST_SKIP() << "the device has no datagrams";
     Queues server(device, for_datagrams);
     for (const Address& local : {address, ipv6_address()}) {
         SCOPED_TRACE(local.to_string());
@@ -227,7 +227,7 @@ TEST_F(Modes, DatagramServiceIsLookedUpAndAnswersItsSender) {
 }
 
 TEST_F(Modes, DatagramLookUpTellsARejectionSilenceAndAClosedPortApart) {
-    if (!looks_up_services()) return;
+    if (!looks_up_services()) GTEST_SKIP() << "the device has no datagrams";
     Service directory = listen(address, PortSpace::udp);
     const auto look_up = [&](std::chrono::milliseconds timeout) {
         Side client = client_of(directory.address, for_datagrams);

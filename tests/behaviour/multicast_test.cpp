@@ -11,14 +11,13 @@ protected:
         AddressHandle group;
     };
 
-    /// False where there is none, after checking that a join says so.
-    [[nodiscard]] bool has_multicast() const {
-        if (device.capabilities().multicast) return true;
+    void SetUp() override {
+        if (device.capabilities().multicast) return;
         const cm::EventChannel channel = new_channel();
         cm::Id id = channel.create_id(PortSpace::udp).value();
         id.bind(address).value();
         EXPECT_TRUE(fails(id.join(group), Errc::not_supported, {"multicast"}));
-        return false;
+        GTEST_SKIP() << "the device has no multicast";
     }
 
     [[nodiscard]] Member bound() const {
@@ -56,7 +55,6 @@ protected:
 };
 
 TEST_F(Multicast, EveryFullMemberHearsASendOnlyMember) {
-    if (!has_multicast()) return;
     Member first = joined();
     Member second = joined();
     Member sender = joined({.send_only = true});
@@ -67,7 +65,6 @@ TEST_F(Multicast, EveryFullMemberHearsASendOnlyMember) {
 }
 
 TEST_F(Multicast, LeavingOrDestroyingTheIdDetachesTheQueuePair) {
-    if (!has_multicast()) return;
     Member left = joined();
     Member destroyed = joined();
     Member stayed = joined();
@@ -88,7 +85,6 @@ TEST_F(Multicast, LeavingOrDestroyingTheIdDetachesTheQueuePair) {
 }
 
 TEST_F(Multicast, TheQueuePairCanGoBeforeTheId) {
-    if (!has_multicast()) return;
     Member member = joined();
     EXPECT_TRUE(succeeds(member.queue_pair.destroy()));
     EXPECT_TRUE(succeeds(member.completions.destroy()));
@@ -96,7 +92,6 @@ TEST_F(Multicast, TheQueuePairCanGoBeforeTheId) {
 }
 
 TEST_F(Multicast, ResolvingTheGroupFindsTheDevice) {
-    if (!has_multicast()) return;
     cm::EventChannel channel = new_channel();
     cm::Id id = channel.create_id(PortSpace::udp).value();
     id.resolve_address(group, {.source = address}).value();
@@ -106,7 +101,6 @@ TEST_F(Multicast, ResolvingTheGroupFindsTheDevice) {
 }
 
 TEST_F(Multicast, BadJoinsNameTheCause) {
-    if (!has_multicast()) return;
     Member member = bound();
     EXPECT_TRUE(fails(member.channel.create_id(PortSpace::udp)->join(group), Errc::invalid_state, {"bind it"}));
     cm::Id reliable = member.channel.create_id().value();

@@ -157,11 +157,12 @@ TEST_F(Posting, RegionIsClosedToThePeerUnlessAsked) {
     EXPECT_FALSE(first.ok() || second.ok());
     EXPECT_TRUE(all_zero(client.memory.bytes()));
     // An iWARP peer answers by ending the connection, so the status depends on what is noticed first.
-    if (iwarp()) return;
-    EXPECT_EQ(read.status(), CompletionStatus::remote_access_error);
-    EXPECT_TRUE(fails(read.result(), Errc::work_failed, {"remote_read"}));
-    EXPECT_EQ(read.result().error().completion_status(), CompletionStatus::remote_access_error);
-    EXPECT_EQ(client.queue_pair.state().value(), QueuePairState::error);
+    if (!iwarp()) {
+        EXPECT_EQ(read.status(), CompletionStatus::remote_access_error);
+        EXPECT_TRUE(fails(read.result(), Errc::work_failed, {"remote_read"}));
+        EXPECT_EQ(read.result().error().completion_status(), CompletionStatus::remote_access_error);
+        EXPECT_EQ(client.queue_pair.state().value(), QueuePairState::error);
+    }
 }
 
 TEST_F(Posting, UnsignalledRequestWithAStaleKeyReportsItsFailure) {
@@ -190,13 +191,13 @@ TEST_F(Posting, MessageLargerThanItsReceiveFailsAndOverrunsNothing) {
     EXPECT_TRUE(all_zero(server.memory.bytes().subspan(16)));
 }
 
-TEST_F(Posting, SendWaitsForALateReceiveWhereTheDeviceRetries) {
+TEST_F(Posting, SendWaitsForALateReceive) {
     auto [client, server] = connect();
     fill(client.memory.bytes(), 1);
     client.queue_pair.post(Send{.local = client.memory.slice(0, 64)}).value();
     if (!device.capabilities().receiver_not_ready_retry) {
         EXPECT_NO_THROW(static_cast<void>(close_reason(server.channel)));
-        return;
+        GTEST_SKIP() << "the device does not retry a send that finds no receive";
     }
     std::array<Completion, 1> space{};
     EXPECT_TRUE(fails(client.completions.wait(space, moment), Errc::timed_out));
@@ -212,7 +213,7 @@ TEST_F(Posting, SendWithNoReceiveFailsOnceItsRetriesRunOut) {
     client.queue_pair.post(Send{.id = 1}).value();
     if (!device.capabilities().receiver_not_ready_retry) {
         EXPECT_NO_THROW(static_cast<void>(close_reason(client.channel)));
-        return;
+        GTEST_SKIP() << "the device does not retry a send that finds no receive";
     }
     const Completion failed = next_completion(client.completions);
     EXPECT_EQ(failed.status(), CompletionStatus::receiver_not_ready);

@@ -85,7 +85,7 @@ TEST_F(QueueControl, SendThatMeetsADrainedQueuePairIsTakenOrFlushed) {
 TEST_F(QueueControl, APausedQueuePairHoldsItsSendsAndResumesWithNewAttributes) {
     if (!device.capabilities().pause) {
         EXPECT_TRUE(iwarp() || device.provider() == VerbsProvider::libibverbs);
-        return;
+        GTEST_SKIP() << "the device cannot pause a queue pair";
     }
     Pair pair = connect();
     QueuePair& paused = pair.client.queue_pair;
@@ -106,7 +106,7 @@ TEST_F(QueueControl, APausedQueuePairHoldsItsSendsAndResumesWithNewAttributes) {
 }
 
 TEST_F(QueueControl, ADatagramQueuePairRecoversFromAFailedSend) {
-    if (!start_datagrams()) return;
+    if (!start_datagrams()) GTEST_SKIP() << "the device has no datagrams";
     const AddressHandle handle = from.domain.create_address_handle(destination).value();
     from.queue_pair
         .post(SendTo{.local = Slice(from.memory.bytes().first(8), from.memory.local_key() ^ 1U), .to = &handle})
@@ -121,18 +121,21 @@ TEST_F(QueueControl, ADatagramQueuePairRecoversFromAFailedSend) {
 }
 
 TEST_F(QueueControl, AQueuePairTakesTheQKeyOfADestination) {
-    if (!start_datagrams()) return;
+    if (!start_datagrams()) GTEST_SKIP() << "the device has no datagrams";
     EXPECT_FALSE(destination.privileged());
     destination.qkey = 0x1111;
     to.queue_pair.modify({.qkey = destination.qkey}).value();
     expect_datagram_arrives();
+}
 
+TEST_F(QueueControl, AQueuePairTakesAPrivilegedQKey) {
+    if (!start_datagrams()) GTEST_SKIP() << "the device has no datagrams";
     destination.qkey = 0x8000'2222;
     EXPECT_TRUE(destination.privileged());
     if (const Result<> taken = from.queue_pair.modify({.qkey = destination.qkey}); !taken) {
         EXPECT_NE(geteuid(), 0U);
         EXPECT_TRUE(fails(taken, Errc::permission_denied, {"CAP_NET_RAW"}));
-        return;
+        GTEST_SKIP() << "a privileged Q_Key needs CAP_NET_RAW";
     }
     to.queue_pair.modify({.qkey = destination.qkey}).value();
     expect_datagram_arrives();
@@ -144,7 +147,7 @@ TEST_F(QueueControl, GroupsAreCountedAndDoNotHoldUpDestruction) {
                   .lid = 0xc001}};
     if (!device.capabilities().multicast) {
         EXPECT_TRUE(fails(Queues(device).queue_pair.attach(group), Errc::not_supported));
-        return;
+        GTEST_SKIP() << "the device has no multicast";
     }
     EXPECT_TRUE(fails(Queues(device).queue_pair.attach(group), Errc::invalid_state, {"datagram"}));
     ASSERT_TRUE(start_datagrams());
@@ -161,7 +164,7 @@ TEST_F(QueueControl, ACompletionQueueKeepsItsCompletionsThroughAResize) {
     CompletionQueue& completions = pair.client.completions;
     if (!device.capabilities().resize_completion_queue) {
         EXPECT_TRUE(fails(completions.resize(50), Errc::not_supported));
-        return;
+        GTEST_SKIP() << "the device cannot resize a completion queue";
     }
     const auto write = [&pair](std::uint64_t id) {
         pair.client.queue_pair.post(Write{.remote = pair.server.memory.remote(), .id = id}).value();
@@ -181,7 +184,7 @@ TEST_F(QueueControl, AQueuePairKeepsItsRequestsThroughAResize) {
     QueuePair& sender = pair.client.queue_pair;
     if (!device.capabilities().resize_queue_pair) {
         EXPECT_TRUE(fails(sender.resize(9, 9), Errc::not_supported));
-        return;
+        GTEST_SKIP() << "the device cannot resize a queue pair";
     }
     fill(pair.client.memory.bytes(), 1);
     const auto post_both = [&](std::uint64_t id) {
@@ -205,7 +208,7 @@ TEST_F(QueueControl, BothEndsMigrateToTheAlternatePath) {
     Pair pair = connect();
     if (!device.capabilities().path_migration) {
         EXPECT_TRUE(fails(pair.client.queue_pair.modify({.alternate_path = AlternatePath{}}), Errc::not_supported));
-        return;
+        GTEST_SKIP() << "the device has no path migration";
     }
     AlternatePath path{.route = pair.client.queue_pair.attributes().value().route.value(),
                        .ack_timeout = std::chrono::nanoseconds(4096 << 15)};

@@ -29,7 +29,7 @@ TEST_F(Pool, AQueuePairServesAgainAsIfNewOnceItHasRested) {
     first.server.queue_pair = {};
     if (iwarp()) {
         EXPECT_EQ(pooled.pool.counts().value().unused, 0U);
-        return;
+        GTEST_SKIP() << "a pool reuses no queue pair on iWARP";
     }
 
     QueuePair again = pooled.take_reused();

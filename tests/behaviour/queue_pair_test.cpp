@@ -46,7 +46,7 @@ public:
 };
 
 TEST_F(QueuePairs, ReliableOnesConnectWithGidAndMtuChosenForThem) {
-    if (!offers(QueuePairType::reliable)) return;
+    if (!offers(QueuePairType::reliable)) GTEST_SKIP() << "iWARP connects only through the connection manager";
     Queues one(device);
     Queues other(device, {.queue_pair = {.initialize = false}});
     link(one, other, {.ack_timeout = 1s, .retry_count = 5, .receiver_not_ready_delay = 1ms});
@@ -66,7 +66,7 @@ TEST_F(QueuePairs, ReliableOnesConnectWithGidAndMtuChosenForThem) {
 }
 
 TEST_F(QueuePairs, EveryGidOfThePortCanBeChosen) {
-    if (!offers(QueuePairType::reliable)) return;
+    if (!offers(QueuePairType::reliable)) GTEST_SKIP() << "iWARP connects only through the connection manager";
     for (const GidEntry& entry : device.gids().value()) {
         SCOPED_TRACE(entry.gid.to_string());
         Queues one(device);
@@ -80,7 +80,7 @@ TEST_F(QueuePairs, EveryGidOfThePortCanBeChosen) {
 }
 
 TEST_F(QueuePairs, ResetOneCanBeConnectedAgain) {
-    if (!offers(QueuePairType::reliable)) return;
+    if (!offers(QueuePairType::reliable)) GTEST_SKIP() << "iWARP connects only through the connection manager";
     Queues reused(device);
     for (int round = 0; round < 2; ++round) {
         Queues fresh(device);
@@ -94,7 +94,7 @@ TEST_F(QueuePairs, ResetOneCanBeConnectedAgain) {
 }
 
 TEST_F(QueuePairs, RefusedTransitionNamesWhatIsMissingAndChangesNothing) {
-    if (!offers(QueuePairType::reliable)) return;
+    if (!offers(QueuePairType::reliable)) GTEST_SKIP() << "iWARP connects only through the connection manager";
     Queues one(device);
     Queues other(device);
     QueuePair& queue_pair = one.queue_pair;
@@ -112,7 +112,7 @@ TEST_F(QueuePairs, RefusedTransitionNamesWhatIsMissingAndChangesNothing) {
 }
 
 TEST_F(QueuePairs, PeerThatHasGoneIsReportedAndTheRestIsFlushed) {
-    if (!offers(QueuePairType::reliable)) return;
+    if (!offers(QueuePairType::reliable)) GTEST_SKIP() << "iWARP connects only through the connection manager";
     Queues one(device);
     Queues other(device);
     link(one, other, {.ack_timeout = 5ms, .retry_count = 1});
@@ -127,7 +127,7 @@ TEST_F(QueuePairs, PeerThatHasGoneIsReportedAndTheRestIsFlushed) {
 }
 
 TEST_F(QueuePairs, UnreliableOnesSendAndWriteButDoNotRead) {
-    if (!offers(QueuePairType::unreliable)) return;
+    if (!offers(QueuePairType::unreliable)) GTEST_SKIP() << "the device has no unreliable connections";
     Queues one = make(QueuePairType::unreliable);
     Queues other = make(QueuePairType::unreliable);
     link(one, other);
@@ -141,7 +141,7 @@ TEST_F(QueuePairs, UnreliableOnesSendAndWriteButDoNotRead) {
 }
 
 TEST_F(QueuePairs, DatagramIsAnsweredThroughItsSenderOnEveryGid) {
-    if (!offers(QueuePairType::datagram)) return;
+    if (!offers(QueuePairType::datagram)) GTEST_SKIP() << "the device has no datagrams";
     Queues asker = make(QueuePairType::datagram);
     Queues answerer = make(QueuePairType::datagram);
     for (const GidEntry& entry : device.gids().value()) {
@@ -166,7 +166,7 @@ TEST_F(QueuePairs, DatagramIsAnsweredThroughItsSenderOnEveryGid) {
 }
 
 TEST_F(QueuePairs, DatagramReachesOnlyTheNamedQueuePairWithTheRightKey) {
-    if (!offers(QueuePairType::datagram)) return;
+    if (!offers(QueuePairType::datagram)) GTEST_SKIP() << "the device has no datagrams";
     Queues sender = make(QueuePairType::datagram);
     Queues usual = make(QueuePairType::datagram);
     Queues named = make(QueuePairType::datagram);
@@ -187,7 +187,7 @@ TEST_F(QueuePairs, DatagramReachesOnlyTheNamedQueuePairWithTheRightKey) {
 }
 
 TEST_F(QueuePairs, DatagramOverTheMtuIsRefusedAndOneAtItArrives) {
-    if (!offers(QueuePairType::datagram)) return;
+    if (!offers(QueuePairType::datagram)) GTEST_SKIP() << "the device has no datagrams";
     Queues sender = make(QueuePairType::datagram);
     Queues receiver = make(QueuePairType::datagram);
     const AddressHandle to = handle_for(sender, receiver);

@@ -83,7 +83,7 @@ TEST_F(SharedReceives, KeepLongMessagesOfTwoConnectionsApart) {
 }
 
 TEST_F(SharedReceives, AreAnnouncedInTheHandshake) {
-    if (iwarp()) return;  // Its handshake has no such flag.
+    if (iwarp()) GTEST_SKIP() << "iWARP's handshake has no such flag";
     Side client = client_of(service.address);
     QueuePair queue_pair = domain.create_queue_pair(completions, {.shared_receive_queue = &shared}).value();
     client.id.connect(queue_pair).value();
@@ -130,7 +130,7 @@ TEST_F(SharedReceives, TellOnceWhenTheyRunLow) {
 TEST_F(SharedReceives, KeepTheirReceivesThroughAResize) {
     if (!device.capabilities().resize_shared_receive_queue) {
         EXPECT_TRUE(fails(shared.resize(30), Errc::not_supported));
-        return;
+        GTEST_SKIP() << "the device cannot resize a shared receive queue";
     }
     Member member = join();
     post_slots(0, 7);

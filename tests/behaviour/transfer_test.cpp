@@ -81,7 +81,7 @@ TEST_F(Transfer, SendCarriesAnImmediate) {
     if (!device.capabilities().immediates) {
         EXPECT_TRUE(fails(client.queue_pair.post(send), Errc::not_supported, {"immediates"}));
         EXPECT_TRUE(works(pair));
-        return;
+        GTEST_SKIP() << "the device has no immediates";
     }
     fill(client.memory.bytes(), 1);
     server.queue_pair.post(Receive{.local = server.memory.slice()}).value();
@@ -94,7 +94,7 @@ TEST_F(Transfer, WriteWithAnImmediateUsesUpAReceive) {
     const Write write{.local = client.memory.slice(0, 3000), .remote = server.memory.remote(), .immediate = 0};
     if (!device.capabilities().immediates) {
         EXPECT_TRUE(fails(client.queue_pair.post(write), Errc::not_supported, {"immediates"}));
-        return;
+        GTEST_SKIP() << "the device has no immediates";
     }
     fill(client.memory.bytes(), 1);
     server.queue_pair.post(Receive{.id = 9}).value();
@@ -113,7 +113,7 @@ TEST_F(Transfer, AtomicsReturnTheOldValue) {
     if (!device.capabilities().atomics) {
         EXPECT_TRUE(fails(client.queue_pair.post(FetchAdd{old, counter}), Errc::not_supported, {"atomics"}));
         EXPECT_TRUE(fails(client.queue_pair.post(CompareSwap{old, counter}), Errc::not_supported, {"atomics"}));
-        return;
+        GTEST_SKIP() << "the device has no atomics";
     }
     constexpr std::uint64_t large = 0x0102030405060708;
     EXPECT_EQ(client.complete(FetchAdd{.local = old, .remote = counter, .add = large}).kind(),
@@ -148,7 +148,7 @@ TEST_F(Transfer, SendIsGatheredAndScatteredAtDifferentBoundaries) {
     EXPECT_TRUE(carries(joined, message));
 }
 
-TEST_F(Transfer, WriteGathersAndReadScatters) {
+TEST_F(Transfer, WriteGathers) {
     const std::array parts{client.memory.slice(2000, 1100), client.memory.slice(0, 50)};
     fill(parts[0].bytes(), 1);
     fill(parts[1].bytes(), 2);
@@ -156,13 +156,17 @@ TEST_F(Transfer, WriteGathersAndReadScatters) {
     ASSERT_TRUE(delivers(client, server));
     EXPECT_TRUE(holds_pattern(server.memory.bytes().first(1100), 1));
     EXPECT_TRUE(holds_pattern(server.memory.bytes().subspan(1100, 50), 2));
+}
 
+TEST_F(Transfer, ReadScatters) {
+    fill(server.memory.bytes().first(1100), 1);
+    fill(server.memory.bytes().subspan(1100, 50), 2);
     const std::array back{client.memory.slice(9000, 1100), client.memory.slice(8000, 50)};
     const Read read{.local = back, .remote = server.memory.remote()};
     if (device.limits().max_read_slices < back.size()) {
         EXPECT_TRUE(fails(client.queue_pair.post(read), Errc::limit_exceeded, {"max_read_slices"}));
         EXPECT_TRUE(works(pair));
-        return;
+        GTEST_SKIP() << "the device reads into one slice only";
     }
     client.complete(read);
     EXPECT_TRUE(holds_pattern(back[0].bytes(), 1));

@@ -47,20 +47,18 @@ public:
     Xrc& operator=(const Xrc&) = delete;
     ~Xrc() override { close(file); }
 
-    /// Whether the device has XRC. If not, it must have said so.
-    bool start() {
+    void SetUp() override {
         if (!device.capabilities().xrc) {
             EXPECT_TRUE(fails(device.create_xrc_domain(), Errc::not_supported, {"XRC"}));
             EXPECT_TRUE(fails(device.open_xrc_domain(file), Errc::not_supported, {"XRC"}));
             const Queues plain(device);
             EXPECT_TRUE(fails(plain.domain.create_queue_pair(plain.completions, {.type = QueuePairType::xrc_initiator}),
                               Errc::not_supported));
-            return false;
+            GTEST_SKIP() << "the device has no XRC";
         }
         xrc = device.open_xrc_domain(file, XrcOpen::create).value();
         target = xrc.create_target().value();
         sender = make_initiator(device);
-        return true;
     }
 
     int file = memfd_create("xrc", MFD_CLOEXEC);
@@ -70,7 +68,6 @@ public:
 };
 
 TEST_F(Xrc, OneConnectionReachesEachQueueByItsNumber) {
-    if (!start()) return;
     link_xrc(sender.queue_pair, target);
     std::array boxes{Mailbox(device, xrc), Mailbox(device, xrc)};
     EXPECT_NE(boxes[0].number, boxes[1].number);
@@ -87,7 +84,6 @@ TEST_F(Xrc, OneConnectionReachesEachQueueByItsNumber) {
 }
 
 TEST_F(Xrc, ConnectsThroughTheConnectionManager) {
-    if (!start()) return;
     cm::EventChannel passive = new_channel();
     cm::Id listener = passive.create_id(PortSpace::ib, {.type = QueuePairType::xrc_target}).value();
     listener.listen(address).value();
@@ -107,7 +103,6 @@ TEST_F(Xrc, ConnectsThroughTheConnectionManager) {
 }
 
 TEST_F(Xrc, RemoteKeysAreLookedUpInTheQueuesProtectionDomain) {
-    if (!start()) return;
     link_xrc(sender.queue_pair, target);
     const Mailbox box(device, xrc);
     const Mailbox other(device, xrc);
@@ -126,7 +121,6 @@ TEST_F(Xrc, RemoteKeysAreLookedUpInTheQueuesProtectionDomain) {
 }
 
 TEST_F(Xrc, AQueueOfAnotherDomainIsOutOfReach) {
-    if (!start()) return;
     link_xrc(sender.queue_pair, target, {.ack_timeout = std::chrono::milliseconds(1), .retry_count = 1});
     Mailbox stranger(device, device.create_xrc_domain().value());
     stranger.shared.post(Receive{}).value();
@@ -135,11 +129,15 @@ TEST_F(Xrc, AQueueOfAnotherDomainIsOutOfReach) {
     EXPECT_TRUE(no_completion(stranger.completions));
 }
 
-TEST_F(Xrc, RequestsThatDoNotSuitAreRefused) {
+using WithoutXrc = DeviceTest;
+
+TEST_F(WithoutXrc, ARequestThatNamesASharedQueueIsRefused) {
     Pair pair = connect();
     EXPECT_TRUE(
         fails(pair.client.queue_pair.post(WorkRequest(Send{}).via(1)), Errc::invalid_argument, {"xrc_initiator"}));
-    if (!start()) return;
+}
+
+TEST_F(Xrc, RequestsThatDoNotSuitAreRefused) {
     link_xrc(sender.queue_pair, target);
     EXPECT_TRUE(fails(sender.queue_pair.post(Send{}), Errc::invalid_argument, {"via()"}));
     EXPECT_TRUE(fails(sender.queue_pair.post(Receive{}), Errc::invalid_argument, {"only sends"}));
@@ -152,7 +150,6 @@ TEST_F(Xrc, RequestsThatDoNotSuitAreRefused) {
 }
 
 TEST_F(Xrc, AFileHasOneDomainForAsLongAsItIsOpen) {
-    if (!start()) return;
     EXPECT_TRUE(fails(device.open_xrc_domain(file, XrcOpen::create), Errc::busy, {"already"}));
     EXPECT_TRUE(succeeds(device.open_xrc_domain(file, XrcOpen::join)));
     EXPECT_TRUE(fails(device.open_xrc_domain(-1), Errc::invalid_argument));
@@ -162,7 +159,6 @@ TEST_F(Xrc, AFileHasOneDomainForAsLongAsItIsOpen) {
 }
 
 TEST_F(Xrc, ATargetLivesUntilItsLastHandleGoes) {
-    if (!start()) return;
     link_xrc(sender.queue_pair, target);
     const std::uint32_t number = target.number();
     QueuePair opened = xrc.open_target(number).value();
@@ -176,7 +172,6 @@ TEST_F(Xrc, ATargetLivesUntilItsLastHandleGoes) {
 }
 
 TEST_F(Xrc, AnotherProcessJoinsThroughTheFile) {
-    if (!start()) return;
     Mailbox here(device, xrc);
     here.shared.post(Receive{here.memory.slice()}).value();
     const std::uint32_t number = target.number();

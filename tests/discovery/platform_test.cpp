@@ -39,12 +39,17 @@ TEST_F(KernelPlatform, NetlinkAndSysfsAgreeWhateverTheDeviceCallsItself) {
     EXPECT_EQ(netlink.incarnation, sysfs.incarnation);
 }
 
-TEST_F(KernelPlatform, GidsNameTheirInterfaceAndType) {
+TEST_F(KernelPlatform, GidsNameTheirInterface) {
     const auto platform = make_kernel_platform();
     const std::vector<GidEntry> gids = platform->gids(first_of(*platform), 1).value();
     ASSERT_FALSE(gids.empty());
     for (const GidEntry& entry : gids) EXPECT_EQ(entry.interface_index, if_nametoindex("eth0"));
-    if (type == discovery::LinkType::siw) return;
+}
+
+TEST_F(KernelPlatform, ARocePortHasTypedGidsAndTheDefaultPartition) {
+    if (type == discovery::LinkType::siw) GTEST_SKIP() << "iWARP has neither GID types nor partitions";
+    const auto platform = make_kernel_platform();
+    const std::vector<GidEntry> gids = platform->gids(first_of(*platform), 1).value();
     EXPECT_TRUE(std::any_of(gids.begin(), gids.end(), [](const GidEntry& entry) {
         return entry.gid.to_string() == "::ffff:192.0.2.1" && entry.type == GidType::roce_v2;
     }));

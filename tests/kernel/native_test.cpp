@@ -98,10 +98,9 @@ TEST(Native, AdoptedSharedReceiveQueueFeedsAConnection) {
     ibv_srq_init_attr attributes{.srq_context = nullptr, .attr = {.max_wr = 8, .max_sge = 1, .srq_limit = 0}};
     ibv_srq* const native = ibv_create_srq(client.domain.native().value(), &attributes);
     if (bed.iwarp()) {
-        // rdma-core's provider for siw cannot tell a queue's size.
         EXPECT_TRUE(fails(client.domain.adopt(native), Errc::not_supported, {"ibv_query_srq"}));
         EXPECT_EQ(ibv_destroy_srq(native), 0);
-        return;
+        GTEST_SKIP() << "rdma-core's provider for siw cannot tell a queue's size";
     }
     SharedReceiveQueue shared = client.domain.adopt(native).value();
     client.queue_pair = client.domain.create_queue_pair(client.completions, {.shared_receive_queue = &shared}).value();

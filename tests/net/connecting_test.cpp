@@ -50,9 +50,8 @@ TEST_F(Connecting, TheAckTimeoutReachesBothEnds) {
     ASSERT_TRUE(eventually([&] { return loop.step() && readable_now(service.channel.fd()); }));
     const auto attributes =
         next<cm::ConnectRequest>(service.channel).queue_pair_attributes(QueuePairState::ready_to_send);
-    // iWARP leaves retransmission to TCP.
     ASSERT_EQ(attributes.value().ack_timeout.has_value(), !iwarp());
-    if (iwarp()) return;
+    if (iwarp()) GTEST_SKIP() << "iWARP leaves retransmission to TCP";
     EXPECT_GE(attributes->ack_timeout, timeout);
     EXPECT_LE(attributes->ack_timeout, timeout * 4);
 }

@@ -122,10 +122,9 @@ TEST_F(Ending, FirstFailureIsReportedApartFromItsFlushes) {
     EXPECT_EQ(client.close().wait().has_value(), first.code() == Errc::disconnected);
     EXPECT_EQ(client.send("later").wait().error().message(), first.message());
     EXPECT_FALSE(server.receive(patience).wait().has_value());
-    // iWARP's peer only hangs up.
     if (iwarp()) {
         EXPECT_FALSE(bystander.wait().has_value());
-        return;
+        GTEST_SKIP() << "an iWARP peer only hangs up, so no operation is to blame";
     }
     EXPECT_TRUE(fails(first, Errc::work_failed, {"read from", "remote_access_error"}));
     EXPECT_TRUE(fails(bystander.wait(), Errc::flushed, {"remote_access_error"}));

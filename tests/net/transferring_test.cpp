@@ -92,7 +92,7 @@ TEST_F(Transferring, ReadsWritesAndSendsUseTheCallersMemory) {
     EXPECT_TRUE(succeeds(client.status()));
 }
 
-TEST_F(Transferring, ImmediatesAndAtomicsWorkOrAreRefusedWithoutHarm) {
+TEST_F(Transferring, ImmediatesAndAtomicsWork) {
     auto [client, server] = ends();
     const Buffer theirs = server.domain().allocate(64, iwarp() ? Access::remote_write : all_remote_access).value();
     const Buffer ours = client.domain().allocate(16).value();
@@ -100,7 +100,7 @@ TEST_F(Transferring, ImmediatesAndAtomicsWorkOrAreRefusedWithoutHarm) {
         EXPECT_TRUE(fails(client.send_with_immediate(ours, 7).wait(), Errc::not_supported, {"immediates"}));
         EXPECT_TRUE(fails(client.fetch_add(theirs.remote(), 1).wait(), Errc::not_supported, {"atomics"}));
         EXPECT_TRUE(succeeds(client.send("fine", patience).wait()));
-        return;
+        GTEST_SKIP() << "iWARP has neither immediates nor atomics";
     }
     EXPECT_EQ(client.fetch_add(theirs.remote(), 5, patience).wait().value(), 0U);
     EXPECT_EQ(client.compare_swap(theirs.remote(), 4, 9, patience).wait().value(), 5U);
@@ -146,7 +146,7 @@ TEST_F(Transferring, FullSendQueueMakesTheCallerWaitAndSendsNothingTwice) {
     EXPECT_TRUE(fails(server.receive(moment).wait(), Errc::timed_out));
 }
 
-TEST_F(Transferring, OutrunningTheReceivesIsAPauseOrOnIwarpANamedEnd) {
+TEST_F(Transferring, OutrunningTheReceivesIsAPause) {
     auto [client, server] = ends({.send_depth = 512}, {.max_message_size = 16, .receive_depth = 256});
     std::vector<Pending<>> sends(512);
     for (std::size_t i = 0; i < sends.size(); ++i) sends[i] = client.send(std::to_string(i));
@@ -155,7 +155,7 @@ TEST_F(Transferring, OutrunningTheReceivesIsAPauseOrOnIwarpANamedEnd) {
         EXPECT_TRUE(fails(server.status(), server.status().error().code(), {"outruns", "none was left here"}));
         EXPECT_TRUE(fails(client.status(), client.status().error().code(), {"outruns the peer's receives"}));
         for (std::size_t i = 0; i < 256; ++i) ASSERT_EQ(text_of(server), std::to_string(i));
-        return;
+        GTEST_SKIP() << "the device does not retry a send that finds no receive";
     }
     sends[255].wait().value();
     // Each of these finds the receiver not ready. At the kernel's 655 ms apiece they would outlast the deadline.
@@ -204,7 +204,7 @@ using Datagrams = NetTest;
 TEST_F(Datagrams, ReachAResolvedPeerWhichCanAnswer) {
     if (!device.capabilities().datagrams) {
         EXPECT_TRUE(fails(DatagramSocket::open(loop, address), Errc::not_supported));
-        return;
+        GTEST_SKIP() << "the device has no datagrams";
     }
     DatagramSocket asker = DatagramSocket::open(loop, address, {.send_depth = 1}).value();
     DatagramSocket service = DatagramSocket::open(loop, address).value();
