@@ -10,6 +10,7 @@ using Clock = std::chrono::steady_clock;
 
 /// When a blocking call gives up: at a deadline, with Errc::timed_out, or on a stop request, with Errc::cancelled.
 /// Write `1s`, `token`, `{1s, token}` or nothing. What is ready already is returned even if the deadline has passed.
+/// Giving up on an operation that a Connection has posted, or on its close(), ends that connection.
 class Wait {
 public:
     /// For ever.

@@ -27,8 +27,9 @@ RDMX_API Result<T> take_result(OperationHead* operation);
 /// An operation that has begun. `co_await` it in a Task, or wait() for it; either gives a Result<T> and leaves it
 /// empty. Keep several to have them in flight together. It belongs to its loop's thread.
 ///
-/// Destroying it before it is ready abandons the operation, just as a deadline or a stop request does. That has no side
-/// effect unless the operation's description names one, and afterwards the device does not touch its memory.
+/// Destroying it before it is ready abandons the operation, just as a deadline or a stop request does. Afterwards the
+/// device does not touch its memory. Abandoning a send, read, write or atomic that a Connection has posted, or its
+/// close(), ends the connection; abandoning connect() drops the attempt. Receives and accepts lose nothing.
 template <class T = void>
 class [[nodiscard]] Pending {
 public:

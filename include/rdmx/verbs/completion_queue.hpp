@@ -37,8 +37,9 @@ class RDMX_API CompletionQueue : public Handle {
 public:
     CompletionQueue() noexcept = default;
 
-    /// Fills the front of `space` with what has completed, which may be nothing. Takes no lock and makes no system
-    /// call.
+    /// Fills the front of `space` with what has completed, which may be nothing. On a kernel device rdmx takes no lock
+    /// and makes no system call here until a queue pair fails; a libibverbs provider may lock. The embedded device
+    /// takes its context's lock and does its work here, which can mean system calls, sched_yield() among them.
     Result<std::span<Completion>> poll(std::span<Completion> space) {
         constexpr std::size_t most = 1U << 20U;
         int count = -1;

@@ -31,8 +31,11 @@ private:
 };
 
 /// A send queue and a receive queue. Each of the two belongs to one thread at a time; the other calls are thread-safe.
-/// Posting takes no lock and allocates nothing. Destroying it is a fence: on return the device has stopped using the
-/// buffers of its requests. Whether completions that were queued already can still be polled is up to the device.
+/// On a kernel device rdmx takes no lock and allocates nothing for a post that succeeds, until the queue pair fails; a
+/// libibverbs provider may lock. The embedded device takes its context's lock, and may wake the peer by a system call.
+///
+/// Destroying it is a fence: on return the device has stopped using the buffers of its requests. Whether completions
+/// that were queued already can still be polled is up to the device.
 class RDMX_API QueuePair : public Handle {
 public:
     QueuePair() noexcept = default;

@@ -29,8 +29,8 @@ struct QueuePairPoolCounts {
     std::uint64_t reused = 0;   ///< Ever handed out again.
 };
 
-/// Queue pairs that serve one connection after another, since making and destroying them is most of a connection's
-/// cost. Thread-safe; its queue pairs may outlive it.
+/// Queue pairs that serve one connection after another, since making and destroying them is a large part of a
+/// connection's cost. Thread-safe; its queue pairs may outlive it.
 ///
 /// A queue pair comes back when its handle is dropped after a Disconnected with no error. It is handed out again only
 /// when its time-wait has passed and its completion queues have been polled to their end, so that no packet or

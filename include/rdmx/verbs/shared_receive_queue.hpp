@@ -23,7 +23,7 @@ struct SharedReceiveQueueOptions {
 };
 
 /// One pool of receives for many queue pairs, which keep it alive. A receive completes on the completion queue of the
-/// queue pair that used it; unused ones are never flushed. Posting takes no lock and allocates nothing. Posting and
+/// queue pair that used it; unused ones are never flushed. Posting costs what it does on a QueuePair. Posting and
 /// resize() belong to one thread at a time; the other calls are thread-safe.
 class RDMX_API SharedReceiveQueue : public Handle {
 public:
