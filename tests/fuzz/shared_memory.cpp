@@ -3,6 +3,7 @@
 #include <fstream>
 #include <map>
 
+#include <rdmx/mad/agent.hpp>
 #include <rdmx/rdmx.hpp>
 
 #include "base/polling.hpp"

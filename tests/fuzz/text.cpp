@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <tuple>
 
+#include <rdmx/base/address.hpp>
 #include <rdmx/cm/path_record.hpp>
 #include <rdmx/verbs/endpoint.hpp>
 #include <rdmx/verbs/slice.hpp>

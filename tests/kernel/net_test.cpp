@@ -1,5 +1,7 @@
 // Listeners and connections while their device or their network fails.
 
+#include <thread>
+
 #include "kernel/guest.hpp"
 #include "net/fixture.hpp"
 #include "support/process.hpp"

@@ -3,6 +3,8 @@
 #include <infiniband/verbs.h>
 
 #include <cerrno>
+#include <cstddef>
+#include <cstdint>
 
 namespace rdmx::compat::ibverbs {
 namespace {
