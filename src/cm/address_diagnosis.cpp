@@ -42,7 +42,7 @@ std::vector<Address> interface_addresses(std::set<std::uint32_t> indices, bool i
 }
 
 /// RoCE lists its addresses as GIDs; the other transports have those of their network interfaces.
-std::vector<Address> addresses_of(ContextState& context, const discovery::DeviceRecord& device) {
+std::vector<Address> addresses_of(ContextImpl& context, const discovery::DeviceRecord& device) {
     std::vector<Address> addresses;
     std::set<std::uint32_t> interfaces;
     for (unsigned port = 1; port <= device.info.port_count; ++port) {
@@ -59,8 +59,8 @@ std::vector<Address> addresses_of(ContextState& context, const discovery::Device
 
 class UsableAddresses {
 public:
-    explicit UsableAddresses(ContextState& context) : embedded_(context.backend() == Backend::embedded) {
-        for (const auto& device : context.list_devices().value_or(std::vector<ContextState::Record>())) {
+    explicit UsableAddresses(ContextImpl& context) : embedded_(context.backend() == Backend::embedded) {
+        for (const auto& device : context.list_devices().value_or(std::vector<ContextImpl::Record>())) {
             infiniband_ = infiniband_ || device->info.transport == Transport::infiniband;
             for (const Address& address : addresses_of(context, *device)) {
                 if (!contains(address)) entries_.push_back({address, device->info.name});
@@ -113,7 +113,7 @@ private:
 
 }  // namespace
 
-Result<> check_address(ContextState& context, std::string_view operation, const Address& address, Stage stage) {
+Result<> check_address(ContextImpl& context, std::string_view operation, const Address& address, Stage stage) {
     if (address.family() == AddressFamily::none) {
         return Error(Errc::invalid_argument, operation, "the Address is empty", {.stage = stage});
     }
@@ -140,7 +140,7 @@ Result<> check_address(ContextState& context, std::string_view operation, const 
                  {.system_errno = ENODEV, .stage = stage});
 }
 
-void restore_scopes(ContextState& context, const discovery::DeviceRecord& device, Address& local, Address& peer) {
+void restore_scopes(ContextImpl& context, const discovery::DeviceRecord& device, Address& local, Address& peer) {
     const auto unscoped = [](const Address& address) { return address.is_link_local() && address.scope() == 0; };
     if (!unscoped(local) && !unscoped(peer)) return;
     std::uint32_t scope = 0;
@@ -152,7 +152,7 @@ void restore_scopes(ContextState& context, const discovery::DeviceRecord& device
     }
 }
 
-Result<> check_ipoib(ContextState& context, std::string_view operation, Stage stage) {
+Result<> check_ipoib(ContextImpl& context, std::string_view operation, Stage stage) {
     RDMX_ASSIGN(const auto devices, context.list_devices());
     if (std::ranges::any_of(devices,
                             [](const auto& device) { return device->info.transport == Transport::infiniband; }))
@@ -161,7 +161,7 @@ Result<> check_ipoib(ContextState& context, std::string_view operation, Stage st
                  {.system_errno = EINVAL, .stage = stage});
 }
 
-Error bind_error(ContextState& context, std::string_view operation, const Address& address, const Error& error) {
+Error bind_error(ContextImpl& context, std::string_view operation, const Address& address, const Error& error) {
     const int number = error.system_errno();
     if (number == EACCES && address.port() != 0 && address.port() < 1024) {
         return explained(error, Errc::permission_denied, operation,
@@ -186,7 +186,7 @@ Error bind_error(ContextState& context, std::string_view operation, const Addres
                      concat("the address is on no RDMA device; ", usable.advice()));
 }
 
-Error resolve_error(ContextState& context, std::string_view operation, const Address& source, int number, Stage stage) {
+Error resolve_error(ContextImpl& context, std::string_view operation, const Address& source, int number, Stage stage) {
     const ErrorDetails details{.system_errno = number, .stage = stage};
     if (number == ETIMEDOUT || (number == EHOSTUNREACH && context.backend() != Backend::embedded)) {
         return {Errc::unreachable, operation,

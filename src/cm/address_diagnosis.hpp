@@ -4,19 +4,19 @@
 
 #include "base/errors.hpp"
 #include "base/text.hpp"
-#include "verbs/context_state.hpp"
+#include "verbs/context_impl.hpp"
 
 /// Why an address does not work for RDMA, and which would.
 namespace rdmx::cm {
 
 /// Refuses what the kernel would take and fail on later, or fail on with no explanation.
-Result<> check_address(ContextState& context, std::string_view operation, const Address& address, Stage stage);
+Result<> check_address(ContextImpl& context, std::string_view operation, const Address& address, Stage stage);
 
 /// The kernel leaves the scope out of a request's link-local addresses, without which they cannot be used again.
-void restore_scopes(ContextState& context, const discovery::DeviceRecord& device, Address& local, Address& peer);
+void restore_scopes(ContextImpl& context, const discovery::DeviceRecord& device, Address& local, Address& peer);
 
 /// The same for the IPoIB port space, in which the kernel blames the address when there is no InfiniBand port.
-Result<> check_ipoib(ContextState& context, std::string_view operation, Stage stage);
+Result<> check_ipoib(ContextImpl& context, std::string_view operation, Stage stage);
 
 /// Puts the peer after `verb` in a failure's operation, so that a call which succeeds never spells an address out.
 template <class T>
@@ -27,9 +27,9 @@ Result<T> naming_peer(std::string_view verb, const Address& peer, Result<T> outc
                      error.cause());
 }
 
-Error bind_error(ContextState& context, std::string_view operation, const Address& address, const Error& error);
+Error bind_error(ContextImpl& context, std::string_view operation, const Address& address, const Error& error);
 
 /// For a failure to resolve an address or a route, from the command or as an event.
-Error resolve_error(ContextState& context, std::string_view operation, const Address& source, int number, Stage stage);
+Error resolve_error(ContextImpl& context, std::string_view operation, const Address& source, int number, Stage stage);
 
 }  // namespace rdmx::cm

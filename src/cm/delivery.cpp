@@ -1,18 +1,18 @@
 // Handing queued events to the application.
 
-#include "cm/channel_state.hpp"
-#include "cm/id_state.hpp"
+#include "cm/channel_impl.hpp"
+#include "cm/id_impl.hpp"
 
 namespace rdmx::cm {
 
-struct ChannelState::Delivery {
+struct ChannelImpl::Delivery {
     Event event;
-    std::shared_ptr<IdState> id;
+    std::shared_ptr<IdImpl> id;
     /// Its own reference, so that a handler can destroy its id or replace itself.
     std::shared_ptr<detail::EventHandler> handler;
 };
 
-std::optional<ChannelState::Delivery> ChannelState::take_next() {
+std::optional<ChannelImpl::Delivery> ChannelImpl::take_next() {
     const Lock lock(shared_from_this());
     if (closed_ || queue_.empty()) return std::nullopt;
     Event event = std::move(queue_.front().event);
@@ -24,15 +24,15 @@ std::optional<ChannelState::Delivery> ChannelState::take_next() {
     return Delivery{std::move(event), std::move(id), std::move(handler)};
 }
 
-void ChannelState::expect_wait() {
+void ChannelImpl::expect_wait() {
     if (const Lock lock(shared_from_this()); closed_ || !queue_.empty()) return;
     file->expect_wait();
 }
 
-Result<std::optional<Event>> ChannelState::deliver(bool pull, std::size_t& count) {
+Result<std::optional<Event>> ChannelImpl::deliver(bool pull, std::size_t& count) {
     constexpr std::string_view operation = "take connection events";
     struct Delivering {
-        explicit Delivering(ChannelState& own) : channel(own) {
+        explicit Delivering(ChannelImpl& own) : channel(own) {
             const Lock lock(channel.shared_from_this());
             channel.delivering_ = true;
             waiting = channel.queue_.size();
@@ -46,7 +46,7 @@ Result<std::optional<Event>> ChannelState::deliver(bool pull, std::size_t& count
             channel.delivering_ = false;
             channel.pulled_ = pulled;
         }
-        ChannelState& channel;
+        ChannelImpl& channel;
         std::size_t waiting = 0;
         bool closed = false;
         bool pulled = false;

@@ -2,8 +2,8 @@
 
 #include <cerrno>
 
-#include "cm/channel_state.hpp"
-#include "cm/id_state.hpp"
+#include "cm/channel_impl.hpp"
+#include "cm/id_impl.hpp"
 
 namespace rdmx::cm {
 namespace {
@@ -21,8 +21,8 @@ Result<IdKind> kind_of(std::string_view operation, PortSpace space, const IdOpti
                  {.system_errno = EINVAL});
 }
 
-Result<Event> deliver_until(ChannelState& state, bool pull, const Wait& wait) {
-    return wait_for(state.inbox->epoll().fd(), wait, waiting_for_events, [&] {
+Result<Event> deliver_until(ChannelImpl& state, bool pull, const Wait& wait) {
+    return wait_for(state.poller->epoll().fd(), wait, waiting_for_events, [&] {
         std::size_t count = 0;
         auto event = state.deliver(pull, count);
         if (event && !*event && check_wait(wait, {})) state.expect_wait();
@@ -35,31 +35,31 @@ Result<Event> deliver_until(ChannelState& state, bool pull, const Wait& wait) {
 using detail::Internal;
 
 Result<EventChannel> EventChannel::create(const Context& context) {
-    RDMX_ASSIGN(auto shared, Internal::use<ContextState>(context, "create an event channel"));
-    RDMX_ASSIGN(auto state, ChannelState::create(std::move(shared)));
+    RDMX_ASSIGN(auto shared, Internal::use<ContextImpl>(context, "create an event channel"));
+    RDMX_ASSIGN(auto state, ChannelImpl::create(std::move(shared)));
     return Internal::wrap<EventChannel>(std::move(state));
 }
 
 Result<Id> EventChannel::create_id(PortSpace space, const IdOptions& options) const {
     constexpr std::string_view operation = "create an id";
-    RDMX_ASSIGN(const auto state, Internal::use<ChannelState>(*this, operation));
+    RDMX_ASSIGN(const auto state, Internal::use<ChannelImpl>(*this, operation));
     const IdKey key{state->context->next_serial()};
     RDMX_ASSIGN(const IdKind kind, kind_of(operation, space, options));
     auto kernel = KernelId::create(state->file, kind, static_cast<std::uint64_t>(key));
     if (!kernel) return during(operation, kernel.error());
-    auto id = std::make_shared<IdState>(state, key, kind, std::move(*kernel));
-    const ChannelState::Lock lock(state);
+    auto id = std::make_shared<IdImpl>(state, key, kind, std::move(*kernel));
+    const ChannelImpl::Lock lock(state);
     state->add(id);
     return Internal::wrap<Id>(std::move(id));
 }
 
 int EventChannel::fd() const noexcept {
-    auto* const state = Internal::peek<ChannelState>(*this);
+    auto* const state = Internal::peek<ChannelImpl>(*this);
     return state != nullptr ? state->watch_fd() : -1;
 }
 
 Result<std::size_t> EventChannel::dispatch() {
-    RDMX_ASSIGN(const auto state, Internal::use<ChannelState>(*this, "dispatch connection events"));
+    RDMX_ASSIGN(const auto state, Internal::use<ChannelImpl>(*this, "dispatch connection events"));
     std::size_t count = 0;
     RDMX_TRY(state->deliver(false, count));
     return count;
@@ -68,19 +68,19 @@ Result<std::size_t> EventChannel::dispatch() {
 // A handler may destroy this handle, so the loops below use only their own reference.
 
 Result<> EventChannel::run(const Wait& wait) {
-    RDMX_ASSIGN(const auto state, Internal::use<ChannelState>(*this, waiting_for_events));
+    RDMX_ASSIGN(const auto state, Internal::use<ChannelImpl>(*this, waiting_for_events));
     const auto ended = deliver_until(*state, false, wait);
     if (ended.error().code() == Errc::cancelled) return {};
     return ended.error();
 }
 
 Result<Event> EventChannel::next(const Wait& wait) {
-    RDMX_ASSIGN(const auto state, Internal::use<ChannelState>(*this, waiting_for_events));
+    RDMX_ASSIGN(const auto state, Internal::use<ChannelImpl>(*this, waiting_for_events));
     return deliver_until(*state, true, wait);
 }
 
 Result<std::optional<Event>> EventChannel::try_next() {
-    RDMX_ASSIGN(const auto state, Internal::use<ChannelState>(*this, "take a connection event"));
+    RDMX_ASSIGN(const auto state, Internal::use<ChannelImpl>(*this, "take a connection event"));
     std::size_t count = 0;
     return state->deliver(true, count);
 }

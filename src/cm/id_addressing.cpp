@@ -6,7 +6,7 @@
 #include <cstring>
 
 #include "cm/address_diagnosis.hpp"
-#include "cm/id_state.hpp"
+#include "cm/id_impl.hpp"
 #include "cm/resolver.hpp"
 
 namespace rdmx::cm {
@@ -22,7 +22,7 @@ constexpr std::string_view resolve_once = "resolve a new or a bound id, once";
 
 }  // namespace
 
-std::uint16_t IdState::store_address(__kernel_sockaddr_storage& storage, const Address& address) const {
+std::uint16_t IdImpl::store_address(__kernel_sockaddr_storage& storage, const Address& address) const {
     Address whole = address;
     if (!manual_ && address.family() == AddressFamily::infiniband && address.service_id() == address.port()) {
         const auto prefix = static_cast<std::uint64_t>(kind_.space) << 16U;
@@ -32,7 +32,7 @@ std::uint16_t IdState::store_address(__kernel_sockaddr_storage& storage, const A
     return static_cast<std::uint16_t>(whole.sockaddr_size());
 }
 
-Result<> IdState::set_option(std::string_view operation, Option option) {
+Result<> IdImpl::set_option(std::string_view operation, Option option) {
     const bool before_bind = option.name == RDMA_OPTION_ID_REUSEADDR || option.name == RDMA_OPTION_ID_AFONLY;
     if (before_bind) {
         RDMX_TRY(require(operation, {Phase::idle}, "set this before bind(), listen() or resolve_address()"));
@@ -50,7 +50,7 @@ Result<> IdState::set_option(std::string_view operation, Option option) {
     return {};
 }
 
-Result<> IdState::send_option(Option option) const {
+Result<> IdImpl::send_option(Option option) const {
     // The kernel takes flags as an int and the rest as a byte, and insists on the exact size.
     const std::int32_t flag = option.value;
     const bool is_flag = option.name == RDMA_OPTION_ID_REUSEADDR || option.name == RDMA_OPTION_ID_AFONLY;
@@ -64,7 +64,7 @@ Result<> IdState::send_option(Option option) const {
     return {};
 }
 
-Result<> IdState::bind(const Address& address) {
+Result<> IdImpl::bind(const Address& address) {
     const std::string operation = concat("bind to ", address.to_string());
     RDMX_TRY(require(operation, {Phase::idle}, "only a new id can be bound"));
     if (!manual_) RDMX_TRY(check_address(*context_, operation, address, Stage::none));
@@ -80,7 +80,7 @@ Result<> IdState::bind(const Address& address) {
     return {};
 }
 
-Result<> IdState::listen(const ListenOptions& options) {
+Result<> IdImpl::listen(const ListenOptions& options) {
     RDMX_TRY(require("listen", {Phase::idle, Phase::bound}, "only a new or a bound id can listen"));
     if (stale_kernel_id_) RDMX_TRY(renew_kernel_id());
     location_.reset();
@@ -94,7 +94,7 @@ Result<> IdState::listen(const ListenOptions& options) {
     return {};
 }
 
-Result<> IdState::listen_at(const Address& address, const ListenOptions& options) {
+Result<> IdImpl::listen_at(const Address& address, const ListenOptions& options) {
     RDMX_TRY(bind(address));
     const Result<> listening = listen(options);
     if (listening || manual_) return listening;
@@ -106,7 +106,7 @@ Result<> IdState::listen_at(const Address& address, const ListenOptions& options
     return listening;
 }
 
-Result<> IdState::resolve_address(const Address& peer, const ResolveOptions& options) {
+Result<> IdImpl::resolve_address(const Address& peer, const ResolveOptions& options) {
     RDMX_TRY(naming_peer(resolving, peer, require(resolving, {Phase::idle, Phase::bound}, resolve_once)));
     RDMX_TRY(send_resolve(peer, options));
     resolution_ = {.options = options, .before = phase_};
@@ -114,11 +114,11 @@ Result<> IdState::resolve_address(const Address& peer, const ResolveOptions& opt
     return {};
 }
 
-Result<> IdState::send_resolve(const Address& peer, const ResolveOptions& options) {
+Result<> IdImpl::send_resolve(const Address& peer, const ResolveOptions& options) {
     return naming_peer(resolving, peer, check_and_resolve(resolving, peer, options));
 }
 
-Result<> IdState::check_and_resolve(std::string_view operation, const Address& peer, const ResolveOptions& options) {
+Result<> IdImpl::check_and_resolve(std::string_view operation, const Address& peer, const ResolveOptions& options) {
     constexpr Stage stage = Stage::resolve_address;
     if (!manual_) RDMX_TRY(check_address(*context_, operation, peer, stage));
     if (!manual_ && kind_.space == PortSpace::ipoib) RDMX_TRY(check_ipoib(*context_, operation, stage));
@@ -146,14 +146,14 @@ Result<> IdState::check_and_resolve(std::string_view operation, const Address& p
     return {};
 }
 
-Result<> IdState::renew_kernel_id() {
+Result<> IdImpl::renew_kernel_id() {
     RDMX_ASSIGN(kernel_, KernelId::create(channel_->file, kind_, static_cast<std::uint64_t>(key)));
     stale_kernel_id_ = false;
     for (const Option& option : options_) RDMX_TRY(send_option(option));
     return {};
 }
 
-Result<> IdState::resolve_name(std::string_view name, const ResolveOptions& options) {
+Result<> IdImpl::resolve_name(std::string_view name, const ResolveOptions& options) {
     RDMX_ASSIGN(const auto numeric, numeric_address(name));
     if (numeric) return resolve_address(*numeric, options);
     const std::string operation = concat("resolve ", quote(name));
@@ -168,7 +168,7 @@ Result<> IdState::resolve_name(std::string_view name, const ResolveOptions& opti
     channel_->defer([context = context_, weak = weak_from_this(), serial, text = std::string(name)] {
         look_up(context->workers(), text, [weak, serial](const Result<std::vector<Address>>& found) {
             if (const auto id = weak.lock()) {
-                const ChannelState::Lock lock(*id);
+                const ChannelImpl::Lock lock(*id);
                 id->on_name_found(serial, found);
             }
         });
@@ -176,7 +176,7 @@ Result<> IdState::resolve_name(std::string_view name, const ResolveOptions& opti
     return {};
 }
 
-void IdState::on_name_found(std::uint64_t serial, const Result<std::vector<Address>>& found) {
+void IdImpl::on_name_found(std::uint64_t serial, const Result<std::vector<Address>>& found) {
     if (phase_ != Phase::resolving_address || !resolution_ || resolution_->serial != serial) return;
     channel_->set_deadline(*this, Clock::time_point::max());
     resolution_->name.clear();
@@ -184,7 +184,7 @@ void IdState::on_name_found(std::uint64_t serial, const Result<std::vector<Addre
     try_next_address(found ? std::nullopt : std::optional(found.error()));
 }
 
-void IdState::try_next_address(std::optional<Error> failure) {
+void IdImpl::try_next_address(std::optional<Error> failure) {
     if (!resolution_) return;
     Resolution& resolution = *resolution_;
     // The error that is reported is that of the resolver's first choice.
@@ -201,7 +201,7 @@ void IdState::try_next_address(std::optional<Error> failure) {
     resolution_.reset();
 }
 
-void IdState::on_address_event(int status, bool resolved) {
+void IdImpl::on_address_event(int status, bool resolved) {
     if (phase_ != Phase::resolving_address || !resolution_ || !resolution_->name.empty()) return;
     if (!resolved) {
         try_next_address(resolve_error(*context_, concat("resolve ", peer_.to_string()), resolution_->options.source,
@@ -214,7 +214,7 @@ void IdState::on_address_event(int status, bool resolved) {
     emit(AddressResolved{});
 }
 
-Result<> IdState::resolve_route(std::chrono::milliseconds timeout) {
+Result<> IdImpl::resolve_route(std::chrono::milliseconds timeout) {
     constexpr std::string_view operation = "resolve the route to";
     const auto send = [&]() -> Result<> {
         RDMX_TRY(require(operation, {Phase::address_resolved}, "resolve the route once, after AddressResolved"));
@@ -228,7 +228,7 @@ Result<> IdState::resolve_route(std::chrono::milliseconds timeout) {
     return naming_peer(operation, peer_, send());
 }
 
-void IdState::on_route_event(int status, bool resolved) {
+void IdImpl::on_route_event(int status, bool resolved) {
     if (phase_ != Phase::resolving_route) return;
     phase_ = resolved ? Phase::route_resolved : Phase::address_resolved;
     if (resolved) {

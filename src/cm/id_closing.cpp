@@ -3,17 +3,17 @@
 #include <cerrno>
 
 #include "cm/address_diagnosis.hpp"
-#include "cm/id_state.hpp"
-#include "verbs/queue_pair_core.hpp"
+#include "cm/id_impl.hpp"
+#include "verbs/queue_pair_impl.hpp"
 
 namespace rdmx::cm {
 
-std::shared_ptr<QueuePairCore> IdState::queue_pair() const {
+std::shared_ptr<QueuePairImpl> IdImpl::queue_pair() const {
     auto own = queue_pair_.lock();
     return own && own->owner == static_cast<std::uint64_t>(key) ? own : nullptr;
 }
 
-Result<> IdState::disconnect(std::chrono::milliseconds timeout) {
+Result<> IdImpl::disconnect(std::chrono::milliseconds timeout) {
     constexpr std::string_view operation = "disconnect from";
     if (manual_) {
         const auto sent = kernel_->run<abi::cm::Disconnect>();
@@ -41,7 +41,7 @@ Result<> IdState::disconnect(std::chrono::milliseconds timeout) {
     return {};
 }
 
-void IdState::on_disconnected(int status) {
+void IdImpl::on_disconnected(int status) {
     if (is_datagram()) return;
     // The peer may have sent data and closed, with its confirmation lost on the way.
     if (phase_ == Phase::accepting) on_established({});
@@ -59,7 +59,7 @@ void IdState::on_disconnected(int status) {
     if (unanswered) static_cast<void>(kernel_->run<abi::cm::Disconnect>());
 }
 
-void IdState::fail_handshake(const Error& error) {
+void IdImpl::fail_handshake(const Error& error) {
     if (error.reject_reason() || error.code() == Errc::rejected || error.code() == Errc::connection_refused ||
         error.system_errno() == ECONNRESET) {
         emit(Rejected{error});
@@ -71,7 +71,7 @@ void IdState::fail_handshake(const Error& error) {
     close(error);
 }
 
-void IdState::on_device_removed() {
+void IdImpl::on_device_removed() {
     if (in({Phase::closed, Phase::removed})) return;
     // Nobody holds a request's id, to be told.
     if (phase_ != Phase::requested) emit(DeviceRemoved{});
@@ -87,7 +87,7 @@ void IdState::on_device_removed() {
     phase_ = Phase::removed;
 }
 
-void IdState::close(const Result<>& reason) {
+void IdImpl::close(const Result<>& reason) {
     if (const auto own = queue_pair()) {
         const bool flushed_by_disconnect = phase_ == Phase::disconnecting && !is_iwarp();
         if (!flushed_by_disconnect) own->flush();
@@ -99,7 +99,7 @@ void IdState::close(const Result<>& reason) {
     emit(Closed{failure_ ? Result<>(*failure_) : reason});
 }
 
-void IdState::drop_kernel_id() {
+void IdImpl::drop_kernel_id() {
     if (!kernel_) return;
     const bool can_block = !manual_ && is_iwarp() && in_handshake();
     // Shared, so that whichever thread runs the job is the one that lets go.
@@ -112,8 +112,8 @@ void IdState::drop_kernel_id() {
     }
 }
 
-void IdState::on_handle_released() noexcept {
-    const ChannelState::Lock lock(*this);
+void IdImpl::on_handle_released() noexcept {
+    const ChannelImpl::Lock lock(*this);
     if (const auto own = queue_pair()) own->flush();
     for (const Membership& membership : std::exchange(groups_, {})) membership.detach();
     drop_kernel_id();

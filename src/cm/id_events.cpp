@@ -3,13 +3,13 @@
 #include <cerrno>
 
 #include "cm/event_decoding.hpp"
-#include "cm/id_state.hpp"
+#include "cm/id_impl.hpp"
 
 namespace rdmx::cm {
 
 using detail::Internal;
 
-Questions IdState::questions_after(const rdma_ucm_event_resp& raw) const {
+Questions IdImpl::questions_after(const rdma_ucm_event_resp& raw) const {
     using Number = abi::cm::EventNumber;
     if (manual_ || !kernel_) return {};
     const Number number{raw.event};
@@ -21,7 +21,7 @@ Questions IdState::questions_after(const rdma_ucm_event_resp& raw) const {
             .start_attributes = number == Number::connect_response && !external_};
 }
 
-void IdState::on_kernel_event(const rdma_ucm_event_resp& raw, Answers answers) {
+void IdImpl::on_kernel_event(const rdma_ucm_event_resp& raw, Answers answers) {
     using Number = abi::cm::EventNumber;
     const Number number{raw.event};
     const auto status = static_cast<std::int32_t>(raw.status);
@@ -104,9 +104,9 @@ void IdState::on_kernel_event(const rdma_ucm_event_resp& raw, Answers answers) {
     }
 }
 
-void IdState::on_request(const rdma_ucm_event_resp& raw, std::shared_ptr<KernelId> kernel, Answers answers) {
+void IdImpl::on_request(const rdma_ucm_event_resp& raw, std::shared_ptr<KernelId> kernel, Answers answers) {
     if (!manual_ && phase_ != Phase::listening) return;
-    const auto child = std::make_shared<IdState>(channel_, IdKey{context_->next_serial()}, kind_, std::move(kernel));
+    const auto child = std::make_shared<IdImpl>(channel_, IdKey{context_->next_serial()}, kind_, std::move(kernel));
     RawEvent decoded = raw_event_of(raw, is_datagram());
     child->phase_ = Phase::requested;
     child->passive_ = true;
@@ -125,7 +125,7 @@ void IdState::on_request(const rdma_ucm_event_resp& raw, std::shared_ptr<KernelI
     }
 }
 
-void IdState::on_async_event(const AsyncEvent& event) {
+void IdImpl::on_async_event(const AsyncEvent& event) {
     using enum AsyncEventKind;
     if (event.kind == communication_established && phase_ == Phase::accepting) {
         static_cast<void>(notify_established());
@@ -143,7 +143,7 @@ void IdState::on_async_event(const AsyncEvent& event) {
     static_cast<void>(disconnect(std::chrono::seconds(5)));
 }
 
-void IdState::on_deadline() {
+void IdImpl::on_deadline() {
     const auto late = [this](std::string_view operation, std::string_view advice, Stage stage) {
         return Error(Errc::timed_out, operation, concat("no answer came within ", timeout_.count(), " ms; ", advice),
                      {.system_errno = ETIMEDOUT, .stage = stage});

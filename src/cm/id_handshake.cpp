@@ -7,8 +7,8 @@
 
 #include "cm/address_diagnosis.hpp"
 #include "cm/event_decoding.hpp"
-#include "cm/id_state.hpp"
-#include "verbs/queue_pair_core.hpp"
+#include "cm/id_impl.hpp"
+#include "verbs/queue_pair_impl.hpp"
 #include "verbs/read_depth.hpp"
 #include "verbs/refusals.hpp"
 #include "verbs/wire.hpp"
@@ -32,8 +32,8 @@ Result<> store_private_data(std::string_view operation, Message& message, std::s
 
 }  // namespace
 
-Result<> IdState::check_queue_pair(std::string_view operation, QueuePairCore& queue_pair,
-                                   const DeviceState& device) const {
+Result<> IdImpl::check_queue_pair(std::string_view operation, QueuePairImpl& queue_pair,
+                                  const DeviceImpl& device) const {
     const auto invalid = [operation](std::string_view cause) {
         return Error(Errc::invalid_argument, operation, cause);
     };
@@ -45,7 +45,7 @@ Result<> IdState::check_queue_pair(std::string_view operation, QueuePairCore& qu
         return invalid(concat("this id needs a ", to_string(kind_.type), " queue pair, and was given one that is ",
                               to_string(queue_pair.type)));
     }
-    const QueuePairCore::Known known = queue_pair.known();
+    const QueuePairImpl::Known known = queue_pair.known();
     if (is_datagram() && known.state == QueuePairState::ready_to_send) {
         if (location_ && known.port != location_->port) {
             return invalid(
@@ -59,11 +59,11 @@ Result<> IdState::check_queue_pair(std::string_view operation, QueuePairCore& qu
                  "the queue pair serves, or has served, another connection; use a new one, or move it to reset");
 }
 
-std::string IdState::handshake_name() const { return concat(handshake_verb(), ' ', peer_.to_string()); }
+std::string IdImpl::handshake_name() const { return concat(handshake_verb(), ' ', peer_.to_string()); }
 
 /// Checks everything that can be checked, and changes nothing.
-Result<rdma_ucm_conn_param> IdState::prepare_handshake(const std::shared_ptr<QueuePairCore>& own,
-                                                       ExternalQueuePair named, const HandshakeOptions& options) {
+Result<rdma_ucm_conn_param> IdImpl::prepare_handshake(const std::shared_ptr<QueuePairImpl>& own,
+                                                      ExternalQueuePair named, const HandshakeOptions& options) {
     RDMX_ASSIGN(const PrivateDataLimits room, private_data_limits(passive_ ? "accept" : "connect"));
     const std::string_view operation = handshake_verb();
     rdma_ucm_conn_param parameters{};
@@ -106,7 +106,7 @@ Result<rdma_ucm_conn_param> IdState::prepare_handshake(const std::shared_ptr<Que
     return parameters;
 }
 
-void IdState::begin_handshake(Phase phase, const std::shared_ptr<QueuePairCore>& own, const HandshakeOptions& options) {
+void IdImpl::begin_handshake(Phase phase, const std::shared_ptr<QueuePairImpl>& own, const HandshakeOptions& options) {
     phase_ = phase;
     external_ = !own;
     not_ready_delay_ = options.receiver_not_ready_delay;
@@ -122,7 +122,7 @@ void IdState::begin_handshake(Phase phase, const std::shared_ptr<QueuePairCore>&
 }
 
 /// The moves that come before CONNECT or ACCEPT whichever side this is.
-Result<> IdState::prepare_queue_pair(QueuePairCore& queue_pair) {
+Result<> IdImpl::prepare_queue_pair(QueuePairImpl& queue_pair) {
     const QueuePairState state = queue_pair.known().state;
     if (state == QueuePairState::reset) RDMX_TRY(queue_pair.initialize());
     if (is_iwarp()) return queue_pair.modify({.access = Access::remote_read | Access::remote_write});
@@ -134,7 +134,7 @@ Result<> IdState::prepare_queue_pair(QueuePairCore& queue_pair) {
 
 /// Takes a reliable queue pair to `ready_to_send`, on InfiniBand and RoCE. `init` is entered again, since only now are
 /// the port, the partition and the access flags known.
-Result<> IdState::start_queue_pair(QueuePairCore& queue_pair) {
+Result<> IdImpl::start_queue_pair(QueuePairImpl& queue_pair) {
     const auto ahead = std::move(start_attributes_);
     RDMX_ASSIGN(const StartAttributes raw,
                 ahead ? Result<StartAttributes>(*ahead) : fetch_start_attributes(kernel_->file(), kernel_->number()));
@@ -144,7 +144,7 @@ Result<> IdState::start_queue_pair(QueuePairCore& queue_pair) {
 }
 
 /// The kernel suggests the peer's read depths unchecked, and the longest receiver-not-ready delay.
-void IdState::tune(QueuePairAttributes& attributes) const {
+void IdImpl::tune(QueuePairAttributes& attributes) const {
     if (manual_) return;
     ReadDepths depths = depths_;
     if (device_) {
@@ -157,7 +157,7 @@ void IdState::tune(QueuePairAttributes& attributes) const {
     if (attributes.retry_count) attributes.retry_count = std::min(*attributes.retry_count, most_retries_);
 }
 
-Result<QueuePairAttributes> IdState::queue_pair_attributes(QueuePairState state) {
+Result<QueuePairAttributes> IdImpl::queue_pair_attributes(QueuePairState state) {
     const std::string operation = concat("get the attributes for ", to_string(state));
     using enum Phase;
     if (state == QueuePairState::init || is_datagram()) {
@@ -184,8 +184,8 @@ Result<QueuePairAttributes> IdState::queue_pair_attributes(QueuePairState state)
     return attributes;
 }
 
-Result<> IdState::connect(const std::shared_ptr<QueuePairCore>& own, ExternalQueuePair named,
-                          const HandshakeOptions& options) {
+Result<> IdImpl::connect(const std::shared_ptr<QueuePairImpl>& own, ExternalQueuePair named,
+                         const HandshakeOptions& options) {
     RDMX_TRY(require("connect", {Phase::route_resolved},
                      "connect once, after resolve_address() and resolve_route() have given RouteResolved"));
     if (!manual_ && peer_.port() == 0 && peer_.family() != AddressFamily::infiniband) {
@@ -210,14 +210,14 @@ Result<> IdState::connect(const std::shared_ptr<QueuePairCore>& own, ExternalQue
 }
 
 /// Software iWARP makes its TCP connection inside the command.
-void IdState::connect_on_worker(const rdma_ucm_connect& request) {
+void IdImpl::connect_on_worker(const rdma_ucm_connect& request) {
     blocked_in_connect_ = true;
     const auto held = std::make_shared<std::shared_ptr<KernelId>>(kernel_);
     const auto job = [held, request, weak = weak_from_this()] {
         const auto sent = std::exchange(*held, nullptr)->run<abi::cm::Connect>(request);
         const auto id = weak.lock();
         if (!id) return;
-        const ChannelState::Lock lock(*id);
+        const ChannelImpl::Lock lock(*id);
         id->blocked_in_connect_ = false;
         if (sent || id->phase_ != Phase::connecting) return;
         id->fail_handshake(connect_error(id->handshake_name(), Stage::connect, sent.error().system_errno()));
@@ -225,7 +225,7 @@ void IdState::connect_on_worker(const rdma_ucm_connect& request) {
     channel_->defer([context = context_, job] { context->workers().run(job); });
 }
 
-void IdState::on_response(const PeerParameters& peer, std::vector<std::byte> private_data) {
+void IdImpl::on_response(const PeerParameters& peer, std::vector<std::byte> private_data) {
     depths_ = {std::min(depths_.responder_resources, peer.depths.responder_resources),
                std::min(depths_.initiator_depth, peer.depths.initiator_depth)};
     if (external_) {
@@ -253,14 +253,14 @@ void IdState::on_response(const PeerParameters& peer, std::vector<std::byte> pri
 }
 
 /// The arguments were checked before, so when the kernel finds the id in the wrong state, the peer has put it there.
-Error IdState::late_failure(const Error& error) const {
+Error IdImpl::late_failure(const Error& error) const {
     const bool from_manager = error.operation() == "INIT_QP_ATTR" || error.operation() == "ACCEPT";
     if (!from_manager || error.system_errno() != EINVAL) return during(handshake_name(), error, handshake_stage());
     return explained(error, Errc::connection_lost, handshake_name(), "the peer gave up during the handshake",
                      handshake_stage());
 }
 
-Result<> IdState::establish() {
+Result<> IdImpl::establish() {
     RDMX_TRY(require("establish", {Phase::responded}, "call it once, after ConnectResponse"));
     // An ACCEPT with no valid parameters is the active side's confirmation.
     const auto sent = kernel_->run<abi::cm::Accept>();
@@ -274,7 +274,7 @@ Result<> IdState::establish() {
     return {};
 }
 
-void IdState::on_established(std::vector<std::byte> private_data, Ece ece) {
+void IdImpl::on_established(std::vector<std::byte> private_data, Ece ece) {
     if (const auto own = queue_pair(); own && is_iwarp()) {
         own->assume({.state = std::max(own->known().state, QueuePairState::ready_to_send),
                      .initiator_depth = depths_.initiator_depth});
@@ -288,8 +288,8 @@ void IdState::on_established(std::vector<std::byte> private_data, Ece ece) {
     emit(Established{std::move(private_data), depths_, ece});
 }
 
-Result<> IdState::accept(const std::shared_ptr<QueuePairCore>& own, ExternalQueuePair named,
-                         const HandshakeOptions& options) {
+Result<> IdImpl::accept(const std::shared_ptr<QueuePairImpl>& own, ExternalQueuePair named,
+                        const HandshakeOptions& options) {
     RDMX_TRY(require("accept", {Phase::requested}, "only a ConnectRequest can be accepted"));
     rdma_ucm_accept request{};
     request.ece = {options.ece.vendor_id, options.ece.options};
@@ -319,7 +319,7 @@ Result<> IdState::accept(const std::shared_ptr<QueuePairCore>& own, ExternalQueu
     return {};
 }
 
-Result<> IdState::reject(std::span<const std::byte> private_data, RejectReason reason) {
+Result<> IdImpl::reject(std::span<const std::byte> private_data, RejectReason reason) {
     RDMX_TRY(require("reject", {Phase::requested, Phase::responded}, "only a request or a response can be rejected"));
     RDMX_ASSIGN(const PrivateDataLimits room, private_data_limits("reject"));
     const std::string operation = concat("reject ", peer_.to_string());
@@ -336,7 +336,7 @@ Result<> IdState::reject(std::span<const std::byte> private_data, RejectReason r
     return {};
 }
 
-Result<> IdState::notify_established() {
+Result<> IdImpl::notify_established() {
     constexpr std::string_view operation = "notify of establishment";
     RDMX_TRY(require(operation, {Phase::accepting, Phase::established}, "call it after accept()"));
     const auto sent = kernel_->run<abi::cm::Notify>(

@@ -4,8 +4,8 @@
 #include <cerrno>
 
 #include "cm/event_decoding.hpp"
-#include "cm/id_state.hpp"
-#include "verbs/queue_pair_core.hpp"
+#include "cm/id_impl.hpp"
+#include "verbs/queue_pair_impl.hpp"
 #include "verbs/refusals.hpp"
 
 namespace rdmx::cm {
@@ -19,7 +19,7 @@ Error join_error(std::string_view operation, const Address& group, const Error& 
 
 }  // namespace
 
-Result<> IdState::join(const Address& group, const std::shared_ptr<QueuePairCore>& own, const JoinOptions& options) {
+Result<> IdImpl::join(const Address& group, const std::shared_ptr<QueuePairImpl>& own, const JoinOptions& options) {
     const std::string operation = concat("join ", group.to_string());
     RDMX_TRY(require(operation, {Phase::bound, Phase::address_resolved},
                      "bind it to a device's address or resolve the group's, and join before any resolve_route()"));
@@ -52,7 +52,7 @@ Result<> IdState::join(const Address& group, const std::shared_ptr<QueuePairCore
     return {};
 }
 
-void IdState::on_multicast_event(const rdma_ucm_event_resp& raw, int failure) {
+void IdImpl::on_multicast_event(const rdma_ucm_event_resp& raw, int failure) {
     const auto found = std::ranges::find(groups_, raw.id, &Membership::number);
     if (found == groups_.end()) return;
     const Address group = found->group;
@@ -82,7 +82,7 @@ void IdState::on_multicast_event(const rdma_ucm_event_resp& raw, int failure) {
     }
 }
 
-Result<> IdState::leave(const Address& group) {
+Result<> IdImpl::leave(const Address& group) {
     const std::string operation = concat("leave ", group.to_string());
     const auto found = std::ranges::find(groups_, group, &Membership::group);
     if (found == groups_.end()) {
@@ -98,7 +98,7 @@ Result<> IdState::leave(const Address& group) {
     return left || phase_ == Phase::removed ? Result<>() : during(operation, left.error());
 }
 
-void IdState::Membership::detach() const {
+void IdImpl::Membership::detach() const {
     const auto own = receiver.lock();
     // It fails only if the queue pair or its device has gone, which detaches it too.
     if (own && attached) static_cast<void>(own->detach(attached->global.value_or(GlobalRoute{}).gid, attached->lid));

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <cstring>
 
-#include "cm/id_state.hpp"
+#include "cm/id_impl.hpp"
 
 namespace rdmx::cm {
 
-Result<std::vector<PathRecord>> IdState::paths() {
+Result<std::vector<PathRecord>> IdImpl::paths() {
     constexpr std::string_view operation = "get an id's paths";
     using enum Phase;
     RDMX_TRY(require(operation,
@@ -25,7 +25,7 @@ Result<std::vector<PathRecord>> IdState::paths() {
     return records;
 }
 
-Result<> IdState::set_path(const PathRecord& path) {
+Result<> IdImpl::set_path(const PathRecord& path) {
     constexpr std::string_view operation = "set an id's path";
     RDMX_TRY(
         require(operation, {Phase::address_resolved}, "set it after AddressResolved, in place of resolve_route()"));

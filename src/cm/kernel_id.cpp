@@ -1,6 +1,6 @@
 #include "cm/kernel_id.hpp"
 
-#include "verbs/queue_pair_core.hpp"
+#include "verbs/queue_pair_impl.hpp"
 
 namespace rdmx::cm {
 
@@ -30,12 +30,12 @@ Result<> KernelId::migrate(std::shared_ptr<abi::DeviceFile> to) {
     return {};
 }
 
-void KernelId::pin(std::shared_ptr<QueuePairCore> queue_pair) noexcept {
+void KernelId::pin(std::shared_ptr<QueuePairImpl> queue_pair) noexcept {
     ++queue_pair->handshakes;
     pinned_ = std::move(queue_pair);
 }
 
-std::shared_ptr<QueuePairCore> KernelId::unpin() noexcept {
+std::shared_ptr<QueuePairImpl> KernelId::unpin() noexcept {
     if (pinned_) --pinned_->handshakes;
     return std::move(pinned_);
 }

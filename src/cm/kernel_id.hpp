@@ -8,7 +8,7 @@
 #include "abi/cm_commands.hpp"
 
 namespace rdmx {
-class QueuePairCore;
+class QueuePairImpl;
 }
 
 namespace rdmx::cm {
@@ -45,13 +45,13 @@ public:
 
     /// On iWARP the kernel refers to the queue pair until the handshake ends, and destroying it waits for that. So the
     /// id keeps it alive until unpin(), or until the id itself has been destroyed.
-    void pin(std::shared_ptr<QueuePairCore> queue_pair) noexcept;
-    std::shared_ptr<QueuePairCore> unpin() noexcept;
+    void pin(std::shared_ptr<QueuePairImpl> queue_pair) noexcept;
+    std::shared_ptr<QueuePairImpl> unpin() noexcept;
 
 private:
     std::shared_ptr<abi::DeviceFile> file_;
     std::uint32_t number_;
-    std::shared_ptr<QueuePairCore> pinned_;
+    std::shared_ptr<QueuePairImpl> pinned_;
 };
 
 }  // namespace rdmx::cm

@@ -2,7 +2,7 @@
 
 #include <rdmx/cm/id.hpp>
 
-#include "verbs/context_state.hpp"
+#include "verbs/context_impl.hpp"
 
 namespace rdmx::cm {
 
@@ -10,7 +10,7 @@ namespace rdmx::cm {
 struct Location {
     Address local{};
     Address peer{};
-    ContextState::Record device{};  ///< Null if it has none.
+    ContextImpl::Record device{};  ///< Null if it has none.
     std::uint8_t port = 0;
 };
 

@@ -4,13 +4,13 @@
 
 #include "base/polling.hpp"
 #include "cm/resolver.hpp"
-#include "verbs/context_state.hpp"
+#include "verbs/context_impl.hpp"
 
 namespace rdmx::cm {
 namespace {
 
-struct LookupState final : detail::Object {
-    LookupState(std::shared_ptr<ContextState> own_context, Signal signal)
+struct LookupImpl final : detail::Object {
+    LookupImpl(std::shared_ptr<ContextImpl> own_context, Signal signal)
         : context(std::move(own_context)), ended(std::move(signal)) {}
 
     [[nodiscard]] bool inherited() const noexcept override { return context->inherited(); }
@@ -21,7 +21,7 @@ struct LookupState final : detail::Object {
         ended.raise();
     }
 
-    const std::shared_ptr<ContextState> context;
+    const std::shared_ptr<ContextImpl> context;
     const Signal ended;
     std::mutex mutex;
     std::optional<Result<std::vector<Address>>> outcome;
@@ -34,10 +34,10 @@ constexpr std::string_view looking_up = "look up a name";
 using detail::Internal;
 
 Result<NameLookup> NameLookup::start(const Context& context, std::string_view name) {
-    RDMX_ASSIGN(const auto shared, Internal::use<ContextState>(context, looking_up));
+    RDMX_ASSIGN(const auto shared, Internal::use<ContextImpl>(context, looking_up));
     RDMX_ASSIGN(const auto numeric, numeric_address(name));
     RDMX_ASSIGN(Signal signal, Signal::create());
-    auto state = std::make_shared<LookupState>(shared, std::move(signal));
+    auto state = std::make_shared<LookupImpl>(shared, std::move(signal));
     if (numeric) {
         state->finish(std::vector{*numeric});
     } else {
@@ -49,7 +49,7 @@ Result<NameLookup> NameLookup::start(const Context& context, std::string_view na
 }
 
 int NameLookup::fd() const noexcept {
-    const auto* state = Internal::peek<LookupState>(*this);
+    const auto* state = Internal::peek<LookupImpl>(*this);
     return state != nullptr ? state->ended.fd() : -1;
 }
 
@@ -58,7 +58,7 @@ Result<std::vector<Address>> NameLookup::get(const Wait& wait) {
 }
 
 Result<std::optional<std::vector<Address>>> NameLookup::try_get() {
-    RDMX_ASSIGN(const auto state, Internal::use<LookupState>(*this, looking_up));
+    RDMX_ASSIGN(const auto state, Internal::use<LookupImpl>(*this, looking_up));
     const std::lock_guard lock(state->mutex);
     if (!state->outcome) return std::nullopt;
     RDMX_TRY(*state->outcome);

@@ -23,9 +23,9 @@ bool lists_device(const std::vector<DeviceRecord>& records, const DeviceRecord& 
 }
 
 // It compares lists, rather than read netlink's notices, which old kernels lack and containers do not hear.
-class WatchState final : public detail::Object {
+class WatchImpl final : public detail::Object {
 public:
-    WatchState(GatePage page, std::shared_ptr<Platform> platform, Epoll epoll, Signal undelivered)
+    WatchImpl(GatePage page, std::shared_ptr<Platform> platform, Epoll epoll, Signal undelivered)
         : page_(std::move(page)),
           platform_(std::move(platform)),
           epoll_(std::move(epoll)),
@@ -86,13 +86,13 @@ Result<DeviceWatch> DeviceWatch::create() {
     RDMX_TRY(epoll.add(undelivered.fd(), 1));
     for (const int source : platform->watch_fds()) RDMX_TRY(epoll.add(source, 1));
     auto state =
-        std::make_shared<WatchState>(std::move(page), std::move(platform), std::move(epoll), std::move(undelivered));
+        std::make_shared<WatchImpl>(std::move(page), std::move(platform), std::move(epoll), std::move(undelivered));
     RDMX_TRY(state->refresh());
     return Internal::wrap<DeviceWatch>(std::move(state));
 }
 
 int DeviceWatch::fd() const noexcept {
-    const auto* state = Internal::peek<WatchState>(*this);
+    const auto* state = Internal::peek<WatchImpl>(*this);
     return state != nullptr ? state->fd() : -1;
 }
 
@@ -101,7 +101,7 @@ Result<DeviceChange> DeviceWatch::next(const Wait& wait) {
 }
 
 Result<std::optional<DeviceChange>> DeviceWatch::try_next() {
-    RDMX_ASSIGN(const auto state, Internal::use<WatchState>(*this, watching_devices));
+    RDMX_ASSIGN(const auto state, Internal::use<WatchImpl>(*this, watching_devices));
     return state->take();
 }
 

@@ -80,19 +80,19 @@ int Node::post_with_faults(std::uint32_t command, QueuePair& queue_pair, Request
 }
 
 int Node::post(QueuePair& queue_pair, detail::RawSend* first, detail::RawSend** refused) {
-    const Visit visit(*this);
+    const Locked locked(*this);
     if (faults_) return post_with_faults(IB_USER_VERBS_CMD_POST_SEND, queue_pair, first, refused);
     return queue_pair.post(first, refused);
 }
 
 int Node::post(QueuePair& queue_pair, detail::RawReceive* first, detail::RawReceive** refused) {
-    const Visit visit(*this);
+    const Locked locked(*this);
     if (faults_) return post_with_faults(IB_USER_VERBS_CMD_POST_RECV, queue_pair, first, refused);
     return queue_pair.post(first, refused);
 }
 
 int Node::post_all_or_none(QueuePair& queue_pair, detail::RawSend* first) {
-    const Visit visit(*this);
+    const Locked locked(*this);
     if (!faults_) return queue_pair.post_all_or_none(first);
     return run_with_faults({CommandSet::verbs, IB_USER_VERBS_CMD_POST_SEND}, [&] {
         faults_->concerns({.queue_pair = queue_pair.description.number});
@@ -105,13 +105,13 @@ int Node::poll(CompletionQueue& queue, int capacity, detail::RawCompletion* comp
     constexpr std::uint32_t patience_for_an_answer = 256;
     const auto wanted = static_cast<std::uint32_t>(std::max(capacity, 0));
     {
-        const Visit visit(*this);
+        const Locked locked(*this);
         // Taking in more while completions wait would use receives up faster than they can be posted again.
         const bool works = queue.size() == 0;
         // The thread stands by only for polls that do its work.
         if (works) count_poll();
         const bool moved =
-            works && (fabric.poll() || (++empty_polls_ % patience_for_an_answer == 0 && fabric.read_postscripts()));
+            works && (fabric.poll() || (++empty_polls_ % patience_for_an_answer == 0 && fabric.read_pending_acks()));
         if (moved || queue.size() != 0) {
             empty_polls_ = 0;
             return static_cast<int>(adapter.take_completions(queue, wanted, completions));
@@ -123,36 +123,36 @@ int Node::poll(CompletionQueue& queue, int capacity, detail::RawCompletion* comp
     return 0;
 }
 
-void Node::linger(const CmEvents& events) {
+void Node::spin_for(const CmEvents& events) {
     constexpr std::chrono::microseconds longest{100};
     const Clock::time_point end = Clock::now() + longest;
     for (bool first = true;; first = false) {
         const bool late = !first && Clock::now() >= end;
-        const Visit visit(*this);
-        if (first && !lingering_.due()) return expect_sleep();
+        const Locked locked(*this);
+        if (first && !spin_backoff_.due()) return expect_sleep();
         // Whoever has armed a queue may be asleep, and needs the thread to stay alert.
         if (adapter.armed_queues.users == 0) count_poll();
         fabric.poll();
-        if (!events.empty()) return lingering_.note_success();
+        if (!events.empty()) return spin_backoff_.note_success();
         if (late) {
-            lingering_.note_failure();
+            spin_backoff_.note_failure();
             return expect_sleep();
         }
     }
 }
 
 Result<Mapping> Node::allocate(std::size_t size) {
-    const Visit visit(*this);
+    const Locked locked(*this);
     return fabric.library_memory().allocate(size);
 }
 
 std::uint64_t Node::claim(const std::byte* start) {
-    const Visit visit(*this);
+    const Locked locked(*this);
     return fabric.library_memory().claim(start);
 }
 
 void Node::set_present(bool now_present) {
-    const Visit visit(*this);
+    const Locked locked(*this);
     change_presence(now_present);
 }
 
@@ -232,7 +232,7 @@ void Node::run() {
             timeout = look_again_ms;
             continue;
         }
-        const Visit visit(*this);
+        const Locked locked(*this);
         for (const epoll_event& event : std::span(events).first(static_cast<std::size_t>(count))) {
             if (event.data.fd == stop_.fd()) return;
             if (event.data.fd == alarms.fd()) {

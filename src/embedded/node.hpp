@@ -31,12 +31,12 @@ struct CommandName {
 class Node final : private Fabric::Client {
 public:
     /// Holds the lock, and before letting go delivers what the node has sent to itself.
-    class Visit {
+    class Locked {
     public:
-        explicit Visit(Node& node) noexcept : node_(node) { node_.lock_.lock(); }
-        Visit(const Visit&) = delete;
-        Visit& operator=(const Visit&) = delete;
-        ~Visit() {
+        explicit Locked(Node& node) noexcept : node_(node) { node_.lock_.lock(); }
+        Locked(const Locked&) = delete;
+        Locked& operator=(const Locked&) = delete;
+        ~Locked() {
             node_.fabric.settle();
             node_.lock_.unlock();
         }
@@ -45,13 +45,13 @@ public:
         Node& node_;
     };
 
-    /// Lets go of the lock during a Visit.
-    class Absence {
+    /// Lets go of the lock inside the scope of a Locked.
+    class Unlocked {
     public:
-        explicit Absence(Node& node) noexcept : node_(node) { node_.lock_.unlock(); }
-        Absence(const Absence&) = delete;
-        Absence& operator=(const Absence&) = delete;
-        ~Absence() { node_.lock_.lock(); }
+        explicit Unlocked(Node& node) noexcept : node_(node) { node_.lock_.unlock(); }
+        Unlocked(const Unlocked&) = delete;
+        Unlocked& operator=(const Unlocked&) = delete;
+        ~Unlocked() { node_.lock_.lock(); }
 
     private:
         Node& node_;
@@ -73,7 +73,7 @@ public:
     /// Every command of every file runs through here. `body` returns 0 or an errno.
     template <class Body>
     int run_command(CommandName name, Body body) {
-        const Visit visit(*this);
+        const Locked locked(*this);
         fabric.progress();  // What reached the device before the command takes effect before it.
         try {
             return faults_ ? run_with_faults(name, body) : body();
@@ -91,7 +91,7 @@ public:
 
     /// Polls until there is an event, but only for a moment, and only while that has lately paid. Sleeping would cost
     /// each step of a handshake two wake-ups: the thread's, and then the application's. Takes the lock.
-    void linger(const CmEvents& events);
+    void spin_for(const CmEvents& events);
 
     /// See LibraryMemory. These take the lock.
     Result<Mapping> allocate(std::size_t size);
@@ -102,7 +102,7 @@ public:
     /// Raised by each such change.
     [[nodiscard]] const Signal& presence_signal() const noexcept { return presence_; }
 
-    // The rest needs a Visit.
+    // The rest needs the lock.
     /// As set_present().
     void change_presence(bool now_present);
     /// Null unless the node was given faults, which happens before its first command.
@@ -150,7 +150,7 @@ private:
     std::atomic<std::uint32_t> polls_{0};  // Since the thread last took note, or the application prepared to sleep.
     std::atomic<bool> standing_by_{false};
     std::uint32_t empty_polls_ = 0;
-    Backoff lingering_;
+    Backoff spin_backoff_;
     bool doorbells_are_new_ = false;
     std::thread thread_;
 };

@@ -20,7 +20,7 @@ Result<std::shared_ptr<Platform>> Platform::create(Settings settings) {
 Result<std::shared_ptr<Platform>> Platform::create(const FaultPlan& plan, const Logger& logger) {
     RDMX_ASSIGN(auto platform, create(plan.settings));
     Node& node = platform->node();
-    const Node::Visit visit(node);
+    const Node::Locked locked(node);
     node.set_faults(std::make_unique<Injector>(node, plan.seed, logger));
     for (const FaultRule& rule : plan.rules) node.faults()->add(rule);
     node.faults()->start();
@@ -31,7 +31,7 @@ Platform::Platform(std::shared_ptr<Node> node) noexcept
     : node_(std::move(node)), watch_fd_(node_->presence_signal().fd()) {}
 
 Result<std::vector<discovery::DeviceRecord>> Platform::devices() {
-    const Node::Visit visit(*node_);
+    const Node::Locked locked(*node_);
     std::vector<discovery::DeviceRecord> found;
     if (node_->present()) {
         found.push_back({.info = {"rdmx0", device_guid, device_index, Transport::roce, only_port},
@@ -43,7 +43,7 @@ Result<std::vector<discovery::DeviceRecord>> Platform::devices() {
 }
 
 bool Platform::present(const discovery::DeviceRecord& device) {
-    const Node::Visit visit(*node_);
+    const Node::Locked locked(*node_);
     return node_->present() && node_->incarnation() == device.incarnation;
 }
 
@@ -77,7 +77,7 @@ Result<std::unique_ptr<abi::DeviceFile>> Platform::open_mad(const discovery::Dev
 
 Result<std::vector<GidEntry>> Platform::gids(const discovery::DeviceRecord& device, std::uint8_t port) {
     RDMX_TRY(check(device, port, "read a GID table"));
-    const Node::Visit visit(*node_);
+    const Node::Locked locked(*node_);
     return node_->gids.entries();
 }
 

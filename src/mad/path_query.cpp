@@ -4,7 +4,7 @@
 #include <array>
 
 #include "base/byte_order.hpp"
-#include "mad/agent_state.hpp"
+#include "mad/agent_impl.hpp"
 #include "verbs/routing.hpp"
 
 namespace rdmx::mad {
@@ -45,7 +45,7 @@ Result<Peer> subnet_manager(const PortInfo& port) {
 }  // namespace
 
 Result<> send_path_query(Agent& agent, const PathQuery& query, std::uint32_t transaction_id) {
-    RDMX_ASSIGN(const auto state, detail::Internal::use<AgentState>(agent, querying_paths));
+    RDMX_ASSIGN(const auto state, detail::Internal::use<AgentImpl>(agent, querying_paths));
     if (query.max_paths == 0 || query.max_paths > 127) {
         return Error(Errc::invalid_argument, querying_paths,
                      concat("max_paths is ", query.max_paths, ", not 1 to 127"));

@@ -17,7 +17,7 @@ std::size_t slots_in(std::size_t bytes, std::uint32_t size, std::size_t most) no
 
 }  // namespace
 
-Result<> DomainState::grow(Pool& pool, std::uint32_t size, std::size_t count) {
+Result<> DomainImpl::grow(Pool& pool, std::uint32_t size, std::size_t count) {
     const std::size_t stride = (size + cache_line - 1) / cache_line * cache_line;
     if (size != 0) {
         RDMX_ASSIGN(MemoryRegion region, protection.allocate(stride * count));
@@ -32,7 +32,7 @@ Result<> DomainState::grow(Pool& pool, std::uint32_t size, std::size_t count) {
     return {};
 }
 
-Result<> DomainState::take(std::uint32_t size, std::size_t count, List<Slot>& into) {
+Result<> DomainImpl::take(std::uint32_t size, std::size_t count, List<Slot>& into) {
     const std::lock_guard lock(mutex_);
     Pool& pool = pools_[size];
     if (pool.free_count < count) {
@@ -50,7 +50,7 @@ Result<> DomainState::take(std::uint32_t size, std::size_t count, List<Slot>& in
     return {};
 }
 
-void DomainState::give_back(std::uint32_t size, std::size_t count, List<Slot>& from) noexcept {
+void DomainImpl::give_back(std::uint32_t size, std::size_t count, List<Slot>& from) noexcept {
     if (count == 0) return;
     const std::lock_guard lock(mutex_);
     Pool& pool = pools_.find(size)->second;
@@ -72,13 +72,13 @@ void BufferCache::Release::operator()(BufferCache* cache) const noexcept {
 
 Result<> BufferCache::refill(std::size_t count) {
     const std::size_t wanted = std::max(count - free_count_, slots_in(16 << 10, size_, 16));
-    RDMX_TRY(Internal::peek<DomainState>(domain_)->take(size_, wanted, free_));
+    RDMX_TRY(Internal::peek<DomainImpl>(domain_)->take(size_, wanted, free_));
     free_count_ += wanted;
     return {};
 }
 
 void BufferCache::trim() noexcept {
-    DomainState& domain = *Internal::peek<DomainState>(domain_);
+    DomainImpl& domain = *Internal::peek<DomainImpl>(domain_);
     if (domain.inherited()) return;
     domain.give_back(size_, free_count_ - (most_free_ / 2), free_);
     free_count_ = most_free_ / 2;

@@ -30,14 +30,14 @@ H share_handle(const H& handle) {
 struct Slot : detail::MessageHead, Link {
     BufferCache* cache = nullptr;
     Completion completion{};
-    std::uint64_t receiver = 0;  ///< The token of the conduit that it arrived on.
-    std::uint64_t sequence = 0;  ///< Its place among that conduit's messages.
-    bool charged = false;        ///< While it is unread, its shared receive queue does without it.
+    std::uint64_t receiver = 0;  ///< The token of the queue pair that it arrived on.
+    std::uint64_t sequence = 0;  ///< Its place among that queue pair's messages.
+    bool charged = false;        ///< The shared receive queue posts no replacement until this message has been read.
 };
 
-class DomainState final : public detail::Object {
+class DomainImpl final : public detail::Object {
 public:
-    DomainState(GatePage page, Device own_device, ProtectionDomain own_protection) noexcept
+    DomainImpl(GatePage page, Device own_device, ProtectionDomain own_protection) noexcept
         : device(std::move(own_device)), protection(std::move(own_protection)), page_(std::move(page)) {}
 
     [[nodiscard]] bool inherited() const noexcept override { return page_.inherited(); }

@@ -9,7 +9,7 @@
 
 #include "base/no_cancel.hpp"
 #include "base/text.hpp"
-#include "net/connection_state.hpp"
+#include "net/connection_impl.hpp"
 
 namespace rdmx::net {
 namespace {
@@ -45,15 +45,15 @@ Address source_on(const Device& device, const Address& peer) {
 
 /// Owned by its operation. A failure leads on through a deadline that is due at once, so that nothing is destroyed from
 /// inside its own callback.
-class Dialer final : public Performer, private Timed, private Watcher {
+class Dialer final : public OperationOwner, private Timed, private Watcher {
 public:
-    Dialer(std::shared_ptr<LoopState> loop, std::string name, const Address& address, const ConnectionOptions& options)
+    Dialer(std::shared_ptr<LoopImpl> loop, std::string name, const Address& address, const ConnectionOptions& options)
         : loop_(std::move(loop)), name_(std::move(name)), address_(address), options_(options) {}
     ~Dialer() { stop(); }
 
     static Pending<Connection> start(Loop& loop, std::string_view name, const Address& address,
                                      const ConnectionOptions& options, const Wait& wait) {
-        auto state = Internal::use<LoopState>(loop, "connect");
+        auto state = Internal::use<LoopImpl>(loop, "connect");
         if (!state) return refusal<Connection>(state.error());
         const auto dialer = std::make_shared<Dialer>(*state, std::string(name), address, options);
         Operation& operation = (*state)->begin("connect to", dialer.get());
@@ -168,9 +168,9 @@ private:
                                 "; set `source` to an address of that device"),
                          {.stage = Stage::resolve_route});
         }
-        RDMX_ASSIGN(connection_, ConnectionState::prepare(loop_, id_, options_));
-        ConnectionState& state = *Internal::peek<ConnectionState>(connection_);
-        RDMX_TRY(id_.connect(state.queue_pair, ConnectionState::handshake_options(options_, time_left())));
+        RDMX_ASSIGN(connection_, ConnectionImpl::prepare(loop_, id_, options_));
+        ConnectionImpl& state = *Internal::peek<ConnectionImpl>(connection_);
+        RDMX_TRY(id_.connect(state.queue_pair, ConnectionImpl::handshake_options(options_, time_left())));
         state.attach(std::move(id_));
         state.on_handshake = [this, &state] {
             if (state.reason()) return fail(*state.reason());
@@ -217,7 +217,7 @@ private:
         if (lookup_) loop_->unwatch(*this, lookup_.fd());
         lookup_ = {};
         id_ = {};
-        if (connection_) Internal::peek<ConnectionState>(connection_)->on_handshake = nullptr;
+        if (connection_) Internal::peek<ConnectionImpl>(connection_)->on_handshake = nullptr;
         connection_ = {};
         loop_->set_deadline(*this, never);
     }
@@ -227,7 +227,7 @@ private:
         loop_->finish_with(*operation_, std::move(outcome));
     }
 
-    const std::shared_ptr<LoopState> loop_;
+    const std::shared_ptr<LoopImpl> loop_;
     const std::string name_;  // Only if there is no address.
     const Address address_;
     const KeptOptions options_;

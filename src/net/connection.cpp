@@ -1,17 +1,17 @@
 #include <rdmx/net/connection.hpp>
 
-#include "net/connection_state.hpp"
+#include "net/connection_impl.hpp"
 
 namespace rdmx {
 namespace {
 
-using net::ConnectionState;
+using net::ConnectionImpl;
 using net::Operation;
 
 /// Begins an operation of the send queue, and has `start` submit it.
 template <class T = void, class Start>
 Pending<T> transfer(const Connection& connection, std::string_view verb, const Wait& wait, Start start) {
-    auto* const state = net::usable<ConnectionState>(connection);
+    auto* const state = net::usable<ConnectionImpl>(connection);
     if (state == nullptr) [[unlikely]]
         return net::refusal<T>(net::unusable(connection, std::string(verb) + " a peer"));
     Operation& operation = state->begin_send(verb, wait);
@@ -22,7 +22,7 @@ Pending<T> transfer(const Connection& connection, std::string_view verb, const W
 template <class Work>
 Pending<> transfer_memory(const Connection& connection, std::string_view verb, const BufferView& memory, Work work,
                           const Wait& wait) {
-    return transfer(connection, verb, wait, [&](ConnectionState& state, Operation& operation) {
+    return transfer(connection, verb, wait, [&](ConnectionImpl& state, Operation& operation) {
         if (std::is_same_v<Work, Send> && !state.check_size(operation, memory.size())) return;
         if (!state.check_memory(operation, memory)) return;
         work.local = memory.as_slice();
@@ -81,55 +81,55 @@ Pending<std::uint64_t> Connection::compare_swap(const RemoteBuffer& remote, std:
 }
 
 Pending<Message> Connection::receive(const Wait& wait) {
-    auto* const state = net::usable<ConnectionState>(*this);
+    auto* const state = net::usable<ConnectionImpl>(*this);
     if (state == nullptr) [[unlikely]]
         return net::refusal<Message>(net::unusable(*this, "receive"));
     return net::pending<Message>(state->receive("receive from", wait));
 }
 
 Result<> Connection::lend(BufferView buffer) {
-    auto* const state = net::usable<ConnectionState>(*this);
+    auto* const state = net::usable<ConnectionImpl>(*this);
     return state != nullptr ? state->lend(buffer) : net::unusable(*this, "lend a buffer");
 }
 
 Result<std::vector<BufferView>> Connection::reclaim() {
-    RDMX_ASSIGN(const auto state, Internal::use<ConnectionState>(*this, "reclaim buffers"));
+    RDMX_ASSIGN(const auto state, Internal::use<ConnectionImpl>(*this, "reclaim buffers"));
     return state->reclaim();
 }
 
 Pending<> Connection::close(const Wait& wait) {
-    auto* const state = net::usable<ConnectionState>(*this);
+    auto* const state = net::usable<ConnectionImpl>(*this);
     return state != nullptr ? net::pending(state->close(wait)) : net::refusal(net::unusable(*this, "close"));
 }
 
 Result<> Connection::status() const {
-    RDMX_ASSIGN(const auto state, Internal::use<ConnectionState>(*this, "get a connection's status"));
+    RDMX_ASSIGN(const auto state, Internal::use<ConnectionImpl>(*this, "get a connection's status"));
     return state->reason() ? Result<>(*state->reason()) : Result<>();
 }
 
 Address Connection::local_address() const noexcept {
-    const auto* state = Internal::peek<ConnectionState>(*this);
+    const auto* state = Internal::peek<ConnectionImpl>(*this);
     return state != nullptr ? state->local : Address();
 }
 
 Address Connection::peer_address() const noexcept {
-    const auto* state = Internal::peek<ConnectionState>(*this);
+    const auto* state = Internal::peek<ConnectionImpl>(*this);
     return state != nullptr ? state->peer : Address();
 }
 
 std::span<const std::byte> Connection::private_data() const noexcept {
-    const auto* state = Internal::peek<ConnectionState>(*this);
+    const auto* state = Internal::peek<ConnectionImpl>(*this);
     return state != nullptr ? state->private_data : std::span<const std::byte>();
 }
 
 cm::ReadDepths Connection::read_depths() const noexcept {
-    const auto* state = Internal::peek<ConnectionState>(*this);
+    const auto* state = Internal::peek<ConnectionImpl>(*this);
     return state != nullptr ? state->depths : cm::ReadDepths{};
 }
 
 const Domain& Connection::domain() const noexcept {
     static const Domain none;
-    const auto* state = Internal::peek<ConnectionState>(*this);
+    const auto* state = Internal::peek<ConnectionImpl>(*this);
     return state != nullptr ? state->domain() : none;
 }
 

@@ -3,14 +3,14 @@
 #include <list>
 
 #include "base/text.hpp"
-#include "net/conduit.hpp"
+#include "net/message_queue_pair.hpp"
 
 namespace rdmx::net {
 namespace {
 
-class DatagramState final : public Conduit {
+class DatagramImpl final : public MessageQueuePair {
 public:
-    using Conduit::Conduit;
+    using MessageQueuePair::MessageQueuePair;
 
     Result<> bind(const Address& address, const DatagramOptions& options) {
         local = address;
@@ -18,7 +18,7 @@ public:
             return Error(Errc::invalid_argument, name(),
                          "it lives on one device, so give one of that device's addresses");
         }
-        if (options.domain != nullptr) RDMX_TRY(Internal::use<DomainState>(*options.domain, name()));
+        if (options.domain != nullptr) RDMX_TRY(Internal::use<DomainImpl>(*options.domain, name()));
         RDMX_ASSIGN(service_, loop->channel.create_id(PortSpace::udp));
         RDMX_TRY(service_.bind(address));
         RDMX_ASSIGN(local, service_.local_address());
@@ -69,7 +69,7 @@ public:
 
     void give_up(Operation& operation, const Error& why) override {
         const auto found = std::ranges::find(lookups_, &operation, &Lookup::waiter);
-        if (found == lookups_.end()) return Conduit::give_up(operation, why);
+        if (found == lookups_.end()) return MessageQueuePair::give_up(operation, why);
         drop(found, explained(why, why.code(), concat(found->group ? "join " : "resolve ", found->target.to_string()),
                               why.cause()));
     }
@@ -147,7 +147,7 @@ private:
 
 Pending<AddressHandle> look_up_from(const DatagramSocket& datagram, const Address& target, bool group,
                                     const Wait& wait) {
-    auto* const state = usable<DatagramState>(datagram);
+    auto* const state = usable<DatagramImpl>(datagram);
     if (state == nullptr) return refusal<AddressHandle>(unusable(datagram, "look up " + target.to_string()));
     return pending<AddressHandle>(state->look_up(target, group, wait));
 }
@@ -158,11 +158,11 @@ Pending<AddressHandle> look_up_from(const DatagramSocket& datagram, const Addres
 namespace rdmx {
 
 using detail::Internal;
-using net::DatagramState;
+using net::DatagramImpl;
 
 Result<DatagramSocket> DatagramSocket::open(Loop& loop, const Address& local, const DatagramOptions& options) {
-    RDMX_ASSIGN(auto own, Internal::use<net::LoopState>(loop, "open a datagram endpoint"));
-    const auto state = std::make_shared<DatagramState>(std::move(own));
+    RDMX_ASSIGN(auto own, Internal::use<net::LoopImpl>(loop, "open a datagram endpoint"));
+    const auto state = std::make_shared<DatagramImpl>(std::move(own));
     auto datagram = Internal::wrap<DatagramSocket>(state);
     RDMX_TRY(state->bind(local, options));
     return datagram;
@@ -177,13 +177,13 @@ Pending<AddressHandle> DatagramSocket::join(const Address& group, const Wait& wa
 }
 
 Result<> DatagramSocket::leave(const Address& group) {
-    RDMX_ASSIGN(const auto state, Internal::use<DatagramState>(*this, "leave a group"));
+    RDMX_ASSIGN(const auto state, Internal::use<DatagramImpl>(*this, "leave a group"));
     return state->leave(group);
 }
 
 Result<AddressHandle> DatagramSocket::sender(const Message& message) const {
     constexpr std::string_view operation = "find a datagram's sender";
-    RDMX_ASSIGN(const auto state, Internal::use<DatagramState>(*this, operation));
+    RDMX_ASSIGN(const auto state, Internal::use<DatagramImpl>(*this, operation));
     if (state->reason()) return *state->reason();
     // An empty message has no buffer, and stands on no slot.
     const auto* slot = message.buffer().size() != 0 ? static_cast<const net::Slot*>(message.head_) : nullptr;
@@ -195,7 +195,7 @@ Result<AddressHandle> DatagramSocket::sender(const Message& message) const {
 }
 
 Pending<> DatagramSocket::send(const AddressHandle& to, std::span<const std::byte> bytes, const Wait& wait) {
-    auto* const state = net::usable<DatagramState>(*this);
+    auto* const state = net::usable<DatagramImpl>(*this);
     if (state == nullptr) return net::refusal(net::unusable(*this, "send a datagram"));
     auto target = Internal::use<detail::Object>(to, "send a datagram");
     if (!target) return net::refusal(target.error());
@@ -207,24 +207,24 @@ Pending<> DatagramSocket::send(const AddressHandle& to, std::span<const std::byt
 }
 
 Pending<Message> DatagramSocket::receive(const Wait& wait) {
-    auto* const state = net::usable<DatagramState>(*this);
+    auto* const state = net::usable<DatagramImpl>(*this);
     if (state == nullptr) return net::refusal<Message>(net::unusable(*this, "receive"));
     return net::pending<Message>(state->receive("receive at", wait));
 }
 
 Address DatagramSocket::local_address() const noexcept {
-    const auto* state = Internal::peek<DatagramState>(*this);
+    const auto* state = Internal::peek<DatagramImpl>(*this);
     return state != nullptr ? state->local : Address();
 }
 
 std::size_t DatagramSocket::max_message_size() const noexcept {
-    const auto* state = Internal::peek<DatagramState>(*this);
+    const auto* state = Internal::peek<DatagramImpl>(*this);
     return state != nullptr ? state->message_size() : 0;
 }
 
 const Domain& DatagramSocket::domain() const noexcept {
     static const Domain none;
-    const auto* state = Internal::peek<DatagramState>(*this);
+    const auto* state = Internal::peek<DatagramImpl>(*this);
     return state != nullptr ? state->domain() : none;
 }
 

@@ -8,7 +8,7 @@ namespace {
 
 template <class Make>
 Result<Buffer> make_buffer(const Domain& domain, Make make) {
-    RDMX_ASSIGN(const auto state, detail::Internal::use<net::DomainState>(domain, "register memory"));
+    RDMX_ASSIGN(const auto state, detail::Internal::use<net::DomainImpl>(domain, "register memory"));
     RDMX_ASSIGN(MemoryRegion region, make(state->protection));
     return detail::Internal::make<Buffer>(domain.share(), state.get(), std::move(region));
 }
@@ -21,7 +21,7 @@ Result<Domain> Domain::create(const Device& device) {
     RDMX_ASSIGN(ProtectionDomain protection, device.create_protection_domain());
     RDMX_ASSIGN(GatePage page, GatePage::create());
     return Internal::wrap<Domain>(
-        std::make_shared<net::DomainState>(std::move(page), net::share_handle(device), std::move(protection)));
+        std::make_shared<net::DomainImpl>(std::move(page), net::share_handle(device), std::move(protection)));
 }
 
 Result<Buffer> Domain::allocate(std::size_t size, Access access) const {
@@ -38,20 +38,20 @@ Result<Buffer> Domain::register_read_only(std::span<const std::byte> memory, Acc
 
 const Device& Domain::device() const noexcept {
     static const Device none;
-    const auto* state = Internal::peek<net::DomainState>(*this);
+    const auto* state = Internal::peek<net::DomainImpl>(*this);
     return state != nullptr ? state->device : none;
 }
 
 const ProtectionDomain& Domain::protection_domain() const noexcept {
     static const ProtectionDomain none;
-    const auto* state = Internal::peek<net::DomainState>(*this);
+    const auto* state = Internal::peek<net::DomainImpl>(*this);
     return state != nullptr ? state->protection : none;
 }
 
 Domain Domain::share() const { return net::share_handle(*this); }
 
 bool operator==(const Domain& left, const Domain& right) noexcept {
-    return Internal::peek<net::DomainState>(left) == Internal::peek<net::DomainState>(right);
+    return Internal::peek<net::DomainImpl>(left) == Internal::peek<net::DomainImpl>(right);
 }
 
 }  // namespace rdmx

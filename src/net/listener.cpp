@@ -4,7 +4,7 @@
 
 #include <rdmx/cm/name_lookup.hpp>
 
-#include "net/connection_state.hpp"
+#include "net/connection_impl.hpp"
 
 namespace rdmx::net {
 namespace {
@@ -17,8 +17,8 @@ Result<> check_accept_options(std::string_view operation, const ConnectionOption
 }
 
 /// It refers to no loop, so that it can cross threads.
-struct RequestState final : detail::Object {
-    RequestState(std::shared_ptr<GatePage> own_page, cm::ConnectRequest own_request)
+struct RequestImpl final : detail::Object {
+    RequestImpl(std::shared_ptr<GatePage> own_page, cm::ConnectRequest own_request)
         : page(std::move(own_page)),
           request(std::move(own_request)),
           local(request.local_address().value_or(Address())),
@@ -26,15 +26,15 @@ struct RequestState final : detail::Object {
 
     [[nodiscard]] bool inherited() const noexcept override { return page->inherited(); }
 
-    Result<Connection> accept(const std::shared_ptr<LoopState>& loop, const ConnectionOptions& options) {
+    Result<Connection> accept(const std::shared_ptr<LoopImpl>& loop, const ConnectionOptions& options) {
         const std::string operation = "accept from " + peer.to_string();
         if (answered) return Error(Errc::invalid_state, operation, "the request has been answered already");
         RDMX_TRY(check_accept_options(operation, options));
         RDMX_TRY(request.migrate(loop->channel));
-        RDMX_ASSIGN(Connection connection, ConnectionState::prepare(loop, request, options));
-        ConnectionState& state = *Internal::peek<ConnectionState>(connection);
+        RDMX_ASSIGN(Connection connection, ConnectionImpl::prepare(loop, request, options));
+        ConnectionImpl& state = *Internal::peek<ConnectionImpl>(connection);
         state.private_data.assign(request.private_data().begin(), request.private_data().end());
-        RDMX_ASSIGN(cm::Id id, request.accept(state.queue_pair, ConnectionState::handshake_options(
+        RDMX_ASSIGN(cm::Id id, request.accept(state.queue_pair, ConnectionImpl::handshake_options(
                                                                     options, options.timeout.value_or(usual_timeout))));
         answered = true;
         state.attach(std::move(id));
@@ -48,9 +48,9 @@ struct RequestState final : detail::Object {
     bool answered = false;
 };
 
-class ListenerState final : public detail::Object, public Performer, private Timed {
+class ListenerImpl final : public detail::Object, public OperationOwner, private Timed {
 public:
-    ListenerState(std::shared_ptr<LoopState> loop, const Address& own_address, const ListenerOptions& options)
+    ListenerImpl(std::shared_ptr<LoopImpl> loop, const Address& own_address, const ListenerOptions& options)
         : address(own_address), loop_(std::move(loop)), options_(options) {}
 
     [[nodiscard]] bool inherited() const noexcept override { return loop_->inherited(); }
@@ -71,7 +71,7 @@ public:
         address = address.with_port(bound.port());
         id.on<cm::ConnectRequest>([this](cm::ConnectRequest request) {
             if (requests_.size() == options_.backlog) return;
-            requests_.push_back(std::make_shared<RequestState>(loop_->page, std::move(request)));
+            requests_.push_back(std::make_shared<RequestImpl>(loop_->page, std::move(request)));
             serve();
         });
         // A wildcard listener never gets this: the kernel itself spreads it over the devices as they come and go.
@@ -126,10 +126,10 @@ private:
         if (!listen()) try_again_later();
     }
 
-    const std::shared_ptr<LoopState> loop_;
+    const std::shared_ptr<LoopImpl> loop_;
     const ListenerOptions options_;
     cm::Id id_;
-    std::deque<std::shared_ptr<RequestState>> requests_;
+    std::deque<std::shared_ptr<RequestImpl>> requests_;
     List<Operation> takers_;
 };
 
@@ -141,42 +141,42 @@ namespace rdmx {
 using detail::Internal;
 
 Address IncomingConnection::peer_address() const noexcept {
-    const auto* state = Internal::peek<net::RequestState>(*this);
+    const auto* state = Internal::peek<net::RequestImpl>(*this);
     return state != nullptr ? state->peer : Address();
 }
 
 Address IncomingConnection::local_address() const noexcept {
-    const auto* state = Internal::peek<net::RequestState>(*this);
+    const auto* state = Internal::peek<net::RequestImpl>(*this);
     return state != nullptr ? state->local : Address();
 }
 
 std::span<const std::byte> IncomingConnection::private_data() const noexcept {
-    const auto* state = Internal::peek<net::RequestState>(*this);
+    const auto* state = Internal::peek<net::RequestImpl>(*this);
     return state != nullptr ? state->request.private_data() : std::span<const std::byte>();
 }
 
 Result<Device> IncomingConnection::device() const {
-    RDMX_ASSIGN(const auto state, Internal::use<net::RequestState>(*this, "open a request's device"));
+    RDMX_ASSIGN(const auto state, Internal::use<net::RequestImpl>(*this, "open a request's device"));
     return state->request.device();
 }
 
 Result<Connection> IncomingConnection::accept(Loop& loop, const ConnectionOptions& options) {
-    RDMX_ASSIGN(const auto state, Internal::use<net::RequestState>(*this, "accept"));
-    RDMX_ASSIGN(const auto target, Internal::use<net::LoopState>(loop, "accept"));
+    RDMX_ASSIGN(const auto state, Internal::use<net::RequestImpl>(*this, "accept"));
+    RDMX_ASSIGN(const auto target, Internal::use<net::LoopImpl>(loop, "accept"));
     return state->accept(target, options);
 }
 
 Result<> IncomingConnection::reject(std::span<const std::byte> private_data) {
-    RDMX_ASSIGN(const auto state, Internal::use<net::RequestState>(*this, "reject"));
+    RDMX_ASSIGN(const auto state, Internal::use<net::RequestImpl>(*this, "reject"));
     RDMX_TRY(state->request.reject(private_data));
     state->answered = true;
     return {};
 }
 
 Result<Listener> Listener::listen(Loop& loop, const Address& address, const ListenerOptions& options) {
-    RDMX_ASSIGN(auto own, Internal::use<net::LoopState>(loop, "listen"));
+    RDMX_ASSIGN(auto own, Internal::use<net::LoopImpl>(loop, "listen"));
     if (options.backlog == 0) return Error(Errc::invalid_argument, "listen", "backlog is 0, and must be at least 1");
-    auto state = std::make_shared<net::ListenerState>(std::move(own), address, options);
+    auto state = std::make_shared<net::ListenerImpl>(std::move(own), address, options);
     RDMX_TRY(state->listen());
     return Internal::wrap<Listener>(std::move(state));
 }
@@ -192,18 +192,18 @@ Result<Listener> Listener::listen(Loop& loop, std::string_view address, const Li
 }
 
 Address Listener::local_address() const noexcept {
-    const auto* state = Internal::peek<net::ListenerState>(*this);
+    const auto* state = Internal::peek<net::ListenerImpl>(*this);
     return state != nullptr ? state->address : Address();
 }
 
 Pending<IncomingConnection> Listener::next_request(const Wait& wait) {
-    auto* const state = net::usable<net::ListenerState>(*this);
+    auto* const state = net::usable<net::ListenerImpl>(*this);
     if (state == nullptr) return net::refusal<IncomingConnection>(net::unusable(*this, "accept"));
     return net::pending<IncomingConnection>(state->take(nullptr, wait));
 }
 
 Pending<Connection> Listener::accept(const ConnectionOptions& options, const Wait& wait) {
-    auto* const state = net::usable<net::ListenerState>(*this);
+    auto* const state = net::usable<net::ListenerImpl>(*this);
     if (state == nullptr) return net::refusal<Connection>(net::unusable(*this, "accept"));
     return net::pending<Connection>(state->take(&options, wait));
 }

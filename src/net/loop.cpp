@@ -1,13 +1,13 @@
 #include <rdmx/net/loop.hpp>
 
 #include "base/text.hpp"
-#include "net/loop_state.hpp"
+#include "net/loop_impl.hpp"
 
 namespace rdmx {
 namespace {
 
 /// A sleep has reached its goal when its deadline passes.
-class Sleeper final : public net::Performer {
+class Sleeper final : public net::OperationOwner {
 public:
     [[nodiscard]] std::string subject() const override { return "on a loop"; }
     void give_up(net::Operation& operation, const Error& why) override {
@@ -18,7 +18,7 @@ public:
 }  // namespace
 
 using detail::Internal;
-using net::LoopState;
+using net::LoopImpl;
 
 Result<Loop> Loop::create(const LoopOptions& options) {
     RDMX_ASSIGN(const Context context, Context::open());
@@ -26,16 +26,16 @@ Result<Loop> Loop::create(const LoopOptions& options) {
 }
 
 Result<Loop> Loop::create(const Context& context, const LoopOptions& options) {
-    RDMX_ASSIGN(auto state, LoopState::create(context, options));
+    RDMX_ASSIGN(auto state, LoopImpl::create(context, options));
     return Internal::wrap<Loop>(std::move(state));
 }
 
 void Loop::run_frame(std::coroutine_handle<> frame, detail::PromiseBase& promise) {
-    Internal::use<LoopState>(*this, "run a loop").value()->run_until(nullptr, frame, &promise.started).value();
+    Internal::use<LoopImpl>(*this, "run a loop").value()->run_until(nullptr, frame, &promise.started).value();
 }
 
 Result<> Loop::run(const Wait& wait) {
-    RDMX_ASSIGN(const auto state, Internal::use<LoopState>(*this, "run a loop"));
+    RDMX_ASSIGN(const auto state, Internal::use<LoopImpl>(*this, "run a loop"));
     net::Operation& operation = state->begin("run a loop", nullptr);
     state->limit(operation, wait);
     const Result<> ended = net::pending(operation).wait();
@@ -43,20 +43,20 @@ Result<> Loop::run(const Wait& wait) {
 }
 
 Result<> Loop::step() {
-    RDMX_ASSIGN(const auto state, Internal::use<LoopState>(*this, "run a loop"));
+    RDMX_ASSIGN(const auto state, Internal::use<LoopImpl>(*this, "run a loop"));
     return state->step();
 }
 
 int Loop::fd() const noexcept {
-    auto* const state = Internal::peek<LoopState>(*this);
+    auto* const state = Internal::peek<LoopImpl>(*this);
     return state != nullptr ? state->watch_fd() : -1;
 }
 
-void Loop::spawn(Task<> task) const { Internal::use<LoopState>(*this, "spawn a task").value()->spawn(std::move(task)); }
+void Loop::spawn(Task<> task) const { Internal::use<LoopImpl>(*this, "spawn a task").value()->spawn(std::move(task)); }
 
 Pending<> Loop::sleep(Clock::duration duration, const std::stop_token& stop) {
     static Sleeper sleeper;  // It has no state.
-    auto* const state = net::usable<LoopState>(*this);
+    auto* const state = net::usable<LoopImpl>(*this);
     if (state == nullptr) return net::refusal(net::unusable(*this, "sleep"));
     net::Operation& operation = state->begin("sleep", &sleeper);
     state->limit(operation, Wait(duration, stop));
@@ -65,7 +65,7 @@ Pending<> Loop::sleep(Clock::duration duration, const std::stop_token& stop) {
 
 Result<Domain> Loop::domain(std::string_view device) {
     constexpr std::string_view operation = "get a loop's domain";
-    RDMX_ASSIGN(const auto state, Internal::use<LoopState>(*this, operation));
+    RDMX_ASSIGN(const auto state, Internal::use<LoopImpl>(*this, operation));
     if (device.empty()) {
         RDMX_ASSIGN(const std::vector<DeviceInfo> present, state->context.devices());
         std::string names;
@@ -80,13 +80,13 @@ Result<Domain> Loop::domain(std::string_view device) {
 }
 
 Result<Domain> Loop::domain(const Device& device) {
-    RDMX_ASSIGN(const auto state, Internal::use<LoopState>(*this, "get a loop's domain"));
+    RDMX_ASSIGN(const auto state, Internal::use<LoopImpl>(*this, "get a loop's domain"));
     return state->own_domain(device);
 }
 
 const Context& Loop::context() const noexcept {
     static const Context none;
-    const auto* state = Internal::peek<LoopState>(*this);
+    const auto* state = Internal::peek<LoopImpl>(*this);
     return state != nullptr ? state->context : none;
 }
 

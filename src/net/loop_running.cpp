@@ -6,14 +6,14 @@
 #include <array>
 #include <cerrno>
 
-#include "net/conduit.hpp"
-#include "net/shard.hpp"
+#include "net/loop_domain.hpp"
+#include "net/message_queue_pair.hpp"
 
 namespace rdmx::net {
 namespace {
 
 constexpr std::string_view running_a_loop = "run a loop";
-constexpr unsigned turns_per_glance = 16;
+constexpr unsigned turns_per_clock_check = 16;
 /// How late a busy loop may be in seeing a connection event.
 constexpr std::chrono::microseconds service_interval{250};
 /// Keeps steady traffic from starving an outer loop.
@@ -25,16 +25,16 @@ Error reentered_error() {
 
 }  // namespace
 
-class LoopState::Running {
+class LoopImpl::Running {
 public:
-    explicit Running(LoopState& loop) : loop_(loop.shared_from_this()) {
+    explicit Running(LoopImpl& loop) : loop_(loop.shared_from_this()) {
         loop.running_ = true;
         loop.runner_.store(std::this_thread::get_id(), std::memory_order_relaxed);
     }
     Running(const Running&) = delete;
     Running& operator=(const Running&) = delete;
     ~Running() {
-        LoopState& loop = *loop_;
+        LoopImpl& loop = *loop_;
         if (loop.inherited()) return;
         loop.runner_.store({}, std::memory_order_relaxed);
         if (loop.released_) loop.destroy_tasks();
@@ -44,10 +44,10 @@ public:
     }
 
 private:
-    std::shared_ptr<LoopState> loop_;
+    std::shared_ptr<LoopImpl> loop_;
 };
 
-Result<> LoopState::run_until(const detail::OperationHead* operation, std::coroutine_handle<> frame, bool* started) {
+Result<> LoopImpl::run_until(const detail::OperationHead* operation, std::coroutine_handle<> frame, bool* started) {
     if (inherited()) return inherited_error(running_a_loop);
     if (running_) return reentered_error();
     const Running running(*this);
@@ -61,8 +61,8 @@ Result<> LoopState::run_until(const detail::OperationHead* operation, std::corou
         const bool worked = turn();
         if (worked) idle_since = never;
         bool rest = !worked && !polls;
-        if (!rest && ++turns_ % turns_per_glance == 0) {
-            RDMX_ASSIGN(const Clock::time_point now, glance());
+        if (!rest && ++turns_ % turns_per_clock_check == 0) {
+            RDMX_ASSIGN(const Clock::time_point now, check_clock());
             idle_since = std::min(idle_since, now);
             rest =
                 std::chrono::duration_cast<std::chrono::microseconds>(now - idle_since) >= options.poll_time && !worked;
@@ -73,7 +73,7 @@ Result<> LoopState::run_until(const detail::OperationHead* operation, std::corou
     return {};
 }
 
-Result<> LoopState::step() {
+Result<> LoopImpl::step() {
     if (running_) return reentered_error();
     const Running running(*this);
     RDMX_TRY(serve(epoll_.ready()));
@@ -82,45 +82,46 @@ Result<> LoopState::step() {
     return {};
 }
 
-int LoopState::watch_fd() noexcept {
+int LoopImpl::watch_fd() noexcept {
     if (!inherited() && !std::exchange(watched_, true)) wake();
     return epoll_.fd();
 }
 
-bool LoopState::turn() {
-    const bool polled = poll_shards();
+bool LoopImpl::turn() {
+    const bool polled = poll_loop_domains();
     if (!has_work()) return polled;
-    if (untidy_) tidy();
+    if (needs_clean_up_) clean_up();
     if (has_mail_.load(std::memory_order_relaxed)) read_mail();
     resume_tasks();
     return true;
 }
 
-bool LoopState::has_work() const noexcept {
-    return resumable_count_ != 0 || untidy_ || has_mail_.load(std::memory_order_relaxed) || !exceptions_.empty();
+bool LoopImpl::has_work() const noexcept {
+    return resumable_count_ != 0 || needs_clean_up_ || has_mail_.load(std::memory_order_relaxed) ||
+           !exceptions_.empty();
 }
 
-bool LoopState::poll_shards() {
+bool LoopImpl::poll_loop_domains() {
     bool any = false;
-    for (const auto& shard : shards_) {
-        any = shard->poll() || any;
-        untidy_ = untidy_ || shard->failed();
+    for (const auto& loop_domain : loop_domains_) {
+        any = loop_domain->poll() || any;
+        needs_clean_up_ = needs_clean_up_ || loop_domain->failed();
     }
     return any;
 }
 
-void LoopState::tidy() {
+void LoopImpl::clean_up() {
     while (!failed_.empty()) {
-        Conduit* const conduit = find(failed_.back());
+        MessageQueuePair* const pair = find(failed_.back());
         failed_.pop_back();
-        if (conduit != nullptr) conduit->end();
+        if (pair != nullptr) pair->end();
     }
-    std::erase_if(shards_, [](const auto& shard) { return shard->failed() && shard->idle(); });
+    std::erase_if(loop_domains_, [](const auto& loop_domain) { return loop_domain->failed() && loop_domain->idle(); });
     std::erase_if(domains_, [](const Domain& domain) { return domain.device().removed(); });
-    untidy_ = false;
+    needs_clean_up_ = false;
 }
 
-void LoopState::resume_tasks() {
+void LoopImpl::resume_tasks() {
     // What becomes ready meanwhile waits for the next turn, so that each turn ends.
     for (std::size_t due = std::exchange(resumable_count_, 0); due != 0 && !resumable_.empty(); --due) {
         resumable_.pop_front().waiter.resume();
@@ -132,7 +133,7 @@ void LoopState::resume_tasks() {
     std::rethrow_exception(first);
 }
 
-Task<> LoopState::supervise(LoopState& loop, Task<> task, std::list<Task<>>::iterator place) {
+Task<> LoopImpl::supervise(LoopImpl& loop, Task<> task, std::list<Task<>>::iterator place) {
     try {
         co_await task;
     } catch (...) {
@@ -141,14 +142,14 @@ Task<> LoopState::supervise(LoopState& loop, Task<> task, std::list<Task<>>::ite
     loop.ended_tasks_.push_back(place);
 }
 
-void LoopState::spawn(Task<> task) {
+void LoopImpl::spawn(Task<> task) {
     const std::lock_guard lock(mail_mutex_);
     new_tasks_.push_back(std::move(task));
     has_mail_ = true;
     if (runner_.load(std::memory_order_relaxed) != std::this_thread::get_id()) signal_.raise();
 }
 
-void LoopState::request_stop(Operation& operation) noexcept {
+void LoopImpl::request_stop(Operation& operation) noexcept {
     if (inherited()) return;
     operation.stop_requested = true;
     const std::lock_guard lock(mail_mutex_);
@@ -157,7 +158,7 @@ void LoopState::request_stop(Operation& operation) noexcept {
     signal_.raise();
 }
 
-void LoopState::read_mail() {
+void LoopImpl::read_mail() {
     std::vector<Task<>> tasks;
     std::vector<Operation*> stopped;
     {
@@ -177,7 +178,7 @@ void LoopState::read_mail() {
     }
 }
 
-Result<Clock::time_point> LoopState::glance() {
+Result<Clock::time_point> LoopImpl::check_clock() {
     const Clock::time_point now = Clock::now();
     if (now >= next_service_ || deadlines_.earliest() <= now) {
         next_service_ = now + service_interval;
@@ -186,7 +187,7 @@ Result<Clock::time_point> LoopState::glance() {
     return now;
 }
 
-Result<> LoopState::serve(std::uint32_t ready) {
+Result<> LoopImpl::serve(std::uint32_t ready) {
     if ((ready & signalled) != 0) {
         signal_.clear();
         woken_ = false;
@@ -196,7 +197,7 @@ Result<> LoopState::serve(std::uint32_t ready) {
         timer_.set(never);
     }
     if ((ready & completions) != 0) {
-        for (const auto& shard : shards_) shard->read_notification();
+        for (const auto& loop_domain : loop_domains_) loop_domain->read_notification();
     }
     if ((ready & events) != 0) RDMX_TRY(channel.dispatch());
     if ((ready & watched) != 0) {
@@ -207,27 +208,27 @@ Result<> LoopState::serve(std::uint32_t ready) {
     if (deadlines_.earliest() == never) return {};
     if (const Clock::time_point now = Clock::now(); deadlines_.earliest() <= now) {
         // What has arrived beats its deadline.
-        for (const auto& shard : shards_) shard->drain();
+        for (const auto& loop_domain : loop_domains_) loop_domain->drain();
         deadlines_.expire(now);
     }
     return {};
 }
 
-bool LoopState::prepare_to_sleep() {
-    for (const auto& shard : shards_) shard->arm();
-    if (poll_shards() || has_work()) return false;
+bool LoopImpl::prepare_to_sleep() {
+    for (const auto& loop_domain : loop_domains_) loop_domain->arm();
+    if (poll_loop_domains() || has_work()) return false;
     program_timer();
     return true;
 }
 
-void LoopState::program_timer() noexcept {
+void LoopImpl::program_timer() noexcept {
     // The timer is never put back when a deadline goes: one idle wake-up is cheaper than a system call for each.
     if (deadlines_.earliest() >= timer_deadline_) return;
     timer_deadline_ = deadlines_.earliest();
     timer_.set(timer_deadline_);
 }
 
-Result<> LoopState::sleep() {
+Result<> LoopImpl::sleep() {
     std::array<epoll_event, 16> found;  // NOLINT(*-member-init): only the part that is filled is read.
     const int count = epoll_wait(epoll_.fd(), found.data(), found.size(), -1);
     if (count < 0) return errno == EINTR ? Result<>() : errno_error(running_a_loop, errno);

@@ -7,11 +7,11 @@
 #include <rdmx/net/listener.hpp>
 
 #include "base/text.hpp"
-#include "net/conduit.hpp"
+#include "net/message_queue_pair.hpp"
 
 namespace rdmx::net {
 
-void Performer::give_up(Operation& operation, const Error& why) { operation.loop->finish(operation, why); }
+void OperationOwner::give_up(Operation& operation, const Error& why) { operation.loop->finish(operation, why); }
 
 Operation& Operation::refused(const Error& error) {
     auto& operation = *new Operation;
@@ -21,39 +21,39 @@ Operation& Operation::refused(const Error& error) {
 }
 
 std::string Operation::describe() const {
-    return performer != nullptr ? concat(verb, ' ', performer->subject()) : std::string(verb);
+    return owner != nullptr ? concat(verb, ' ', owner->subject()) : std::string(verb);
 }
 
 void Operation::on_deadline() { loop->give_up(*this, Errc::timed_out, "the deadline passed"); }
 
 void Operation::Stopper::operator()() const noexcept { operation->loop->request_stop(*operation); }
 
-void LoopState::add_operation() {
+void LoopImpl::add_operation() {
     Operation& operation = *operations_.emplace_back(std::make_unique<Operation>());
     operation.loop = this;
     operation.index = static_cast<std::uint32_t>(operations_.size() - 1);
     spare_.push_back(operation);
 }
 
-void LoopState::limit_slowly(Operation& operation, const Wait& wait) {
+void LoopImpl::limit_slowly(Operation& operation, const Wait& wait) {
     if (wait.deadline() != never) set_deadline(operation, wait.deadline());
     if (wait.stop_token().stop_possible()) operation.on_stop.emplace(wait.stop_token(), Operation::Stopper{&operation});
 }
 
-void LoopState::give_up(Operation& operation, Errc code, std::string_view cause) {
+void LoopImpl::give_up(Operation& operation, Errc code, std::string_view cause) {
     const Error why(code, operation.describe(), cause);
-    if (operation.performer != nullptr) {
-        operation.performer->give_up(operation, why);
+    if (operation.owner != nullptr) {
+        operation.owner->give_up(operation, why);
     } else {
         finish(operation, why);
     }
 }
 
-void LoopState::finish(Operation& operation) {
+void LoopImpl::finish(Operation& operation) {
     operation.unlink();
     operation.done = true;
     operation.posted = false;
-    operation.performer = nullptr;
+    operation.owner = nullptr;
     deadlines_.remove(operation);
     if (operation.on_stop) {
         operation.on_stop.reset();
@@ -68,7 +68,7 @@ void LoopState::finish(Operation& operation) {
     }
 }
 
-void LoopState::recycle(Operation& operation) noexcept {
+void LoopImpl::recycle(Operation& operation) noexcept {
     // These go last, since they may hold the last reference to this loop.
     const auto attachment = std::move(operation.attachment);
     const auto handle = std::move(operation.handle);
@@ -81,7 +81,7 @@ void LoopState::recycle(Operation& operation) noexcept {
     spare_.push_front(operation);
 }
 
-void LoopState::abandon(Operation& operation) noexcept {
+void LoopImpl::abandon(Operation& operation) noexcept {
     operation.waiter = {};
     if (!operation.done) give_up(operation, Errc::cancelled, "it was abandoned");
     if (!operation.done) {
@@ -89,8 +89,8 @@ void LoopState::abandon(Operation& operation) noexcept {
         return;
     }
     if (operation.receiving && operation.slot != nullptr) {
-        if (Conduit* const conduit = find(WorkId::decode(operation.slot->receiver))) {
-            conduit->put_back(*std::exchange(operation.slot, nullptr));
+        if (MessageQueuePair* const pair = find(WorkId::decode(operation.slot->receiver))) {
+            pair->put_back(*std::exchange(operation.slot, nullptr));
         }
     }
     recycle(operation);

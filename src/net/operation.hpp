@@ -12,11 +12,11 @@
 
 namespace rdmx::net {
 
-class LoopState;
+class LoopImpl;
 struct Operation;
 
 /// Whoever is to finish an operation.
-class Performer {
+class OperationOwner {
 public:
     /// What follows an operation's verb in a message.
     [[nodiscard]] virtual std::string subject() const = 0;
@@ -24,7 +24,7 @@ public:
     virtual void give_up(Operation& operation, const Error& why);
 
 protected:
-    ~Performer() = default;
+    ~OperationOwner() = default;
 };
 
 /// The low bits of a work request's id. Above them is an index, and in the upper half the generation of what has it, so
@@ -46,7 +46,7 @@ struct WorkId {
 };
 
 /// What stands behind a Pending. Its loop reuses it, and frees it only when the loop itself goes. It is in one list at
-/// a time: its performer's, then the loop's of those to resume, then the loop's of spare ones.
+/// a time: its owner's, then the loop's of those to resume, then the loop's of spare ones.
 struct Operation final : detail::OperationHead, Link, Timed {
     struct Stopper {
         void operator()() const noexcept;
@@ -60,8 +60,8 @@ struct Operation final : detail::OperationHead, Link, Timed {
     [[nodiscard]] std::string describe() const;
     void on_deadline() override;
 
-    LoopState* loop = nullptr;  ///< Null if there is none any more; then its Pending owns it.
-    Performer* performer = nullptr;
+    LoopImpl* loop = nullptr;  ///< Null if there is none any more; then its Pending owns it.
+    OperationOwner* owner = nullptr;
     std::string_view verb;
     std::uint32_t index = 0;
     std::uint32_t generation = 0;

@@ -10,7 +10,7 @@
 #include "discovery/tracing.hpp"
 #include "embedded/platform.hpp"
 #include "providers/choose_provider.hpp"
-#include "verbs/context_state.hpp"
+#include "verbs/context_impl.hpp"
 #include "verbs/settings.hpp"
 
 namespace rdmx {
@@ -56,8 +56,8 @@ Result<std::shared_ptr<discovery::Platform>> choose_platform(const ContextOption
 Result<Context> Context::open(const ContextOptions& options) {
     RDMX_ASSIGN(ContextSettings settings, resolve_settings(options));
     RDMX_ASSIGN(std::shared_ptr<discovery::Platform> platform, choose_platform(options, settings));
-    return ContextState::create(discovery::with_tracing(std::move(platform), settings.logger),
-                                provider::default_chooser(), settings);
+    return ContextImpl::create(discovery::with_tracing(std::move(platform), settings.logger),
+                               provider::default_chooser(), settings);
 }
 
 }  // namespace rdmx

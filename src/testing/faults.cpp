@@ -1,12 +1,12 @@
 #include <rdmx/testing/faults.hpp>
 
-#include "cm/id_state.hpp"
+#include "cm/id_impl.hpp"
 #include "discovery/tracing.hpp"
 #include "embedded/faults/injector.hpp"
 #include "embedded/platform.hpp"
 #include "providers/choose_provider.hpp"
-#include "verbs/device_state.hpp"
-#include "verbs/queue_pair_core.hpp"
+#include "verbs/device_impl.hpp"
+#include "verbs/queue_pair_impl.hpp"
 #include "verbs/settings.hpp"
 
 namespace rdmx::testing {
@@ -49,12 +49,12 @@ embedded::FaultPlan plan_of(const FaultOptions& options) {
 class LockedInjector {
 public:
     LockedInjector(const Context& context, embedded::Node* node)
-        : context_(detail::Internal::use<ContextState>(context, "set a fault").value()), node_(*node), visit_(node_) {
+        : context_(detail::Internal::use<ContextImpl>(context, "set a fault").value()), node_(*node), locked_(node_) {
         node_.fabric.progress();  // What has reached the device came before the fault.
     }
 
     embedded::Injector* operator->() const noexcept { return node_.faults(); }
-    [[nodiscard]] bool owns(const ContextState& context) const noexcept { return &context == context_.get(); }
+    [[nodiscard]] bool owns(const ContextImpl& context) const noexcept { return &context == context_.get(); }
 
     void add(Occasion occasion, const Effect& effect, When when, double chance) const {
         const embedded::FaultRule rule{occasion, effect, when.after, when.times, chance};
@@ -63,9 +63,9 @@ public:
     }
 
 private:
-    std::shared_ptr<ContextState> context_;
+    std::shared_ptr<ContextImpl> context_;
     embedded::Node& node_;
-    embedded::Node::Visit visit_;
+    embedded::Node::Locked locked_;
 };
 
 Occasion occasion_at(Command command) { return {Occasion::Kind::command, static_cast<std::uint32_t>(command)}; }
@@ -84,7 +84,7 @@ Faults::Faults(const FaultOptions& options) {
     const auto platform = embedded::Platform::create(plan_of(options), settings.logger).value();
     node_ = &platform->node();
     context_ =
-        ContextState::create(discovery::with_tracing(platform, settings.logger), provider::default_chooser(), settings)
+        ContextImpl::create(discovery::with_tracing(platform, settings.logger), provider::default_chooser(), settings)
             .value();
 }
 
@@ -125,7 +125,7 @@ void Faults::replace(EventNumber usual, EventNumber other, std::int32_t status, 
 void Faults::deliver(const cm::Id& id, EventNumber number, std::int32_t status) {
     const LockedInjector injector(context_, node_);
     // The library gives the device an id's key as its uid.
-    const auto* state = detail::Internal::peek<cm::IdState>(id);
+    const auto* state = detail::Internal::peek<cm::IdImpl>(id);
     const embedded::CmId* own = state != nullptr && injector.owns(state->context())
                                     ? injector->find_id(static_cast<std::uint64_t>(state->key))
                                     : nullptr;
@@ -141,7 +141,7 @@ void Faults::deliver(const cm::Id& id, EventNumber number, std::int32_t status) 
 
 void Faults::deliver(const QueuePair& queue_pair, AsyncEventKind kind) {
     const LockedInjector injector(context_, node_);
-    const auto* core = detail::Internal::peek<QueuePairCore>(queue_pair);
+    const auto* core = detail::Internal::peek<QueuePairImpl>(queue_pair);
     if (core == nullptr || !injector.owns(core->device().context())) {
         embedded::bad_fault("the queue pair is empty, or from another context").raise();
     }

@@ -1,13 +1,13 @@
 #include <rdmx/testing/mock.hpp>
 
 #include "base/text.hpp"
-#include "cm/id_state.hpp"
+#include "cm/id_impl.hpp"
 #include "discovery/tracing.hpp"
 #include "providers/choose_provider.hpp"
 #include "testing/mock/kernel.hpp"
-#include "verbs/context_state.hpp"
-#include "verbs/device_state.hpp"
-#include "verbs/queue_pair_core.hpp"
+#include "verbs/context_impl.hpp"
+#include "verbs/device_impl.hpp"
+#include "verbs/queue_pair_impl.hpp"
 
 namespace rdmx::testing {
 namespace {
@@ -16,7 +16,7 @@ using detail::Internal;
 
 /// The library gives the kernel an id's key as its uid.
 mock::KernelId& kernel_id(mock::Kernel& kernel, const cm::Id& id) {
-    const auto* state = Internal::peek<cm::IdState>(id);
+    const auto* state = Internal::peek<cm::IdImpl>(id);
     if (state != nullptr && &state->context() == kernel.context) {
         for (auto& [number, own] : kernel.ids) {
             if (own.uid == static_cast<std::uint64_t>(state->key)) return own;
@@ -39,7 +39,7 @@ mock::KernelId& connecting_id(mock::Kernel& kernel, const cm::Id& id) {
 
 std::pair<mock::Session&, mock::KernelQueuePair&> kernel_queue_pair(mock::Kernel& kernel, const QueuePair& queue_pair) {
     const auto [session, own] = kernel.find_queue_pair(queue_pair.number());
-    const auto* core = Internal::peek<QueuePairCore>(queue_pair);
+    const auto* core = Internal::peek<QueuePairImpl>(queue_pair);
     if (own == nullptr || core == nullptr || &core->device().context() != kernel.context)
         mock::misuse("find a queue pair", "it is empty, belongs to another context, or lost its device");
     return {*session, *own};
@@ -54,7 +54,7 @@ void raise_checked(mock::Kernel& kernel, mock::KernelId& id, const MockEvent& ev
 
 Mock::Mock(const MockOptions& options)
     : kernel_(std::make_shared<mock::Kernel>(options)),
-      context_(ContextState::create(
+      context_(ContextImpl::create(
                    discovery::with_tracing(mock::make_platform(kernel_), {options.log_level, options.log_sink}),
                    provider::default_chooser(),
                    {.backend = Backend::mock,
@@ -62,7 +62,7 @@ Mock::Mock(const MockOptions& options)
                     .logger = {options.log_level, options.log_sink},
                     .worker_threads = options.worker_threads})
                    .value()) {
-    kernel_->context = Internal::peek<ContextState>(context_);
+    kernel_->context = Internal::peek<ContextImpl>(context_);
 }
 
 Mock::~Mock() {
@@ -202,7 +202,7 @@ void Mock::deliver(const QueuePair& queue_pair, AsyncEventKind kind) {
 
 void Mock::deliver(const Device& device, AsyncEventKind kind, std::uint8_t port) {
     const std::lock_guard lock(kernel_->mutex);
-    const auto* state = Internal::peek<DeviceState>(device);
+    const auto* state = Internal::peek<DeviceImpl>(device);
     const auto found = std::find_if(kernel_->sessions.begin(), kernel_->sessions.end(), [&](const auto* own) {
         return state != nullptr && &state->context() == kernel_->context &&
                own->adapter->record.incarnation == state->record().incarnation;

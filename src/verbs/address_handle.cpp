@@ -1,15 +1,15 @@
 #include <rdmx/verbs/address_handle.hpp>
 
-#include "verbs/protection_domain_state.hpp"
+#include "verbs/protection_domain_impl.hpp"
 #include "verbs/refusals.hpp"
 #include "verbs/routing.hpp"
 
 namespace rdmx {
 namespace {
 
-class AddressHandleState final : public Resource {
+class AddressHandleImpl final : public Resource {
 public:
-    AddressHandleState(DeviceState& device, provider::AddressHandle& /*backing*/, const Destination& own)
+    AddressHandleImpl(DeviceImpl& device, provider::AddressHandle& /*backing*/, const Destination& own)
         : Resource(device), destination(own) {}
 
     const Destination destination;
@@ -21,8 +21,8 @@ using detail::Internal;
 
 Result<AddressHandle> ProtectionDomain::create_address_handle(const Destination& destination) const {
     constexpr std::string_view operation = "create an address handle";
-    RDMX_ASSIGN(const auto domain, Internal::use<ProtectionDomainState>(*this, operation));
-    DeviceState& device = domain->device();
+    RDMX_ASSIGN(const auto domain, Internal::use<ProtectionDomainImpl>(*this, operation));
+    DeviceImpl& device = domain->device();
     if (!device.capabilities().datagrams) return lacks(operation, device, "datagrams");
     RDMX_TRY(device.check_port(operation, destination.route.port));
     RDMX_ASSIGN(const PortInfo port, device.port(destination.route.port));
@@ -30,18 +30,18 @@ Result<AddressHandle> ProtectionDomain::create_address_handle(const Destination&
         return Error(Errc::invalid_argument, operation, "this port needs Route::global, with the destination's GID");
     }
 
-    const DeviceState::Control control(device);
+    const DeviceImpl::ControlLock control(device);
     RDMX_TRY(control.check(operation));
     auto backing = control->create_address_handle(domain->domain(), destination.route);
     if (!backing) return route_error(operation, destination.route, backing.error());
     const detail::RawSend::Datagram datagram{(*backing)->address, destination.queue_pair, destination.qkey};
     return Internal::wrap<AddressHandle>(
-        Resource::create<AddressHandleState>(control, device, {domain}, std::move(*backing), destination), datagram,
+        Resource::create<AddressHandleImpl>(control, device, {domain}, std::move(*backing), destination), datagram,
         static_cast<std::uint32_t>(port.active_mtu), &device.gate());
 }
 
 Destination AddressHandle::destination() const noexcept {
-    const auto* state = Internal::peek<AddressHandleState>(*this);
+    const auto* state = Internal::peek<AddressHandleImpl>(*this);
     return state != nullptr ? state->destination : Destination{};
 }
 

@@ -1,15 +1,15 @@
 #include <rdmx/verbs/async_event.hpp>
 
-#include "verbs/device_state.hpp"
+#include "verbs/device_impl.hpp"
 
 namespace rdmx {
 namespace {
 
-struct AsyncEventChannelState final : detail::Object {
+struct AsyncEventChannelImpl final : detail::Object {
     [[nodiscard]] bool inherited() const noexcept override { return device->inherited(); }
 
-    std::shared_ptr<DeviceState> device;
-    std::shared_ptr<Inbox> inbox;
+    std::shared_ptr<DeviceImpl> device;
+    std::shared_ptr<ChannelPoller> poller;
 };
 
 }  // namespace
@@ -17,16 +17,16 @@ struct AsyncEventChannelState final : detail::Object {
 using detail::Internal;
 
 Result<AsyncEventChannel> Device::create_async_event_channel() const {
-    auto state = std::make_shared<AsyncEventChannelState>();
-    RDMX_ASSIGN(state->device, Internal::use<DeviceState>(*this, "create an asynchronous event channel"));
-    RDMX_ASSIGN(state->inbox, Inbox::create(state->device->context(), Inbox::Interest::everything));
-    RDMX_TRY(state->device->attach(state->inbox));
+    auto state = std::make_shared<AsyncEventChannelImpl>();
+    RDMX_ASSIGN(state->device, Internal::use<DeviceImpl>(*this, "create an asynchronous event channel"));
+    RDMX_ASSIGN(state->poller, ChannelPoller::create(state->device->context(), ChannelPoller::Interest::everything));
+    RDMX_TRY(state->device->attach(state->poller));
     return Internal::wrap<AsyncEventChannel>(std::move(state));
 }
 
 int AsyncEventChannel::fd() const noexcept {
-    const auto* state = Internal::peek<AsyncEventChannelState>(*this);
-    return state != nullptr ? state->inbox->epoll().fd() : -1;
+    const auto* state = Internal::peek<AsyncEventChannelImpl>(*this);
+    return state != nullptr ? state->poller->epoll().fd() : -1;
 }
 
 Result<AsyncEvent> AsyncEventChannel::next(const Wait& wait) {
@@ -35,11 +35,11 @@ Result<AsyncEvent> AsyncEventChannel::next(const Wait& wait) {
 
 Result<std::optional<AsyncEvent>> AsyncEventChannel::try_next() {
     constexpr std::string_view operation = "take an asynchronous event";
-    RDMX_ASSIGN(const auto state, Internal::use<AsyncEventChannelState>(*this, operation));
-    state->inbox->service(state->device->context());
-    const auto notice = state->inbox->take();
+    RDMX_ASSIGN(const auto state, Internal::use<AsyncEventChannelImpl>(*this, operation));
+    state->poller->service(state->device->context());
+    const auto notice = state->poller->take();
     if (notice && notice->event) return notice->event;
-    if (notice) state->inbox->set_pending(true);
+    if (notice) state->poller->set_pending(true);
     RDMX_TRY(state->device->check(operation));
     return std::nullopt;
 }

@@ -1,28 +1,28 @@
 #include <rdmx/verbs/completion_channel.hpp>
 
-#include "verbs/completion_states.hpp"
+#include "verbs/completion_impls.hpp"
 #include "verbs/refusals.hpp"
 
 namespace rdmx {
 
 using detail::Internal;
 
-Result<std::shared_ptr<CompletionChannelState>> CompletionChannelState::open(DeviceState& device,
-                                                                             std::shared_ptr<Inbox> inbox) {
+Result<std::shared_ptr<CompletionChannelImpl>> CompletionChannelImpl::open(DeviceImpl& device,
+                                                                           std::shared_ptr<ChannelPoller> poller) {
     constexpr std::string_view operation = "create a completion channel";
-    std::shared_ptr<CompletionChannelState> state;
-    const DeviceState::Control control(device);
+    std::shared_ptr<CompletionChannelImpl> state;
+    const DeviceImpl::ControlLock control(device);
     RDMX_TRY(control.check(operation));
     auto backing = control->create_completion_channel();
     if (!backing) return during(operation, backing.error());
-    state = create<CompletionChannelState>(control, device, {}, std::move(*backing), std::move(inbox));
-    if (state->inbox) RDMX_TRY(state->inbox->epoll().add(state->fd, notification_bit));
+    state = create<CompletionChannelImpl>(control, device, {}, std::move(*backing), std::move(poller));
+    if (state->poller) RDMX_TRY(state->poller->epoll().add(state->fd, notification_bit));
     return state;
 }
 
-Result<std::optional<Notification>> CompletionChannelState::read() {
+Result<std::optional<Notification>> CompletionChannelImpl::read() {
     constexpr std::string_view operation = "read a completion channel";
-    const Use use(*this);
+    const UseLock use(*this);
     RDMX_TRY(use.check(operation));
     if (const auto failure = take_failure()) return failure;
     auto notification = device().read_notification(backing<provider::CompletionChannel>());
@@ -30,42 +30,42 @@ Result<std::optional<Notification>> CompletionChannelState::read() {
     return notification;
 }
 
-void CompletionChannelState::add_failure(const Resource& queue) {
-    if (!inbox) return;
+void CompletionChannelImpl::add_failure(const Resource& queue) {
+    if (!poller) return;
     const std::lock_guard lock(failures_mutex_);
     failures_.push_back(&queue);
-    inbox->set_pending(true);
+    poller->set_pending(true);
 }
 
-void CompletionChannelState::drop_failure(const Resource& queue) noexcept {
+void CompletionChannelImpl::drop_failure(const Resource& queue) noexcept {
     const std::lock_guard lock(failures_mutex_);
-    if (std::erase(failures_, &queue) != 0) inbox->set_pending(!failures_.empty());
+    if (std::erase(failures_, &queue) != 0) poller->set_pending(!failures_.empty());
 }
 
-std::optional<Notification> CompletionChannelState::take_failure() {
+std::optional<Notification> CompletionChannelImpl::take_failure() {
     const std::lock_guard lock(failures_mutex_);
     if (failures_.empty()) return std::nullopt;
     const Notification notification{failures_.back()->user_data.load(std::memory_order_relaxed)};
     failures_.pop_back();
-    inbox->set_pending(!failures_.empty());
+    poller->set_pending(!failures_.empty());
     return notification;
 }
 
-void CompletionChannelState::on_backing_lost() noexcept {
-    if (inbox) inbox->epoll().remove(fd);
+void CompletionChannelImpl::on_backing_lost() noexcept {
+    if (poller) poller->epoll().remove(fd);
 }
 
 Result<CompletionChannel> Device::create_completion_channel() const {
-    RDMX_ASSIGN(const auto device, Internal::use<DeviceState>(*this, "create a completion channel"));
-    RDMX_ASSIGN(const auto inbox, Inbox::create(device->context(), Inbox::Interest::none));
-    RDMX_TRY(device->attach(inbox));
-    RDMX_ASSIGN(auto state, CompletionChannelState::open(*device, inbox));
+    RDMX_ASSIGN(const auto device, Internal::use<DeviceImpl>(*this, "create a completion channel"));
+    RDMX_ASSIGN(const auto poller, ChannelPoller::create(device->context(), ChannelPoller::Interest::none));
+    RDMX_TRY(device->attach(poller));
+    RDMX_ASSIGN(auto state, CompletionChannelImpl::open(*device, poller));
     return Internal::wrap<CompletionChannel>(std::move(state));
 }
 
 int CompletionChannel::fd() const noexcept {
-    const auto* state = Internal::peek<CompletionChannelState>(*this);
-    return state != nullptr ? state->inbox->epoll().fd() : -1;
+    const auto* state = Internal::peek<CompletionChannelImpl>(*this);
+    return state != nullptr ? state->poller->epoll().fd() : -1;
 }
 
 Result<Notification> CompletionChannel::next(const Wait& wait) {
@@ -73,8 +73,8 @@ Result<Notification> CompletionChannel::next(const Wait& wait) {
 }
 
 Result<std::optional<Notification>> CompletionChannel::try_next() {
-    RDMX_ASSIGN(const auto state, Internal::use<CompletionChannelState>(*this, "read a completion channel"));
-    state->inbox->service(state->device().context());
+    RDMX_ASSIGN(const auto state, Internal::use<CompletionChannelImpl>(*this, "read a completion channel"));
+    state->poller->service(state->device().context());
     return state->read();
 }
 

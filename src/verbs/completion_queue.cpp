@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <array>
 
-#include "verbs/completion_states.hpp"
+#include "verbs/completion_impls.hpp"
 #include "verbs/refusals.hpp"
 
 namespace rdmx {
 namespace {
 
-Result<> check_queue_options(std::string_view operation, const DeviceState& device,
+Result<> check_queue_options(std::string_view operation, const DeviceImpl& device,
                              const CompletionQueueOptions& options) {
     if (options.capacity == 0) return Error(Errc::invalid_argument, operation, "capacity is 0, and must be at least 1");
     if (options.polled_only && options.channel != nullptr) {
@@ -29,26 +29,26 @@ Error polled_only_error(std::string_view operation) {
 
 using detail::Internal;
 
-CompletionQueue CompletionQueueState::handle(std::shared_ptr<CompletionQueueState> state) {
+CompletionQueue CompletionQueueImpl::handle(std::shared_ptr<CompletionQueueImpl> state) {
     auto* const own_lane = &state->lane;
     return Internal::wrap<CompletionQueue>(std::move(state), own_lane);
 }
 
-Result<> CompletionQueueState::arm(NotifyOn what) {
+Result<> CompletionQueueImpl::arm(NotifyOn what) {
     constexpr std::string_view operation = "arm a completion queue";
     if (!channel) return polled_only_error(operation);
-    const Use use(*this);
+    const UseLock use(*this);
     RDMX_TRY(use.check(operation));
     if (const auto done = backing<provider::CompletionQueue>().arm(what); !done) return during(operation, done.error());
     return {};
 }
 
-Result<> CompletionQueueState::sleep(const Wait& wait, std::string_view operation) {
+Result<> CompletionQueueImpl::sleep(const Wait& wait, std::string_view operation) {
     constexpr std::size_t first_watch = 3;
     std::array<int, first_watch + 4> fds{};
     fds.fill(-1);
     {
-        const DeviceState::Control control(device());
+        const DeviceImpl::ControlLock control(device());
         RDMX_TRY(control.check(operation));
         // A revocation may close the first two at any time, but it raises the third before.
         fds[0] = channel->fd;
@@ -67,65 +67,65 @@ Result<> CompletionQueueState::sleep(const Wait& wait, std::string_view operatio
     return {};
 }
 
-void CompletionQueueState::count_drains() noexcept {
-    const Use use(*this);
+void CompletionQueueImpl::count_drains() noexcept {
+    const UseLock use(*this);
     if (uncounted_.call != nullptr) return;
     uncounted_ = {std::exchange(lane.call, &poll_and_count), std::exchange(lane.queue, this)};
 }
 
-int CompletionQueueState::poll_and_count(void* self, int room, detail::RawCompletion* completions) {
-    auto& state = *static_cast<CompletionQueueState*>(self);
+int CompletionQueueImpl::poll_and_count(void* self, int room, detail::RawCompletion* completions) {
+    auto& state = *static_cast<CompletionQueueImpl*>(self);
     const int count = state.uncounted_.call(state.uncounted_.queue, room, completions);
     if (count >= 0 && count < room) state.drains_.store(state.drains() + 1, std::memory_order_release);
     return count;
 }
 
-std::uint64_t CompletionQueueState::on_event(AsyncEvent& event) noexcept {
+std::uint64_t CompletionQueueImpl::on_event(AsyncEvent& event) noexcept {
     const bool fails_now = event.kind == AsyncEventKind::completion_queue_error && !failed.exchange(true);
     if (fails_now && channel) channel->add_failure(*this);
     return 0;
 }
 
-void CompletionQueueState::on_backing_lost() noexcept {
+void CompletionQueueImpl::on_backing_lost() noexcept {
     if (channel) channel->drop_failure(*this);
 }
 
 Result<CompletionQueue> Device::create_completion_queue(const CompletionQueueOptions& options) const {
     constexpr std::string_view operation = "create a completion queue";
-    RDMX_ASSIGN(const auto device, Internal::use<DeviceState>(*this, operation));
+    RDMX_ASSIGN(const auto device, Internal::use<DeviceImpl>(*this, operation));
     RDMX_TRY(check_queue_options(operation, *device, options));
-    std::shared_ptr<CompletionChannelState> channel;
+    std::shared_ptr<CompletionChannelImpl> channel;
     if (options.channel != nullptr) {
-        RDMX_ASSIGN(channel, use_on<CompletionChannelState>(*device, *options.channel, operation, "channel"));
+        RDMX_ASSIGN(channel, use_on<CompletionChannelImpl>(*device, *options.channel, operation, "channel"));
     } else if (!options.polled_only) {
-        RDMX_ASSIGN(channel, CompletionChannelState::open(*device, nullptr));
+        RDMX_ASSIGN(channel, CompletionChannelImpl::open(*device, nullptr));
     }
 
-    const DeviceState::Control control(*device);
+    const DeviceImpl::ControlLock control(*device);
     RDMX_TRY(control.check(operation));
     auto backing = control->create_completion_queue(
         options.capacity, channel ? &channel->backing<provider::CompletionChannel>() : nullptr, options.vector);
     if (!backing) return creation_error(operation, *device, backing.error());
-    return CompletionQueueState::handle(
-        Resource::create<CompletionQueueState>(control, *device, {channel}, std::move(*backing), channel));
+    return CompletionQueueImpl::handle(
+        Resource::create<CompletionQueueImpl>(control, *device, {channel}, std::move(*backing), channel));
 }
 
 Result<CompletionQueue> Device::adopt(ibv_cq* native) const {
     constexpr std::string_view operation = "adopt a completion queue";
-    RDMX_ASSIGN(const auto device, Internal::use<DeviceState>(*this, operation));
-    const DeviceState::Control control(*device);
+    RDMX_ASSIGN(const auto device, Internal::use<DeviceImpl>(*this, operation));
+    const DeviceImpl::ControlLock control(*device);
     RDMX_ASSIGN(auto* const library, device->expose_for(control, native, operation));
     RDMX_ASSIGN(auto backing, library->adopt_completion_queue(native));
-    return CompletionQueueState::handle(
-        Resource::create<CompletionQueueState>(control, *device, {}, std::move(backing), nullptr));
+    return CompletionQueueImpl::handle(
+        Resource::create<CompletionQueueImpl>(control, *device, {}, std::move(backing), nullptr));
 }
 
 Result<std::span<Completion>> CompletionQueue::wait(std::span<Completion> space, const Wait& wait) {
     constexpr std::string_view operation = "wait for a completion";
-    RDMX_ASSIGN(const auto state, Internal::use<CompletionQueueState>(*this, operation));
+    RDMX_ASSIGN(const auto state, Internal::use<CompletionQueueImpl>(*this, operation));
     if (space.empty()) return Error(Errc::invalid_argument, operation, "there is no space for one");
     if (!state->channel) return polled_only_error(operation);
-    if (state->channel->inbox) {
+    if (state->channel->poller) {
         return Error(Errc::invalid_state, operation,
                      "the queue shares a CompletionChannel; arm() it, and wait with that channel's next()");
     }
@@ -146,23 +146,23 @@ Result<std::span<Completion>> CompletionQueue::wait(std::span<Completion> space,
 }
 
 Result<> CompletionQueue::arm(NotifyOn what) {
-    RDMX_ASSIGN(const auto state, Internal::use<CompletionQueueState>(*this, "arm a completion queue"));
+    RDMX_ASSIGN(const auto state, Internal::use<CompletionQueueImpl>(*this, "arm a completion queue"));
     if (state->failed) return poll_failure();
     state->armed = false;
     return state->arm(what);
 }
 
 std::uint32_t CompletionQueue::capacity() const noexcept {
-    const auto* state = Internal::peek<CompletionQueueState>(*this);
+    const auto* state = Internal::peek<CompletionQueueImpl>(*this);
     return state != nullptr ? state->capacity.load() : 0;
 }
 
 Result<> CompletionQueue::resize(std::uint32_t capacity) {
     constexpr std::string_view operation = "resize a completion queue";
-    RDMX_ASSIGN(const auto state, Internal::use<CompletionQueueState>(*this, operation));
-    const Resource::Use use(*state);
+    RDMX_ASSIGN(const auto state, Internal::use<CompletionQueueImpl>(*this, operation));
+    const Resource::UseLock use(*state);
     RDMX_TRY(use.check(operation));
-    const DeviceState& device = state->device();
+    const DeviceImpl& device = state->device();
     if (!device.capabilities().resize_completion_queue)
         return lacks(operation, device, "resizing of completion queues");
     RDMX_TRY(check_queue_options(operation, device, {.capacity = capacity}));
@@ -180,7 +180,7 @@ Result<ibv_cq*> CompletionQueue::native() const { return native_of<ibv_cq>(*this
 
 Error CompletionQueue::poll_failure() const {
     constexpr std::string_view operation = "poll a completion queue";
-    RDMX_ASSIGN(const auto state, Internal::use<CompletionQueueState>(*this, operation));
+    RDMX_ASSIGN(const auto state, Internal::use<CompletionQueueImpl>(*this, operation));
     RDMX_TRY(state->device().check(operation));
     return {Errc::invalid_state, operation,
             concat("it has failed, most likely by overrunning its capacity of ", state->capacity.load(),

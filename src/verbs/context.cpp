@@ -1,12 +1,12 @@
 #include <rdmx/verbs/context.hpp>
 
-#include "verbs/device_state.hpp"
+#include "verbs/device_impl.hpp"
 
 namespace rdmx {
 namespace {
 
 /// The first device with an active port; failing that, the first that opens; failing that, why the first does not.
-Result<std::shared_ptr<DeviceState>> open_best(ContextState& context, std::span<const ContextState::Record> records) {
+Result<std::shared_ptr<DeviceImpl>> open_best(ContextImpl& context, std::span<const ContextImpl::Record> records) {
     auto best = context.open_device(records.front());
     for (const auto& record : records.subspan(1)) {
         if (best && (*best)->active_port()) break;
@@ -21,17 +21,17 @@ Result<std::shared_ptr<DeviceState>> open_best(ContextState& context, std::span<
 using detail::Internal;
 
 Context Device::context() const {
-    const auto* state = Internal::peek<DeviceState>(*this);
+    const auto* state = Internal::peek<DeviceImpl>(*this);
     return state != nullptr ? Internal::wrap<Context>(state->context().shared_from_this()) : Context();
 }
 
 Backend Context::backend() const noexcept {
-    const auto* state = Internal::peek<ContextState>(*this);
+    const auto* state = Internal::peek<ContextImpl>(*this);
     return state != nullptr ? state->backend() : Backend::automatic;
 }
 
 Result<std::vector<DeviceInfo>> Context::devices() const {
-    RDMX_ASSIGN(const auto state, Internal::use<ContextState>(*this, "list devices"));
+    RDMX_ASSIGN(const auto state, Internal::use<ContextImpl>(*this, "list devices"));
     RDMX_ASSIGN(const auto records, state->list_devices());
     std::vector<DeviceInfo> devices;
     devices.reserve(records.size());
@@ -41,13 +41,13 @@ Result<std::vector<DeviceInfo>> Context::devices() const {
 
 Result<Device> Context::open_device(std::string_view name) const {
     const std::string operation = name.empty() ? "open a device" : concat("open ", quote(name));
-    RDMX_ASSIGN(const auto state, Internal::use<ContextState>(*this, operation));
+    RDMX_ASSIGN(const auto state, Internal::use<ContextImpl>(*this, operation));
     RDMX_ASSIGN(const auto all, state->list_devices());
     if (all.empty()) {
         return Error(Errc::no_device, operation,
                      "there is no RDMA device; `rdma link add rxe0 type rxe netdev INTERFACE` adds a software one");
     }
-    std::vector<ContextState::Record> wanted;
+    std::vector<ContextImpl::Record> wanted;
     std::string names;
     for (const auto& record : all) {
         if (name.empty() || record->info.name == name) wanted.push_back(record);
@@ -59,7 +59,7 @@ Result<Device> Context::open_device(std::string_view name) const {
 }
 
 Result<Device> Context::adopt(ibv_context* native) const {
-    RDMX_ASSIGN(const auto state, Internal::use<ContextState>(*this, "adopt a libibverbs context"));
+    RDMX_ASSIGN(const auto state, Internal::use<ContextImpl>(*this, "adopt a libibverbs context"));
     RDMX_ASSIGN(auto device, state->borrow_device(native));
     return Internal::wrap<Device>(std::move(device));
 }

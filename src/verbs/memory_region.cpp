@@ -2,7 +2,7 @@
 
 #include <cerrno>
 
-#include "verbs/memory_region_state.hpp"
+#include "verbs/memory_region_impl.hpp"
 #include "verbs/refusals.hpp"
 
 namespace rdmx {
@@ -10,23 +10,23 @@ namespace {
 
 using detail::Internal;
 
-MemoryRegion wrap_region(const DeviceState::Control& control, const MemoryRegionState::Terms& terms,
+MemoryRegion wrap_region(const DeviceImpl::ControlLock& control, const MemoryRegionImpl::Terms& terms,
                          std::unique_ptr<provider::MemoryRegion> backing, Mapping allocation = {}) {
     const provider::MemoryRegion& region = *backing;
     const auto domain = terms.domain.lock();
     return Internal::wrap<MemoryRegion>(
-        Resource::create<MemoryRegionState>(control, domain->device(), {domain}, std::move(backing), terms,
-                                            std::move(allocation)),
+        Resource::create<MemoryRegionImpl>(control, domain->device(), {domain}, std::move(backing), terms,
+                                           std::move(allocation)),
         region.bytes, region.local_key, region.remote_key);
 }
 
-Error registration_error(std::string_view operation, const DeviceState& device, const Error& error, std::size_t size) {
+Error registration_error(std::string_view operation, const DeviceImpl& device, const Error& error, std::size_t size) {
     if (error.system_errno() != EFAULT) return creation_error(operation, device, error, size);
     return explained(error, Errc::invalid_argument, operation,
                      "not all of it is mapped and writable; for a read-only mapping use register_read_only()");
 }
 
-Result<> check_region(std::string_view operation, const DeviceState& device, std::size_t size, Access access) {
+Result<> check_region(std::string_view operation, const DeviceImpl& device, std::size_t size, Access access) {
     constexpr Access writes = Access::remote_write | Access::remote_atomic | Access::read_target;
     constexpr Access known =
         writes | Access::remote_read | Access::windows | Access::relaxed_ordering | Access::read_only;
@@ -44,7 +44,7 @@ Result<> check_region(std::string_view operation, const DeviceState& device, std
 }
 
 /// On iWARP the answer to a read is a write by the peer.
-Access for_device(const DeviceState& device, Access access) {
+Access for_device(const DeviceImpl& device, Access access) {
     return device.is_iwarp() && includes(access, Access::read_target) ? access | Access::remote_write : access;
 }
 
@@ -52,8 +52,8 @@ Access for_device(const DeviceState& device, Access access) {
 Result<MemoryRegion> make_region(const ProtectionDomain& handle, std::optional<std::byte*> start, std::size_t size,
                                  Access access) {
     const std::string operation = concat("register ", describe_size(size));
-    RDMX_ASSIGN(const auto domain, Internal::use<ProtectionDomainState>(handle, operation));
-    const DeviceState::Control control(domain->device());
+    RDMX_ASSIGN(const auto domain, Internal::use<ProtectionDomainImpl>(handle, operation));
+    const DeviceImpl::ControlLock control(domain->device());
     RDMX_TRY(control.check(operation));
     RDMX_TRY(check_region(operation, domain->device(), size, access));
     Mapping allocation;
@@ -85,9 +85,9 @@ Result<MemoryRegion> ProtectionDomain::register_dma_buffer(int fd, std::uint64_t
     // No process has memory there, so that touching the region's bytes faults at once.
     constexpr std::uint64_t first_address = std::uint64_t{1} << 55U;
     const std::string operation = concat("register ", describe_size(size), " of a dma-buf");
-    RDMX_ASSIGN(const auto domain, Internal::use<ProtectionDomainState>(*this, operation));
-    DeviceState& device = domain->device();
-    const DeviceState::Control control(device);
+    RDMX_ASSIGN(const auto domain, Internal::use<ProtectionDomainImpl>(*this, operation));
+    DeviceImpl& device = domain->device();
+    const DeviceImpl::ControlLock control(device);
     RDMX_TRY(control.check(operation));
     if (!device.capabilities().dma_buffers) return lacks(operation, device, "dma-buf regions");
     RDMX_TRY(check_region(operation, device, size, access));
@@ -102,9 +102,8 @@ Result<MemoryRegion> ProtectionDomain::register_dma_buffer(int fd, std::uint64_t
                      concat("descriptor ", fd, " is not an open dma-buf with that many bytes at offset ", offset));
 }
 
-Result<> MemoryRegionState::reregister(std::string_view operation, const Use& use,
-                                       const std::shared_ptr<ProtectionDomainState>& domain,
-                                       const RegionChange& change) {
+Result<> MemoryRegionImpl::reregister(std::string_view operation, const UseLock& use,
+                                      const std::shared_ptr<ProtectionDomainImpl>& domain, const RegionChange& change) {
     if (terms.dma_buffer) {
         return Error(Errc::not_supported, operation, "it is a dma-buf region; register the buffer again instead");
     }
@@ -141,17 +140,17 @@ Result<> MemoryRegionState::reregister(std::string_view operation, const Use& us
 
 Result<> MemoryRegion::reregister(const RegionChange& change) {
     constexpr std::string_view operation = "register a region again";
-    RDMX_ASSIGN(const auto state, Internal::use<MemoryRegionState>(*this, operation));
+    RDMX_ASSIGN(const auto state, Internal::use<MemoryRegionImpl>(*this, operation));
     if (state->has_dependants()) {
         return Error(Errc::busy, operation, "it has windows; destroy those first", {.system_errno = EBUSY});
     }
     const auto old_domain = state->terms.domain.lock();
     auto domain = old_domain;
     if (change.protection_domain != nullptr) {
-        RDMX_ASSIGN(domain, use_on<ProtectionDomainState>(state->device(), *change.protection_domain, operation,
-                                                          "protection domain"));
+        RDMX_ASSIGN(domain, use_on<ProtectionDomainImpl>(state->device(), *change.protection_domain, operation,
+                                                         "protection domain"));
     }
-    const Resource::Use use(*state);
+    const Resource::UseLock use(*state);
     RDMX_TRY(use.check(operation));
     RDMX_TRY(state->reregister(operation, use, domain, change));
     view_.value = {state->region().bytes, state->region().local_key, state->region().remote_key};
@@ -160,8 +159,8 @@ Result<> MemoryRegion::reregister(const RegionChange& change) {
 
 Result<MemoryRegion> ProtectionDomain::adopt(ibv_mr* native) const {
     constexpr std::string_view operation = "adopt a memory region";
-    RDMX_ASSIGN(const auto domain, Internal::use<ProtectionDomainState>(*this, operation));
-    const DeviceState::Control control(domain->device());
+    RDMX_ASSIGN(const auto domain, Internal::use<ProtectionDomainImpl>(*this, operation));
+    const DeviceImpl::ControlLock control(domain->device());
     RDMX_ASSIGN(auto* const library, domain->device().expose_for(control, native, operation));
     RDMX_ASSIGN(auto backing, library->adopt_memory_region(native, domain->domain()));
     return wrap_region(control, {domain}, std::move(backing));

@@ -1,6 +1,6 @@
 #include <rdmx/verbs/memory_window.hpp>
 
-#include "verbs/memory_window_state.hpp"
+#include "verbs/memory_window_impl.hpp"
 #include "verbs/refusals.hpp"
 
 namespace rdmx {
@@ -8,7 +8,7 @@ namespace {
 
 using detail::Internal;
 
-Result<> check_binder(std::string_view operation, const MemoryRegionState& region, const QueuePairCore& queue_pair) {
+Result<> check_binder(std::string_view operation, const MemoryRegionImpl& region, const QueuePairImpl& queue_pair) {
     if (queue_pair.origin.domain.lock() != region.terms.domain.lock()) {
         return Error(Errc::invalid_argument, operation, "the queue pair is not in the region's protection domain");
     }
@@ -19,29 +19,29 @@ Result<> check_binder(std::string_view operation, const MemoryRegionState& regio
 
 Result<MemoryWindow> make_window(const MemoryRegion& handle, const QueuePair* connection) {
     constexpr std::string_view operation = "create a memory window";
-    RDMX_ASSIGN(const auto region, Internal::use<MemoryRegionState>(handle, operation));
-    DeviceState& device = region->device();
+    RDMX_ASSIGN(const auto region, Internal::use<MemoryRegionImpl>(handle, operation));
+    DeviceImpl& device = region->device();
     if (!(connection != nullptr ? device.capabilities().connection_windows : device.capabilities().domain_windows)) {
         return lacks(operation, device, connection != nullptr ? "connection windows" : "domain windows");
     }
     if (!includes(region->terms.access.value_or(Access::windows), Access::windows)) {
         return Error(Errc::invalid_argument, operation, "the region was not registered with Access::windows");
     }
-    std::shared_ptr<QueuePairCore> queue_pair;
+    std::shared_ptr<QueuePairImpl> queue_pair;
     if (connection != nullptr) {
-        RDMX_ASSIGN(queue_pair, use_on<QueuePairCore>(device, *connection, operation, "queue pair"));
+        RDMX_ASSIGN(queue_pair, use_on<QueuePairImpl>(device, *connection, operation, "queue pair"));
         RDMX_TRY(check_binder(operation, *region, *queue_pair));
     }
 
     const auto domain = region->terms.domain.lock();
-    std::shared_ptr<MemoryWindowState> window;
-    const DeviceState::Control control(device);
+    std::shared_ptr<MemoryWindowImpl> window;
+    const DeviceImpl::ControlLock control(device);
     RDMX_TRY(control.check(operation));
     auto backing = control->create_window(domain->domain(),
                                           queue_pair ? provider::WindowType::connection : provider::WindowType::domain);
     if (!backing) return during(operation, backing.error());
     window =
-        Resource::create<MemoryWindowState>(control, device, {domain}, std::move(*backing), *region, queue_pair.get());
+        Resource::create<MemoryWindowImpl>(control, device, {domain}, std::move(*backing), *region, queue_pair.get());
     region->add_dependant(window);
     if (queue_pair) queue_pair->add_dependant(window);
     return Internal::wrap<MemoryWindow>(std::move(window));
@@ -49,8 +49,8 @@ Result<MemoryWindow> make_window(const MemoryRegion& handle, const QueuePair* co
 
 }  // namespace
 
-Result<detail::RawSend> MemoryWindowState::describe_bind(std::string_view operation, const QueuePairCore& through,
-                                                         const BindOptions& options) const {
+Result<detail::RawSend> MemoryWindowImpl::describe_bind(std::string_view operation, const QueuePairImpl& through,
+                                                        const BindOptions& options) const {
     constexpr Access writes = Access::remote_write | Access::remote_atomic;
     const auto invalid = [operation](std::string_view cause) {
         return Error(Errc::invalid_argument, operation, cause);

@@ -6,10 +6,10 @@
 #include <cstdlib>
 
 #include "verbs/doorbell.hpp"
-#include "verbs/memory_window_state.hpp"
-#include "verbs/queue_pair_core.hpp"
+#include "verbs/memory_window_impl.hpp"
+#include "verbs/queue_pair_impl.hpp"
 #include "verbs/refusals.hpp"
-#include "verbs/shared_receive_queue_state.hpp"
+#include "verbs/shared_receive_queue_impl.hpp"
 
 namespace rdmx {
 namespace {
@@ -20,7 +20,7 @@ using detail::Opcode;
 
 constexpr std::string_view posting = "post a work request";
 
-std::string post_operation(const QueuePairCore& core) { return concat("post to queue pair ", core.number); }
+std::string post_operation(const QueuePairImpl& core) { return concat("post to queue pair ", core.number); }
 
 std::uint64_t bytes_in(const detail::RawSend& request) {
     std::uint64_t total = 0;
@@ -46,7 +46,7 @@ Result<> check_flaws(const detail::RawSend& request, std::uint32_t needs) {
     return {};
 }
 
-Error datagram_too_long(QueuePairCore& core, const detail::RawSend& request) {
+Error datagram_too_long(QueuePairImpl& core, const detail::RawSend& request) {
     RDMX_ASSIGN(const PortInfo port, core.device().port(core.known().port));
     return {Errc::limit_exceeded, post_operation(core),
             concat("the datagram has ", bytes_in(request), " bytes, but the port's MTU is ",
@@ -54,7 +54,7 @@ Error datagram_too_long(QueuePairCore& core, const detail::RawSend& request) {
 }
 
 /// Why the send queue's lane does not take a request that has no flaw.
-Error unsuitable(QueuePairCore& core, std::uint32_t needs) {
+Error unsuitable(QueuePairImpl& core, std::uint32_t needs) {
     const std::string operation = post_operation(core);
     const DeviceCapabilities& capabilities = core.device().capabilities();
     const auto wants = [needs](auto... opcodes) { return (needs & (need(opcodes) | ...)) != 0; };
@@ -98,7 +98,7 @@ Error unsuitable(QueuePairCore& core, std::uint32_t needs) {
 }
 
 /// Why the receive queue's lane takes nothing.
-Error no_receive_queue(const QueuePairCore& core) {
+Error no_receive_queue(const QueuePairImpl& core) {
     if (core.type == QueuePairType::xrc_initiator) {
         return {Errc::invalid_argument, post_operation(core), "an XRC initiator only sends"};
     }
@@ -113,7 +113,7 @@ Error no_receive_queue(const QueuePairCore& core) {
 int errno_of(int failure) { return failure == -1 && errno != 0 ? errno : std::abs(failure); }
 
 /// Some providers also say ENOMEM for a request that could never fit, so sizes are checked first.
-Error provider_refusal(const QueuePairCore& core, int failure, const Error& queue_full) {
+Error provider_refusal(const QueuePairImpl& core, int failure, const Error& queue_full) {
     const int number = errno_of(failure);
     if (number == ENOMEM) return queue_full;
     const Error error = errno_error(post_operation(core), number & ~provider::unannounced, Stage::transfer);
@@ -123,7 +123,7 @@ Error provider_refusal(const QueuePairCore& core, int failure, const Error& queu
                             "; it may still run, so keep its buffers until the queue pair is destroyed"));
 }
 
-Error send_refusal(const QueuePairCore& core, const detail::RawSend& request, int failure) {
+Error send_refusal(const QueuePairImpl& core, const detail::RawSend& request, int failure) {
     const auto slices = static_cast<std::uint32_t>(request.slice_count);
     const auto over = [&core](std::string_view what, std::uint64_t asked, std::string_view field, std::uint64_t limit) {
         return Error(Errc::limit_exceeded, post_operation(core),
@@ -155,15 +155,15 @@ Error send_refusal(const QueuePairCore& core, const detail::RawSend& request, in
     return provider_refusal(core, failure, core.send_queue_full);
 }
 
-Result<> check_flushable(QueuePairCore& core) {
+Result<> check_flushable(QueuePairImpl& core) {
     if (core.late_requests != provider::LateRequests::lost || core.known().state != QueuePairState::error) return {};
     return Error(Errc::flushed, post_operation(core),
                  "it has failed or closed, so the request was not posted and will have no completion",
                  {.stage = Stage::transfer});
 }
 
-Result<std::shared_ptr<QueuePairCore>> use_for_posting(const QueuePair& handle) {
-    RDMX_ASSIGN(auto core, Internal::use<QueuePairCore>(handle, posting));
+Result<std::shared_ptr<QueuePairImpl>> use_for_posting(const QueuePair& handle) {
+    RDMX_ASSIGN(auto core, Internal::use<QueuePairImpl>(handle, posting));
     RDMX_TRY(core->device().check(posting));
     return core;
 }
@@ -308,8 +308,8 @@ BatchResult SharedReceiveQueue::post(std::span<const Receive> receives) {
 }
 
 Result<> SharedReceiveQueue::recover(detail::RawReceive& request, int failure) {
-    constexpr std::string_view operation = SharedReceiveQueueState::posting;
-    RDMX_ASSIGN(const auto state, Internal::use<SharedReceiveQueueState>(*this, operation));
+    constexpr std::string_view operation = SharedReceiveQueueImpl::posting;
+    RDMX_ASSIGN(const auto state, Internal::use<SharedReceiveQueueImpl>(*this, operation));
     RDMX_TRY(state->device().check(operation));
     if (static_cast<std::uint32_t>(request.slice_count) > state->slices) {
         return Error(Errc::limit_exceeded, operation,
@@ -322,12 +322,12 @@ Result<> SharedReceiveQueue::recover(detail::RawReceive& request, int failure) {
 Result<RemoteBuffer> QueuePair::bind(const MemoryWindow& window, const BindOptions& options) {
     constexpr std::string_view operation = "bind a memory window";
     constexpr std::uint32_t needs = need(Opcode::bind_window);
-    RDMX_ASSIGN(const auto core, Internal::use<QueuePairCore>(*this, operation));
-    RDMX_ASSIGN(const auto state, use_on<MemoryWindowState>(core->device(), window, operation, "window"));
+    RDMX_ASSIGN(const auto core, Internal::use<QueuePairImpl>(*this, operation));
+    RDMX_ASSIGN(const auto state, use_on<MemoryWindowImpl>(core->device(), window, operation, "window"));
     const auto ready = [&core] { return (core->send_lane.accepted.load(std::memory_order_relaxed) & needs) != 0; };
     if (!ready()) RDMX_TRY(core->query());
 
-    const Resource::Use use(*state);
+    const Resource::UseLock use(*state);
     RDMX_TRY(core->device().check(operation));
     if (!use.check(operation))
         return Error(Errc::invalid_state, operation, "its region or its queue pair has been destroyed");

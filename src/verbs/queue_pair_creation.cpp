@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <cerrno>
 
-#include "verbs/completion_states.hpp"
-#include "verbs/protection_domain_state.hpp"
+#include "verbs/completion_impls.hpp"
+#include "verbs/protection_domain_impl.hpp"
 #include "verbs/refusals.hpp"
-#include "verbs/shared_receive_queue_state.hpp"
-#include "verbs/xrc_domain_state.hpp"
+#include "verbs/shared_receive_queue_impl.hpp"
+#include "verbs/xrc_domain_impl.hpp"
 
 namespace rdmx {
 
@@ -17,13 +17,13 @@ Result<QueuePairParents> QueuePairParents::of(std::string_view operation, const 
                                               const CompletionQueue& send, const CompletionQueue& receive,
                                               const SharedReceiveQueue* shared) {
     QueuePairParents parents;
-    RDMX_ASSIGN(parents.domain, Internal::use<ProtectionDomainState>(domain, operation));
-    const DeviceState& device = parents.domain->device();
+    RDMX_ASSIGN(parents.domain, Internal::use<ProtectionDomainImpl>(domain, operation));
+    const DeviceImpl& device = parents.domain->device();
     RDMX_TRY(device.check(operation));
-    RDMX_ASSIGN(parents.send, use_on<CompletionQueueState>(device, send, operation, "completion queue"));
-    RDMX_ASSIGN(parents.receive, use_on<CompletionQueueState>(device, receive, operation, "completion queue"));
+    RDMX_ASSIGN(parents.send, use_on<CompletionQueueImpl>(device, send, operation, "completion queue"));
+    RDMX_ASSIGN(parents.receive, use_on<CompletionQueueImpl>(device, receive, operation, "completion queue"));
     if (shared == nullptr) return parents;
-    RDMX_ASSIGN(parents.shared, use_on<SharedReceiveQueueState>(device, *shared, operation, "shared receive queue"));
+    RDMX_ASSIGN(parents.shared, use_on<SharedReceiveQueueImpl>(device, *shared, operation, "shared receive queue"));
     if (!parents.shared->number) return parents;
     return Error(Errc::invalid_argument, operation,
                  "the shared receive queue is for XRC, and serves only its domain's targets");
@@ -40,22 +40,22 @@ provider::QueuePairRequest QueuePairParents::request(const QueuePairOptions& opt
             .shared_receive_queue = shared ? &shared->queue() : nullptr};
 }
 
-std::shared_ptr<QueuePairCore> QueuePairParents::own(const DeviceState::Control& control,
+std::shared_ptr<QueuePairImpl> QueuePairParents::own(const DeviceImpl::ControlLock& control,
                                                      std::unique_ptr<provider::QueuePair> backing,
                                                      const QueuePairOptions& options) const {
-    return Resource::create<QueuePairCore>(control, domain->device(), {domain, send, receive, shared},
+    return Resource::create<QueuePairImpl>(control, domain->device(), {domain, send, receive, shared},
                                            std::move(backing), options,
-                                           QueuePairCore::Origin{domain, send, receive, shared});
+                                           QueuePairImpl::Origin{domain, send, receive, shared});
 }
 
 namespace {
 
-std::uint8_t choose_port(DeviceState& device, std::optional<std::uint8_t> asked) {
+std::uint8_t choose_port(DeviceImpl& device, std::optional<std::uint8_t> asked) {
     if (asked || device.record().info.port_count == 1) return asked.value_or(1);
     return device.active_port().value_or(1);
 }
 
-Result<> check_queue_pair_options(std::string_view operation, const DeviceState& device,
+Result<> check_queue_pair_options(std::string_view operation, const DeviceImpl& device,
                                   const QueuePairOptions& options) {
     if (options.type == QueuePairType::datagram && !device.capabilities().datagrams) {
         return lacks(operation, device, "datagrams");
@@ -83,8 +83,8 @@ Result<> check_queue_pair_options(std::string_view operation, const DeviceState&
 }
 
 /// Creates a queue pair that has all the inline room it asks for. If the device grants less, that is the limit.
-provider::Created<provider::QueuePair> create_in_full(std::string_view operation, const DeviceState::Control& control,
-                                                      const DeviceState& device,
+provider::Created<provider::QueuePair> create_in_full(std::string_view operation,
+                                                      const DeviceImpl::ControlLock& control, const DeviceImpl& device,
                                                       const provider::QueuePairRequest& request) {
     auto backing = control->create_queue_pair(request);
     if (!backing) return backing;
@@ -97,7 +97,7 @@ provider::Created<provider::QueuePair> create_in_full(std::string_view operation
 
 /// No query tells the inline limit, which also depends on the other capacities; so after a refusal it is found by
 /// bisection. Unset if the queue pair is refused even with none.
-std::optional<std::uint32_t> probe_inline_limit(const DeviceState::Control& control, const DeviceState& device,
+std::optional<std::uint32_t> probe_inline_limit(const DeviceImpl::ControlLock& control, const DeviceImpl& device,
                                                 provider::QueuePairRequest request) {
     std::uint32_t refused = request.capacity.inline_bytes;
     const auto works = [&](std::uint32_t bytes) {
@@ -114,10 +114,10 @@ std::optional<std::uint32_t> probe_inline_limit(const DeviceState::Control& cont
     return granted;
 }
 
-Result<std::shared_ptr<QueuePairCore>> create_core(std::string_view operation, const QueuePairParents& parents,
+Result<std::shared_ptr<QueuePairImpl>> create_core(std::string_view operation, const QueuePairParents& parents,
                                                    const QueuePairOptions& options) {
-    DeviceState& device = parents.domain->device();
-    const DeviceState::Control control(device);
+    DeviceImpl& device = parents.domain->device();
+    const DeviceImpl::ControlLock control(device);
     RDMX_TRY(control.check(operation));
     auto backing = create_in_full(operation, control, device, parents.request(options));
     if (backing) return parents.own(control, std::move(*backing), options);
@@ -132,13 +132,13 @@ Result<std::shared_ptr<QueuePairCore>> create_core(std::string_view operation, c
 }
 
 /// A new target in `init`, or with a number, one that exists.
-Result<QueuePair> make_target(std::string_view operation, const std::shared_ptr<XrcDomainState>& domain,
+Result<QueuePair> make_target(std::string_view operation, const std::shared_ptr<XrcDomainImpl>& domain,
                               std::optional<std::uint32_t> number, std::uint8_t port) {
-    DeviceState& device = domain->device();
+    DeviceImpl& device = domain->device();
     RDMX_TRY(device.check_port(operation, port));
-    std::shared_ptr<QueuePairCore> core;
+    std::shared_ptr<QueuePairImpl> core;
     {
-        const DeviceState::Control control(device);
+        const DeviceImpl::ControlLock control(device);
         RDMX_TRY(control.check(operation));
         auto backing = control->open_xrc_target(domain->domain(), number);
         if (!backing && number && backing.error().system_errno() == EINVAL) {
@@ -146,8 +146,8 @@ Result<QueuePair> make_target(std::string_view operation, const std::shared_ptr<
                              concat("the domain has no target ", *number));
         }
         if (!backing) return creation_error(operation, device, backing.error());
-        core = Resource::create<QueuePairCore>(control, device, {domain}, std::move(*backing),
-                                               QueuePairOptions{.port = port}, QueuePairCore::Origin{.xrc = domain});
+        core = Resource::create<QueuePairImpl>(control, device, {domain}, std::move(*backing),
+                                               QueuePairOptions{.port = port}, QueuePairImpl::Origin{.xrc = domain});
     }
     if (number) {
         RDMX_ASSIGN(const QueuePairAttributes present, core->query());
@@ -155,12 +155,12 @@ Result<QueuePair> make_target(std::string_view operation, const std::shared_ptr<
     } else {
         RDMX_TRY(core->initialize());
     }
-    return QueuePairCore::handle(std::move(core));
+    return QueuePairImpl::handle(std::move(core));
 }
 
 }  // namespace
 
-Result<std::shared_ptr<QueuePairCore>> QueuePairParents::create(std::string_view operation,
+Result<std::shared_ptr<QueuePairImpl>> QueuePairParents::create(std::string_view operation,
                                                                 QueuePairOptions options) const {
     options.port = choose_port(domain->device(), options.port);
     RDMX_TRY(check_queue_pair_options(operation, domain->device(), options));
@@ -181,14 +181,14 @@ Result<QueuePair> ProtectionDomain::create_queue_pair(const CompletionQueue& sen
     RDMX_ASSIGN(const auto parents, QueuePairParents::of(operation, *this, send_completions, receive_completions,
                                                          options.shared_receive_queue));
     RDMX_ASSIGN(auto core, parents.create(operation, options));
-    return QueuePairCore::handle(std::move(core));
+    return QueuePairImpl::handle(std::move(core));
 }
 
 Result<QueuePair> QueuePair::create_similar() const {
     constexpr std::string_view operation = "create a queue pair like another";
-    RDMX_ASSIGN(const auto model, Internal::use<QueuePairCore>(*this, operation));
-    const QueuePairCore::Known known = model->known();
-    const QueuePairCore::Origin& origin = model->origin;
+    RDMX_ASSIGN(const auto model, Internal::use<QueuePairImpl>(*this, operation));
+    const QueuePairImpl::Known known = model->known();
+    const QueuePairImpl::Origin& origin = model->origin;
     if (const auto xrc = origin.xrc.lock()) return make_target(operation, xrc, std::nullopt, known.port);
     const QueuePairParents parents{origin.domain.lock(), origin.send.lock(), origin.receive.lock(),
                                    origin.shared.lock()};
@@ -206,18 +206,18 @@ Result<QueuePair> QueuePair::create_similar() const {
                                         .pkey_index = known.pkey_index,
                                         .qkey = known.qkey}));
     RDMX_TRY(core->initialize());
-    return QueuePairCore::handle(std::move(core));
+    return QueuePairImpl::handle(std::move(core));
 }
 
 Result<QueuePair> XrcDomain::create_target(std::optional<std::uint8_t> port) const {
     constexpr std::string_view operation = "create an XRC target";
-    RDMX_ASSIGN(const auto domain, Internal::use<XrcDomainState>(*this, operation));
+    RDMX_ASSIGN(const auto domain, Internal::use<XrcDomainImpl>(*this, operation));
     return make_target(operation, domain, std::nullopt, choose_port(domain->device(), port));
 }
 
 Result<QueuePair> XrcDomain::open_target(std::uint32_t number) const {
     constexpr std::string_view operation = "open an XRC target";
-    RDMX_ASSIGN(const auto domain, Internal::use<XrcDomainState>(*this, operation));
+    RDMX_ASSIGN(const auto domain, Internal::use<XrcDomainImpl>(*this, operation));
     return make_target(operation, domain, number, 1);
 }
 
@@ -227,14 +227,14 @@ Result<QueuePair> ProtectionDomain::adopt(ibv_qp* native, const CompletionQueue&
     constexpr std::string_view operation = "adopt a queue pair";
     RDMX_ASSIGN(const auto parents,
                 QueuePairParents::of(operation, *this, send_completions, receive_completions, shared_receive_queue));
-    DeviceState& device = parents.domain->device();
-    const DeviceState::Control control(device);
+    DeviceImpl& device = parents.domain->device();
+    const DeviceImpl::ControlLock control(device);
     RDMX_ASSIGN(auto* const library, device.expose_for(control, native, operation));
     RDMX_ASSIGN(auto backing, library->adopt_queue_pair(native, parents.request()));
     const QueuePairAttributes present = backing->query().value_or(QueuePairAttributes{});
     auto core = parents.own(control, std::move(backing));
     if (present.state != QueuePairState::reset) core->assume(present);
-    return QueuePairCore::handle(std::move(core));
+    return QueuePairImpl::handle(std::move(core));
 }
 
 }  // namespace rdmx

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "verbs/queue_pair_core.hpp"
+#include "verbs/queue_pair_impl.hpp"
 #include "verbs/refusals.hpp"
 
 namespace rdmx {
@@ -18,9 +18,9 @@ bool is_group(const Gid& gid) { return gid.is_ipv4() ? gid.bytes[12] >> 4U == 0x
 
 }  // namespace
 
-Result<> QueuePairCore::attach(const Gid& group, std::uint16_t lid) {
+Result<> QueuePairImpl::attach(const Gid& group, std::uint16_t lid) {
     const std::string operation = concat("attach to group ", group.to_string());
-    const Use use(*this);
+    const UseLock use(*this);
     RDMX_TRY(use.check(operation));
     if (!device().capabilities().multicast) return lacks(operation, device(), "multicast");
     if (type != QueuePairType::datagram)
@@ -34,9 +34,9 @@ Result<> QueuePairCore::attach(const Gid& group, std::uint16_t lid) {
     return {};
 }
 
-Result<> QueuePairCore::detach(const Gid& group, std::uint16_t lid) {
+Result<> QueuePairImpl::detach(const Gid& group, std::uint16_t lid) {
     const std::string operation = concat("detach from group ", group.to_string());
-    const Use use(*this);
+    const UseLock use(*this);
     RDMX_TRY(use.check(operation));
     const auto found = std::ranges::find(groups_, Group{group, lid});
     if (found == groups_.end()) return Error(Errc::invalid_state, operation, "the queue pair is not attached to it");
@@ -48,7 +48,7 @@ Result<> QueuePairCore::detach(const Gid& group, std::uint16_t lid) {
     return {};
 }
 
-void QueuePairCore::before_destroy() noexcept {
+void QueuePairImpl::before_destroy() noexcept {
     while (!groups_.empty()) {
         const Group group = groups_.back();
         std::erase(groups_, group);
@@ -59,14 +59,14 @@ void QueuePairCore::before_destroy() noexcept {
 
 Result<> QueuePair::attach(const Destination& group) {
     constexpr std::string_view operation = "attach to a group";
-    RDMX_ASSIGN(const auto core, detail::Internal::use<QueuePairCore>(*this, operation));
+    RDMX_ASSIGN(const auto core, detail::Internal::use<QueuePairImpl>(*this, operation));
     RDMX_ASSIGN(const Gid gid, group_gid(operation, group));
     return core->attach(gid, group.route.lid);
 }
 
 Result<> QueuePair::detach(const Destination& group) {
     constexpr std::string_view operation = "detach from a group";
-    RDMX_ASSIGN(const auto core, detail::Internal::use<QueuePairCore>(*this, operation));
+    RDMX_ASSIGN(const auto core, detail::Internal::use<QueuePairImpl>(*this, operation));
     RDMX_ASSIGN(const Gid gid, group_gid(operation, group));
     return core->detach(gid, group.route.lid);
 }

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "verbs/queue_pair_core.hpp"
+#include "verbs/queue_pair_impl.hpp"
 #include "verbs/read_depth.hpp"
 #include "verbs/refusals.hpp"
 #include "verbs/routing.hpp"
@@ -28,7 +28,7 @@ struct LocalPort {
     std::vector<GidEntry> gids;
 };
 
-Result<LocalPort> local_port(std::string_view operation, QueuePairCore& core) {
+Result<LocalPort> local_port(std::string_view operation, QueuePairImpl& core) {
     if (core.device().is_iwarp()) {
         return Error(Errc::not_supported, operation, "iWARP connects only through the connection manager; use cm::Id");
     }
@@ -38,8 +38,8 @@ Result<LocalPort> local_port(std::string_view operation, QueuePairCore& core) {
     return port;
 }
 
-Result<std::shared_ptr<QueuePairCore>> use_datagram(const QueuePair& handle, std::string_view operation) {
-    RDMX_ASSIGN(auto core, Internal::use<QueuePairCore>(handle, operation));
+Result<std::shared_ptr<QueuePairImpl>> use_datagram(const QueuePair& handle, std::string_view operation) {
+    RDMX_ASSIGN(auto core, Internal::use<QueuePairImpl>(handle, operation));
     if (core->type == QueuePairType::datagram) return core;
     return Error(Errc::invalid_state, operation, "it is not a datagram queue pair; use connect()");
 }
@@ -48,7 +48,7 @@ Result<std::shared_ptr<QueuePairCore>> use_datagram(const QueuePair& handle, std
 
 Result<Endpoint> QueuePair::endpoint(const std::optional<Gid>& gid) {
     constexpr std::string_view operation = "describe a queue pair's endpoint";
-    RDMX_ASSIGN(const auto core, Internal::use<QueuePairCore>(*this, operation));
+    RDMX_ASSIGN(const auto core, Internal::use<QueuePairImpl>(*this, operation));
     RDMX_ASSIGN(const LocalPort port, local_port(operation, *core));
     if (port.info.state != PortState::active && port.info.state != PortState::active_deferred) {
         return Error(
@@ -73,13 +73,13 @@ Result<Endpoint> QueuePair::endpoint(const std::optional<Gid>& gid) {
 
 Result<> QueuePair::connect(const Endpoint& peer, const EndpointOptions& options) {
     const std::string operation = concat("connect to queue pair ", peer.queue_pair, " at ", peer.gid.to_string());
-    RDMX_ASSIGN(const auto core, Internal::use<QueuePairCore>(*this, operation));
+    RDMX_ASSIGN(const auto core, Internal::use<QueuePairImpl>(*this, operation));
     RDMX_ASSIGN(const LocalPort port, local_port(operation, *core));
     if (core->type == QueuePairType::datagram) {
         return Error(Errc::invalid_state, operation,
                      "a datagram queue pair has no peer; use activate() and destination()");
     }
-    const QueuePairCore::Known known = core->known();
+    const QueuePairImpl::Known known = core->known();
     if (!known.endpoint) return Error(Errc::invalid_state, operation, "call endpoint() first, and give it to the peer");
     if (known.state > QueuePairState::init) {
         return Error(Errc::invalid_state, operation,

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <map>
 
-#include "verbs/completion_states.hpp"
-#include "verbs/protection_domain_state.hpp"
+#include "verbs/completion_impls.hpp"
+#include "verbs/protection_domain_impl.hpp"
 #include "verbs/queue_pair_creation.hpp"
 #include "verbs/refusals.hpp"
-#include "verbs/shared_receive_queue_state.hpp"
+#include "verbs/shared_receive_queue_impl.hpp"
 
 namespace rdmx {
 namespace {
@@ -18,12 +18,12 @@ public:
     Result<> destroy() override { return {}; }
 };
 
-class QueuePairPoolState final : public Resource,
-                                 public QueuePairCore::Recycler,
-                                 public std::enable_shared_from_this<QueuePairPoolState> {
+class QueuePairPoolImpl final : public Resource,
+                                public QueuePairImpl::Recycler,
+                                public std::enable_shared_from_this<QueuePairPoolImpl> {
 public:
-    QueuePairPoolState(DeviceState& device, NoBacking& /*backing*/, QueuePairParents parents,
-                       const QueuePairPoolOptions& options)
+    QueuePairPoolImpl(DeviceImpl& device, NoBacking& /*backing*/, QueuePairParents parents,
+                      const QueuePairPoolOptions& options)
         : Resource(device), made_from_(std::move(parents)), options_(options) {}
 
     Result<> fill(std::string_view operation) {
@@ -34,7 +34,7 @@ public:
         return {};
     }
 
-    Result<std::shared_ptr<QueuePairCore>> take(std::string_view operation) {
+    Result<std::shared_ptr<QueuePairImpl>> take(std::string_view operation) {
         RDMX_TRY(device().check(operation));
         {
             const std::lock_guard lock(pool_mutex_);
@@ -49,7 +49,7 @@ public:
         return create(operation);
     }
 
-    bool take_back(std::shared_ptr<QueuePairCore> core) override {
+    bool take_back(std::shared_ptr<QueuePairImpl> core) override {
         // An ack timeout of 0 is for ever, and leaves the packets' lifetime unknown.
         const std::chrono::nanoseconds time_wait = core->known().ack_timeout;
         if (time_wait.count() == 0 || core->has_dependants() || counts().unused >= options_.size) return false;
@@ -70,14 +70,14 @@ public:
 
 private:
     struct Unused {
-        std::shared_ptr<QueuePairCore> core;
+        std::shared_ptr<QueuePairImpl> core;
         bool served = false;
         // The completion queues' drains() just after its reset.
         std::uint64_t send_drains = 0;
         std::uint64_t receive_drains = 0;
     };
 
-    Result<std::shared_ptr<QueuePairCore>> create(std::string_view operation) {
+    Result<std::shared_ptr<QueuePairImpl>> create(std::string_view operation) {
         RDMX_ASSIGN(auto core, made_from_.create(operation, options_.queue_pair));
         core->set_recycler(weak_from_this());
         const std::lock_guard lock(pool_mutex_);
@@ -127,7 +127,7 @@ Result<QueuePairPool> ProtectionDomain::create_queue_pair_pool(const CompletionQ
     constexpr std::string_view operation = "create a pool of queue pairs";
     RDMX_ASSIGN(const auto parents, QueuePairParents::of(operation, *this, send_completions, receive_completions,
                                                          options.queue_pair.shared_receive_queue));
-    DeviceState& device = parents.domain->device();
+    DeviceImpl& device = parents.domain->device();
     if (options.queue_pair.type != QueuePairType::reliable) {
         return Error(
             Errc::invalid_argument, operation,
@@ -138,13 +138,13 @@ Result<QueuePairPool> ProtectionDomain::create_queue_pair_pool(const CompletionQ
         return Error(Errc::invalid_argument, operation, "least_time_wait is negative");
     RDMX_TRY(check_limit(operation, device, "size", options.size, device.limits().max_queue_pairs));
 
-    std::shared_ptr<QueuePairPoolState> pool;
+    std::shared_ptr<QueuePairPoolImpl> pool;
     {
-        const DeviceState::Control control(device);
+        const DeviceImpl::ControlLock control(device);
         RDMX_TRY(control.check(operation));
-        pool = Resource::create<QueuePairPoolState>(control, device,
-                                                    {parents.domain, parents.send, parents.receive, parents.shared},
-                                                    std::make_unique<NoBacking>(), parents, options);
+        pool = Resource::create<QueuePairPoolImpl>(control, device,
+                                                   {parents.domain, parents.send, parents.receive, parents.shared},
+                                                   std::make_unique<NoBacking>(), parents, options);
     }
     RDMX_TRY(pool->fill(operation));
     parents.send->count_drains();
@@ -154,13 +154,13 @@ Result<QueuePairPool> ProtectionDomain::create_queue_pair_pool(const CompletionQ
 
 Result<QueuePair> QueuePairPool::take() const {
     constexpr std::string_view operation = "take a queue pair from a pool";
-    RDMX_ASSIGN(const auto pool, Internal::use<QueuePairPoolState>(*this, operation));
+    RDMX_ASSIGN(const auto pool, Internal::use<QueuePairPoolImpl>(*this, operation));
     RDMX_ASSIGN(auto core, pool->take(operation));
-    return QueuePairCore::handle(std::move(core));
+    return QueuePairImpl::handle(std::move(core));
 }
 
 Result<QueuePairPoolCounts> QueuePairPool::counts() const {
-    RDMX_ASSIGN(const auto pool, Internal::use<QueuePairPoolState>(*this, "count a pool's queue pairs"));
+    RDMX_ASSIGN(const auto pool, Internal::use<QueuePairPoolImpl>(*this, "count a pool's queue pairs"));
     return pool->counts();
 }
 

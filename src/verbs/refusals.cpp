@@ -6,7 +6,7 @@
 
 namespace rdmx {
 
-Result<> check_limit(std::string_view operation, const DeviceState& device, std::string_view field, std::uint64_t asked,
+Result<> check_limit(std::string_view operation, const DeviceImpl& device, std::string_view field, std::uint64_t asked,
                      std::uint64_t limit) {
     if (asked <= limit) return {};
     return Error(Errc::limit_exceeded, operation,
@@ -23,12 +23,12 @@ Result<> check_retries(std::string_view operation, std::uint8_t retry_count,
     return Error(Errc::limit_exceeded, operation, concat(field, ", but can be at most ", most));
 }
 
-Error lacks(std::string_view operation, const DeviceState& device, std::string_view feature) {
+Error lacks(std::string_view operation, const DeviceImpl& device, std::string_view feature) {
     return {Errc::not_supported, operation,
             concat(quote(device.name()), " has no ", feature, "; Device::capabilities() tells beforehand")};
 }
 
-Error creation_error(std::string_view operation, const DeviceState& device, const Error& error, std::uint64_t pinned) {
+Error creation_error(std::string_view operation, const DeviceImpl& device, const Error& error, std::uint64_t pinned) {
     rlimit limit{};
     const bool limited = device.context().backend() != Backend::embedded && getrlimit(RLIMIT_MEMLOCK, &limit) == 0 &&
                          limit.rlim_cur != RLIM_INFINITY;
@@ -46,7 +46,7 @@ Error creation_error(std::string_view operation, const DeviceState& device, cons
                             "systemd unit, or `--ulimit memlock=-1` for Docker"));
 }
 
-Error resize_error(std::string_view operation, const DeviceState& device, const Error& error) {
+Error resize_error(std::string_view operation, const DeviceImpl& device, const Error& error) {
     if (error.system_errno() != EINVAL) return creation_error(operation, device, error);
     return explained(error, Errc::invalid_argument, operation,
                      "it holds more entries than would fit; let it drain first");

@@ -10,7 +10,7 @@ constexpr std::size_t most_kept_events = 16;
 
 }  // namespace
 
-Result<> Resource::Use::check(std::string_view operation) const {
+Result<> Resource::UseLock::check(std::string_view operation) const {
     RDMX_TRY(control_.check(operation));
     if (!resource_.backing_) return Error(Errc::invalid_state, operation, "it has been destroyed");
     return {};
@@ -66,15 +66,15 @@ std::vector<std::shared_ptr<Resource>> Resource::dependants() {
 
 bool Resource::has_dependants() {
     return std::ranges::any_of(dependants(),
-                               [](const auto& dependant) { return Use(*dependant).check("").has_value(); });
+                               [](const auto& dependant) { return UseLock(*dependant).check("").has_value(); });
 }
 
-std::unique_ptr<provider::Object> Resource::exchange_backing(const Use& /*use*/,
+std::unique_ptr<provider::Object> Resource::exchange_backing(const UseLock& /*use*/,
                                                              std::unique_ptr<provider::Object> backing) {
     return std::exchange(backing_, std::move(backing));
 }
 
-void Resource::exchange_parent(const Use& /*use*/, std::shared_ptr<Resource> parent) {
+void Resource::exchange_parent(const UseLock& /*use*/, std::shared_ptr<Resource> parent) {
     ++parent->children_;
     --parents_.front()->children_;
     parents_.front() = std::move(parent);
@@ -87,7 +87,7 @@ Result<> Resource::retire(bool regardless) {
     for (const auto& dependant : dependants()) dependant->release();
     // Declared first, so that the parents are let go after the locks.
     std::vector<std::shared_ptr<Resource>> parents;
-    const Use use(*this);
+    const UseLock use(*this);
     const std::uint64_t token = backing_ ? backing_->token() : 0;
     if (backing_) before_destroy();
     Result<> outcome = backing_ ? backing_->destroy() : Result<>();
@@ -126,7 +126,7 @@ std::uint64_t Resource::deliver(AsyncEvent& event) {
 
 Result<void*> Resource::native() {
     constexpr std::string_view operation = "reach a libibverbs object";
-    const Use use(*this);
+    const UseLock use(*this);
     RDMX_TRY(use.check(operation));
     RDMX_TRY(device_->expose(use.control(), operation));
     return backing_->native();

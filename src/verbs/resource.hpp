@@ -6,7 +6,7 @@
 #include <mutex>
 #include <vector>
 
-#include "verbs/device_state.hpp"
+#include "verbs/device_impl.hpp"
 
 namespace rdmx {
 
@@ -17,8 +17,8 @@ public:
 
     /// Makes and registers a resource. Keep the pointer until `control` has ended: releasing it takes another.
     template <class State, class Backing, class... Arguments>
-    static std::shared_ptr<State> create(const DeviceState::Control& /*control*/, DeviceState& device, Parents parents,
-                                         std::unique_ptr<Backing> backing, Arguments&&... arguments) {
+    static std::shared_ptr<State> create(const DeviceImpl::ControlLock& /*control*/, DeviceImpl& device,
+                                         Parents parents, std::unique_ptr<Backing> backing, Arguments&&... arguments) {
         // Released before any destructor runs, so that a revocation never meets half an object.
         std::shared_ptr<State> state(new State(device, *backing, std::forward<Arguments>(arguments)...),
                                      [](State* own) {
@@ -29,22 +29,23 @@ public:
         return state;
     }
 
-    /// A Control, and the resource's own lock, for one call on its provider object.
-    class Use {
+    /// A ControlLock, and the resource's own lock, for one call on its provider object.
+    class UseLock {
     public:
-        explicit Use(Resource& resource) : resource_(resource), control_(*resource.device_), lock_(resource.mutex_) {}
+        explicit UseLock(Resource& resource)
+            : resource_(resource), control_(*resource.device_), lock_(resource.mutex_) {}
         Result<> check(std::string_view operation) const;
-        [[nodiscard]] const DeviceState::Control& control() const noexcept { return control_; }
+        [[nodiscard]] const DeviceImpl::ControlLock& control() const noexcept { return control_; }
 
     private:
         Resource& resource_;
-        DeviceState::Control control_;
+        DeviceImpl::ControlLock control_;
         std::lock_guard<std::mutex> lock_;
     };
 
     [[nodiscard]] bool inherited() const noexcept override { return device_->inherited(); }
-    [[nodiscard]] DeviceState& device() const noexcept { return *device_; }
-    /// Valid under a checked Use, or under a checked Control while a handle or a child exists.
+    [[nodiscard]] DeviceImpl& device() const noexcept { return *device_; }
+    /// Valid under a checked UseLock, or under a checked ControlLock while a handle or a child exists.
     template <class Backing>
     [[nodiscard]] Backing& backing() const noexcept {
         return static_cast<Backing&>(*backing_);
@@ -64,7 +65,7 @@ public:
     void forget_events();
 
 protected:
-    explicit Resource(DeviceState& device) : device_(device.shared_from_this()) {}
+    explicit Resource(DeviceImpl& device) : device_(device.shared_from_this()) {}
 
     /// Whether a thread is inside the data path.
     [[nodiscard]] virtual bool occupied() const noexcept { return false; }
@@ -77,12 +78,12 @@ protected:
     virtual void before_destroy() noexcept {}
 
     /// Swaps in a provider object that has no token, and returns the old one.
-    std::unique_ptr<provider::Object> exchange_backing(const Use& use, std::unique_ptr<provider::Object> backing);
+    std::unique_ptr<provider::Object> exchange_backing(const UseLock& use, std::unique_ptr<provider::Object> backing);
     /// Moves a resource that has no children from its only parent to `parent`. Keep the old one until `use` has ended.
-    void exchange_parent(const Use& use, std::shared_ptr<Resource> parent);
+    void exchange_parent(const UseLock& use, std::shared_ptr<Resource> parent);
 
 private:
-    friend class DeviceState;
+    friend class DeviceImpl;
 
     void enrol(std::unique_ptr<provider::Object> backing, Parents parents);
     Result<> retire(bool regardless);
@@ -90,7 +91,7 @@ private:
     void revoke() noexcept;
     std::uint64_t deliver(AsyncEvent& event);
 
-    std::shared_ptr<DeviceState> device_;
+    std::shared_ptr<DeviceImpl> device_;
     std::atomic<std::size_t> children_{0};
 
     std::mutex mutex_;
@@ -125,7 +126,7 @@ Result<std::optional<AsyncEvent>> next_event_of(const Handle& handle);
 
 /// The state of an argument that must have been made on `device`.
 template <class State>
-Result<std::shared_ptr<State>> use_on(const DeviceState& device, const Handle& handle, std::string_view operation,
+Result<std::shared_ptr<State>> use_on(const DeviceImpl& device, const Handle& handle, std::string_view operation,
                                       std::string_view what) {
     RDMX_ASSIGN(auto state, detail::Internal::use<State>(handle, operation));
     RDMX_TRY(state->device().check(operation));

@@ -4,7 +4,7 @@
 
 #include <rdmx/verbs/context.hpp>
 
-#include "verbs/context_state.hpp"
+#include "verbs/context_impl.hpp"
 
 namespace rdmx {
 

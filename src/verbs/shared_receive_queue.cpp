@@ -2,11 +2,11 @@
 
 #include <cerrno>
 
-#include "verbs/completion_states.hpp"
-#include "verbs/protection_domain_state.hpp"
+#include "verbs/completion_impls.hpp"
+#include "verbs/protection_domain_impl.hpp"
 #include "verbs/refusals.hpp"
-#include "verbs/shared_receive_queue_state.hpp"
-#include "verbs/xrc_domain_state.hpp"
+#include "verbs/shared_receive_queue_impl.hpp"
+#include "verbs/xrc_domain_impl.hpp"
 
 namespace rdmx {
 namespace {
@@ -15,26 +15,26 @@ using detail::Internal;
 
 Error shared_queue_full(std::uint32_t depth) {
     return {Errc::queue_full,
-            SharedReceiveQueueState::posting,
+            SharedReceiveQueueImpl::posting,
             concat("all ", depth, " of its slots are taken; poll completions, or raise its depth"),
             {.system_errno = ENOMEM, .stage = Stage::transfer}};
 }
 
-Result<> check_shared_depth(std::string_view operation, const DeviceState& device, std::uint32_t depth) {
+Result<> check_shared_depth(std::string_view operation, const DeviceImpl& device, std::uint32_t depth) {
     if (depth == 0) return Error(Errc::invalid_argument, operation, "depth is 0, and must be at least 1");
     return check_limit(operation, device, "depth", depth, device.limits().max_shared_receive_depth);
 }
 
-SharedReceiveQueue wrap_shared_queue(const DeviceState::Control& control, DeviceState& device,
+SharedReceiveQueue wrap_shared_queue(const DeviceImpl::ControlLock& control, DeviceImpl& device,
                                      Resource::Parents parents, std::unique_ptr<provider::SharedReceiveQueue> backing) {
-    auto state = Resource::create<SharedReceiveQueueState>(control, device, parents, std::move(backing));
+    auto state = Resource::create<SharedReceiveQueueImpl>(control, device, parents, std::move(backing));
     auto* const lane = &state->lane;
     return Internal::wrap<SharedReceiveQueue>(std::move(state), lane);
 }
 
 }  // namespace
 
-SharedReceiveQueueState::SharedReceiveQueueState(DeviceState& device, provider::SharedReceiveQueue& backing)
+SharedReceiveQueueImpl::SharedReceiveQueueImpl(DeviceImpl& device, provider::SharedReceiveQueue& backing)
     : Resource(device),
       lane{.call = backing.post.call,
            .queue = backing.post.queue,
@@ -48,23 +48,23 @@ SharedReceiveQueueState::SharedReceiveQueueState(DeviceState& device, provider::
 Result<SharedReceiveQueue> ProtectionDomain::create_shared_receive_queue(
     const SharedReceiveQueueOptions& options) const {
     constexpr std::string_view operation = "create a shared receive queue";
-    RDMX_ASSIGN(const auto domain, Internal::use<ProtectionDomainState>(*this, operation));
-    DeviceState& device = domain->device();
+    RDMX_ASSIGN(const auto domain, Internal::use<ProtectionDomainImpl>(*this, operation));
+    DeviceImpl& device = domain->device();
     if (!device.capabilities().shared_receive_queues) return lacks(operation, device, "shared receive queues");
     RDMX_TRY(check_shared_depth(operation, device, options.depth));
     RDMX_TRY(check_limit(operation, device, "slices", options.slices, device.limits().max_shared_receive_slices));
     if ((options.xrc_domain == nullptr) != (options.completions == nullptr)) {
         return Error(Errc::invalid_argument, operation, "xrc_domain and completions go together; set both or neither");
     }
-    std::shared_ptr<XrcDomainState> xrc;
-    std::shared_ptr<CompletionQueueState> completions;
+    std::shared_ptr<XrcDomainImpl> xrc;
+    std::shared_ptr<CompletionQueueImpl> completions;
     if (options.xrc_domain != nullptr) {
-        RDMX_ASSIGN(xrc, use_on<XrcDomainState>(device, *options.xrc_domain, operation, "XRC domain"));
+        RDMX_ASSIGN(xrc, use_on<XrcDomainImpl>(device, *options.xrc_domain, operation, "XRC domain"));
         RDMX_ASSIGN(completions,
-                    use_on<CompletionQueueState>(device, *options.completions, operation, "completion queue"));
+                    use_on<CompletionQueueImpl>(device, *options.completions, operation, "completion queue"));
     }
 
-    const DeviceState::Control control(device);
+    const DeviceImpl::ControlLock control(device);
     RDMX_TRY(control.check(operation));
     auto backing = control->create_shared_receive_queue(
         {.domain = &domain->domain(),
@@ -78,32 +78,32 @@ Result<SharedReceiveQueue> ProtectionDomain::create_shared_receive_queue(
 
 Result<SharedReceiveQueue> ProtectionDomain::adopt(ibv_srq* native) const {
     constexpr std::string_view operation = "adopt a shared receive queue";
-    RDMX_ASSIGN(const auto domain, Internal::use<ProtectionDomainState>(*this, operation));
-    const DeviceState::Control control(domain->device());
+    RDMX_ASSIGN(const auto domain, Internal::use<ProtectionDomainImpl>(*this, operation));
+    const DeviceImpl::ControlLock control(domain->device());
     RDMX_ASSIGN(auto* const library, domain->device().expose_for(control, native, operation));
     RDMX_ASSIGN(auto backing, library->adopt_shared_receive_queue(native, domain->domain()));
     return wrap_shared_queue(control, domain->device(), {domain}, std::move(backing));
 }
 
 std::uint32_t SharedReceiveQueue::depth() const noexcept {
-    const auto* state = Internal::peek<SharedReceiveQueueState>(*this);
+    const auto* state = Internal::peek<SharedReceiveQueueImpl>(*this);
     return state != nullptr ? state->depth.load() : 0;
 }
 
 std::uint32_t SharedReceiveQueue::slices() const noexcept {
-    const auto* state = Internal::peek<SharedReceiveQueueState>(*this);
+    const auto* state = Internal::peek<SharedReceiveQueueImpl>(*this);
     return state != nullptr ? state->slices : 0;
 }
 
 std::optional<std::uint32_t> SharedReceiveQueue::number() const noexcept {
-    const auto* state = Internal::peek<SharedReceiveQueueState>(*this);
+    const auto* state = Internal::peek<SharedReceiveQueueImpl>(*this);
     return state != nullptr ? state->number : std::nullopt;
 }
 
 Result<> SharedReceiveQueue::arm(std::uint32_t limit) {
     constexpr std::string_view operation = "arm a shared receive queue";
-    RDMX_ASSIGN(const auto state, Internal::use<SharedReceiveQueueState>(*this, operation));
-    const Resource::Use use(*state);
+    RDMX_ASSIGN(const auto state, Internal::use<SharedReceiveQueueImpl>(*this, operation));
+    const Resource::UseLock use(*state);
     RDMX_TRY(use.check(operation));
     if (const std::uint32_t most = state->depth; limit > most) {
         return Error(Errc::limit_exceeded, operation, concat("the limit is ", limit, ", but its depth is ", most));
@@ -114,8 +114,8 @@ Result<> SharedReceiveQueue::arm(std::uint32_t limit) {
 
 Result<std::uint32_t> SharedReceiveQueue::limit() const {
     constexpr std::string_view operation = "query a shared receive queue";
-    RDMX_ASSIGN(const auto state, Internal::use<SharedReceiveQueueState>(*this, operation));
-    const Resource::Use use(*state);
+    RDMX_ASSIGN(const auto state, Internal::use<SharedReceiveQueueImpl>(*this, operation));
+    const Resource::UseLock use(*state);
     RDMX_TRY(use.check(operation));
     auto armed = state->queue().query_limit();
     if (!armed) return during(operation, armed.error());
@@ -124,10 +124,10 @@ Result<std::uint32_t> SharedReceiveQueue::limit() const {
 
 Result<> SharedReceiveQueue::resize(std::uint32_t depth) {
     constexpr std::string_view operation = "resize a shared receive queue";
-    RDMX_ASSIGN(const auto state, Internal::use<SharedReceiveQueueState>(*this, operation));
-    const Resource::Use use(*state);
+    RDMX_ASSIGN(const auto state, Internal::use<SharedReceiveQueueImpl>(*this, operation));
+    const Resource::UseLock use(*state);
     RDMX_TRY(use.check(operation));
-    const DeviceState& device = state->device();
+    const DeviceImpl& device = state->device();
     if (!device.capabilities().resize_shared_receive_queue) {
         return lacks(operation, device, "resizing of shared receive queues");
     }

@@ -5,7 +5,7 @@
 #include <cerrno>
 
 #include "verbs/refusals.hpp"
-#include "verbs/xrc_domain_state.hpp"
+#include "verbs/xrc_domain_impl.hpp"
 
 namespace rdmx {
 namespace {
@@ -29,13 +29,13 @@ Error xrc_domain_error(const Error& error, int fd) {
 }
 
 Result<XrcDomain> make_xrc_domain(const Device& handle, int fd, int flags) {
-    RDMX_ASSIGN(const auto device, Internal::use<DeviceState>(handle, opening_xrc));
-    const DeviceState::Control control(*device);
+    RDMX_ASSIGN(const auto device, Internal::use<DeviceImpl>(handle, opening_xrc));
+    const DeviceImpl::ControlLock control(*device);
     RDMX_TRY(control.check(opening_xrc));
     if (!device->capabilities().xrc) return lacks(opening_xrc, *device, "XRC");
     auto backing = control->open_xrc_domain(fd, flags);
     if (!backing) return xrc_domain_error(backing.error(), fd);
-    return Internal::wrap<XrcDomain>(Resource::create<XrcDomainState>(control, *device, {}, std::move(*backing)));
+    return Internal::wrap<XrcDomain>(Resource::create<XrcDomainImpl>(control, *device, {}, std::move(*backing)));
 }
 
 }  // namespace

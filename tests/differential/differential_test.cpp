@@ -11,7 +11,7 @@
 #include <thread>
 
 #include "differential/player.hpp"
-#include "verbs/context_state.hpp"
+#include "verbs/context_impl.hpp"
 
 namespace rdmx::test {
 namespace {
@@ -57,7 +57,7 @@ void compare(MakePlayer make, int steps, std::initializer_list<const char*> mile
     const Context embedded = Context::open({.backend = Backend::embedded, .fabric = "differential"}).value();
     const Context kernel = Context::open({.backend = Backend::kernel}).value();
     const auto platform = [](const Context& context) -> discovery::Platform& {
-        return detail::Internal::peek<ContextState>(context)->platform();
+        return detail::Internal::peek<ContextImpl>(context)->platform();
     };
     ASSERT_EQ(platform(kernel).devices().value().at(0).driver, discovery::Driver::rxe);
 

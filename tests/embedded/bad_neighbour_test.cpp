@@ -44,7 +44,7 @@ TEST(BadNeighbour, FrozenPeerLosesItsDatagramsAndOthersGetTheirs) {
         const Testbed bed = own_testbed();
         const DatagramEnd end(bed);
         wire.tell(end.queue_pair.number());
-        wire.linger();
+        wire.spin_for();
     });
     const Testbed bed = own_testbed();
     DatagramEnd sender(bed);
@@ -63,7 +63,7 @@ TEST(BadNeighbour, NameWithAFullBacklogIsHeldOnlyWhileItsMakerLives) {
     const Peer peer([&](const Wire& wire) {
         const embedded::Socket held = names.listen("crowded").value();
         if (fork() != 0) wire.tell();
-        wire.linger();
+        wire.spin_for();
     });
     peer.hear();
     fill_backlog_of(names, "crowded");
@@ -112,7 +112,7 @@ TEST(BadNeighbour, HeirToADeadNodesNumberIsNotMistakenForIt) {
         const Testbed bed = own_testbed();
         const Side side = connect_to(bed, wire);
         wire.tell(embedded::node_of(side.queue_pair.number()));
-        wire.linger();
+        wire.spin_for();
     });
     const Testbed bed = own_testbed();
     const Side bereaved = accept_from(bed, peer);

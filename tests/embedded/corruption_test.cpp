@@ -167,7 +167,7 @@ TEST_F(Corruption, PostscriptCountsWhileThePeerIsSilentAndAfterItHasGone) {
     const std::uint32_t first = queues.queue_pair.attributes()->send_psn.value_or(0);
     for (const std::uint32_t id : {0U, 1U}) {
         queues.queue_pair.post(Send{.local = queues.memory.slice(0, 8), .id = id}).value();
-        rings()[0].postscript = embedded::Acknowledgement{packet.destination, packet.source, first + id}.as_word();
+        rings()[0].pending_ack = embedded::Acknowledgement{packet.destination, packet.source, first + id}.as_word();
         if (id == 1) socket = {};
         std::array<Completion, 1> done{};
         ASSERT_TRUE(eventually([&] {

@@ -35,7 +35,7 @@ void expect_survival_of_a_kill(bool leaves_a_child) {
         const Side side = accept_from(bed, wire);
         const Service service = bed.listen();
         if (!leaves_a_child || fork() != 0) wire.tell(service.address);
-        wire.linger();
+        wire.spin_for();
     });
     const Testbed bed = own_testbed();
     Side side = connect_to(bed, peer);
@@ -67,7 +67,7 @@ TEST(Fabric, PortIsFreeThoughAForkedChildHoldsItsSocket) {
     const Testbed one = own_testbed();
     const Testbed other = own_testbed();
     Service service = one.listen();
-    const Peer child([](const Wire& wire) { wire.linger(); });
+    const Peer child([](const Wire& wire) { wire.spin_for(); });
     service.id = {};
     EXPECT_TRUE(succeeds(outcome_of_listening(other, service.address)));
     EXPECT_TRUE(succeeds(outcome_of_listening(one, service.address)));

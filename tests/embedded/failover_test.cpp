@@ -16,7 +16,7 @@ TEST(Failover, AnXrcTargetOutlivesItsKilledMakerOnlyIfSomebodyHoldsIt) {
         const QueuePair dropped = xrc.create_target().value();
         wire.tell(held.number());
         wire.tell(dropped.number());
-        wire.linger();
+        wire.spin_for();
     });
     const auto held = maker.hear<std::uint32_t>();
     const auto dropped = maker.hear<std::uint32_t>();

@@ -3,7 +3,7 @@
 #include <rdmx/testing/faults.hpp>
 
 #include "embedded/peer.hpp"
-#include "verbs/context_state.hpp"
+#include "verbs/context_impl.hpp"
 
 namespace rdmx::test {
 
@@ -12,7 +12,7 @@ class FaultyBed : public Testbed {
 public:
     explicit FaultyBed(testing::FaultOptions options = {})
         : Testbed(on_own_fabric()), faults(with_fabric(std::move(options))) {
-        context = detail::Internal::wrap<Context>(detail::Internal::use<ContextState>(faults.context(), "").value());
+        context = detail::Internal::wrap<Context>(detail::Internal::use<ContextImpl>(faults.context(), "").value());
         device = context.open_device().value();
     }
 

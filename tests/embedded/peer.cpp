@@ -41,7 +41,7 @@ void Wire::receive(std::span<std::byte> bytes) const {
     }
 }
 
-void Wire::linger() const {
+void Wire::spin_for() const {
     std::array<std::byte, 1> byte{};
     while (fd_.read(byte) > 0) continue;
 }

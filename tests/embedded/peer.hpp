@@ -41,7 +41,7 @@ public:
         return value;
     }
     /// Sleeps until the other end has closed.
-    void linger() const;
+    void spin_for() const;
 
 private:
     void send(std::span<const std::byte> bytes) const;

@@ -9,7 +9,7 @@
 #include "embedded/peer.hpp"
 #include "embedded/platform.hpp"
 #include "providers/choose_provider.hpp"
-#include "verbs/context_state.hpp"
+#include "verbs/context_impl.hpp"
 
 namespace rdmx::test {
 namespace {
@@ -18,7 +18,7 @@ struct TunedBed : Testbed {
     explicit TunedBed(embedded::Settings settings = {}) : Testbed(Address(), on_own_fabric()) {
         settings.fabric = on_own_fabric().fabric.value_or("");
         platform = embedded::Platform::create(std::move(settings)).value();
-        context = ContextState::create(platform, provider::default_chooser(), {.backend = Backend::embedded}).value();
+        context = ContextImpl::create(platform, provider::default_chooser(), {.backend = Backend::embedded}).value();
         device = context.open_device().value();
     }
 

@@ -52,7 +52,7 @@ TEST_F(Withholding, NextSendCarriesItAndOnlyThatOne) {
     EXPECT_EQ(send(), owed.as_word());
     EXPECT_EQ(send(), 0U);
     EXPECT_EQ(read(), std::vector(3, embedded::PacketKind::send));
-    EXPECT_EQ(reader.take_postscript(), 0U);
+    EXPECT_EQ(reader.take_pending_ack(), 0U);
 }
 
 TEST_F(Withholding, NoOtherPacketOvertakesIt) {
@@ -70,9 +70,9 @@ TEST_F(Withholding, NoOtherPacketOvertakesIt) {
 
 TEST_F(Withholding, ReaderCanTakeItAfterTheEarlierPacketsAndItThenGoesNoMore) {
     link.acknowledge(owed);
-    EXPECT_EQ(reader.take_postscript(), 0U);
+    EXPECT_EQ(reader.take_pending_ack(), 0U);
     EXPECT_EQ(read().size(), 1U);
-    EXPECT_EQ(reader.take_postscript(), owed.as_word());
+    EXPECT_EQ(reader.take_pending_ack(), owed.as_word());
     EXPECT_EQ(send(), 0U);
 }
 

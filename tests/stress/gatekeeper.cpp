@@ -4,7 +4,7 @@
 
 #include "base/try.hpp"
 #include "providers/choose_provider.hpp"
-#include "verbs/context_state.hpp"
+#include "verbs/context_impl.hpp"
 
 namespace rdmx::test {
 namespace {
@@ -41,7 +41,7 @@ public:
     GuardedPlatform(Gatekeeper gatekeeper, Context real)
         : gatekeeper_(std::move(gatekeeper)),
           context_(std::move(real)),
-          real_(detail::Internal::peek<ContextState>(context_)->platform()) {}
+          real_(detail::Internal::peek<ContextImpl>(context_)->platform()) {}
 
     File open_cm() override { return guarded(real_.open_cm(), testing::Command::create_id); }
     File open_verbs(const DeviceRecord& device) override {
@@ -74,8 +74,8 @@ private:
 Result<Context> behind(Gatekeeper gatekeeper, Context real) {
     const ContextSettings settings{
         .backend = real.backend(), .verbs = VerbsProvider::native, .logger = Logger(LogLevel::off, {})};
-    return ContextState::create(std::make_shared<GuardedPlatform>(std::move(gatekeeper), std::move(real)),
-                                provider::default_chooser(), settings);
+    return ContextImpl::create(std::make_shared<GuardedPlatform>(std::move(gatekeeper), std::move(real)),
+                               provider::default_chooser(), settings);
 }
 
 }  // namespace rdmx::test

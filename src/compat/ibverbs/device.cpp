@@ -82,7 +82,7 @@ const Bridge* rdmx_embedded_bridge() {
 ibv_device** ibv_get_device_list(int* num_devices) {
     if (num_devices != nullptr) *num_devices = 0;
     return pointer_call(__func__, [&]() -> Result<ibv_device**> {
-        RDMX_ASSIGN(ContextState * context, embedded_state());
+        RDMX_ASSIGN(ContextImpl * context, embedded_state());
         RDMX_ASSIGN(const auto records, context->list_devices());
         auto* list = new ibv_device*[2]{records.empty() ? nullptr : &the_device.device, nullptr};
         if (num_devices != nullptr) *num_devices = records.empty() ? 0 : 1;

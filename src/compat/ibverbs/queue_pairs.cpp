@@ -92,7 +92,7 @@ Result<ibv_qp*> open_target(ibv_context* context, const ibv_qp_open_attr& wanted
 /// As adapters' providers do, so that a program never polls a request whose memory it has freed.
 void discard_completions(ibv_qp* qp) {
     if (!own(qp).session->usable()) return;
-    const embedded::Node::Visit visit(own(qp).session->node());
+    const embedded::Node::Locked locked(own(qp).session->node());
     for (ibv_cq* queue : {qp->send_cq, qp->recv_cq}) {
         if (queue != nullptr) own(queue).device->discard(qp->qp_num);
     }

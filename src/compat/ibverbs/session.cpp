@@ -25,29 +25,29 @@ Result<const Context*> embedded_context() {
     return &own.context;
 }
 
-Result<ContextState*> embedded_state() {
+Result<ContextImpl*> embedded_state() {
     RDMX_ASSIGN(const Context* context, embedded_context());
-    return detail::Internal::peek<ContextState>(*context);
+    return detail::Internal::peek<ContextImpl>(*context);
 }
 
 Result<> EventFile::open(abi::DeviceFile& parent, std::uint32_t descriptor) {
     RDMX_ASSIGN(file_, parent.adopt(static_cast<int>(descriptor)));
     RDMX_ASSIGN(shown_, Epoll::create());
-    outlet_.open(shown_->fd(), file_->fd());
+    reader_.open(shown_->fd(), file_->fd());
     return shown_->add(file_->fd(), 1);
 }
 
 void EventFile::close() {
-    outlet_.close();
+    reader_.close();
     shown_.reset();
     file_.reset();
 }
 
-Session::Session(GatePage page, ContextState& context, ContextState::Record record) noexcept
+Session::Session(GatePage page, ContextImpl& context, ContextImpl::Record record) noexcept
     : page_(std::move(page)), context_(context), record_(std::move(record)) {}
 
 Result<std::shared_ptr<Session>> Session::open() {
-    RDMX_ASSIGN(ContextState * context, embedded_state());
+    RDMX_ASSIGN(ContextImpl * context, embedded_state());
     RDMX_ASSIGN(const auto records, context->list_devices());
     if (records.empty()) return refusal(ENODEV, "the embedded device has been removed");
     RDMX_ASSIGN(GatePage page, GatePage::create());
@@ -61,7 +61,7 @@ Result<std::shared_ptr<Session>> Session::open() {
     session->node_ = reinterpret_cast<embedded::Node*>(node);
     session->completion_vectors_ = static_cast<int>(reply->num_comp_vectors);
     RDMX_TRY(session->async_events.open(*session->file_, reply->async_fd));
-    const embedded::Node::Visit visit(*session->node_);
+    const embedded::Node::Locked locked(*session->node_);
     session->node_->connections.awaits_listeners = true;
     return session;
 }

@@ -7,9 +7,9 @@
 #include "abi/uverbs_commands.hpp"
 #include "base/gate_page.hpp"
 #include "base/polling.hpp"
+#include "compat/common/blocking_reader.hpp"
 #include "compat/common/c_call.hpp"
-#include "compat/common/outlet.hpp"
-#include "verbs/context_state.hpp"
+#include "verbs/context_impl.hpp"
 
 // The header hides these exports behind inline functions.
 #undef ibv_query_port
@@ -28,7 +28,7 @@ namespace uverbs = abi::uverbs;
 
 /// This process's context, which is opened when it is first needed.
 Result<const Context*> embedded_context();
-Result<ContextState*> embedded_state();
+Result<ContextImpl*> embedded_state();
 
 /// One of the device's event files, behind a descriptor whose flags are the program's to set.
 class EventFile {
@@ -42,7 +42,7 @@ public:
     /// Waits for a record, and calls `use` with it. No object is freed between the two; see drain().
     template <class Record, class Use>
     Result<> take(Use use) {
-        return outlet_.take([&]() -> Result<bool> {
+        return reader_.take([&]() -> Result<bool> {
             Record record{};
             const abi::Transfer read = file_->read(std::as_writable_bytes(std::span(&record, 1)));
             if (read.error == EAGAIN) return false;
@@ -52,10 +52,10 @@ public:
         });
     }
     /// Returns when every record that has been read has been used.
-    void drain() { static_cast<void>(outlet_.lock()); }
+    void drain() { static_cast<void>(reader_.lock()); }
 
 private:
-    Outlet outlet_;
+    BlockingReader reader_;
     std::unique_ptr<abi::DeviceFile> file_;
     std::optional<Epoll> shown_;
 };
@@ -64,7 +64,7 @@ private:
 class Session {
 public:
     static Result<std::shared_ptr<Session>> open();
-    Session(GatePage page, ContextState& context, ContextState::Record record) noexcept;
+    Session(GatePage page, ContextImpl& context, ContextImpl::Record record) noexcept;
 
     /// Releases all that was made on the device.
     void close();
@@ -100,8 +100,8 @@ public:
 
 private:
     GatePage page_;
-    ContextState& context_;
-    ContextState::Record record_;
+    ContextImpl& context_;
+    ContextImpl::Record record_;
     std::unique_ptr<abi::DeviceFile> file_;
     embedded::Node* node_ = nullptr;
     int completion_vectors_ = 0;

@@ -122,7 +122,7 @@ bool translate(Id& id, cm::RawEvent& raw, Event& event) {
 Result<std::unique_ptr<Event>> next_event(Channel& channel) {
     if (is_inherited(channel.owner)) return inherited_error("take an event");
     std::unique_ptr<Event> event;
-    RDMX_TRY(channel.outlet.take([&]() -> Result<bool> {
+    RDMX_TRY(channel.reader.take([&]() -> Result<bool> {
         for (;;) {
             event = std::make_unique<Event>();
             RDMX_ASSIGN(auto next, channel.handle.try_next());

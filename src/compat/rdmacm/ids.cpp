@@ -4,7 +4,7 @@
 
 #include "compat/common/per_process.hpp"
 #include "compat/rdmacm/objects.hpp"
-#include "verbs/context_state.hpp"
+#include "verbs/context_impl.hpp"
 
 namespace rdmx::compat::rdmacm {
 namespace {
@@ -34,13 +34,13 @@ Result<> between_events(rdma_cm_id* id, Body body) {
         home = state.home;
         return Result<>();
     }));
-    const auto quiet = home->outlet.lock();
+    const auto quiet = home->reader.lock();
     return with_id(id, body);
 }
 
 }  // namespace
 
-bool is_inherited(const Context* owner) noexcept { return detail::Internal::peek<ContextState>(*owner)->inherited(); }
+bool is_inherited(const Context* owner) noexcept { return detail::Internal::peek<ContextImpl>(*owner)->inherited(); }
 
 Result<std::shared_ptr<Channel>> Channel::create() {
     auto channel = std::make_shared<Channel>();
@@ -48,15 +48,15 @@ Result<std::shared_ptr<Channel>> Channel::create() {
     RDMX_ASSIGN(channel->handle, cm::EventChannel::create(*channel->owner));
     channel->fd = channel->handle.fd();
     // No device is opened through cm, so there is none to watch; and a program may block once this is readable.
-    for (const int watch : detail::Internal::peek<ContextState>(*channel->owner)->platform().watch_fds()) {
+    for (const int watch : detail::Internal::peek<ContextImpl>(*channel->owner)->platform().watch_fds()) {
         epoll_ctl(channel->fd, EPOLL_CTL_DEL, watch, nullptr);
     }
-    channel->outlet.open(channel->fd, channel->fd);
+    channel->reader.open(channel->fd, channel->fd);
     return channel;
 }
 
 void Channel::close() {
-    outlet.close();
+    reader.close();
     handle = {};
 }
 

@@ -10,10 +10,10 @@
 #include <rdmx/cm/event_channel.hpp>
 
 #include "compat/common/acknowledgements.hpp"
-#include "compat/common/outlet.hpp"
+#include "compat/common/blocking_reader.hpp"
 #include "compat/rdmacm/devices.hpp"
 
-/// What stands behind the program's pointers. Locks, outermost first: a channel's outlet, then an id.
+/// What stands behind the program's pointers. Locks, outermost first: a channel's reader, then an id.
 namespace rdmx::compat::rdmacm {
 
 struct Channel : rdma_event_channel, std::enable_shared_from_this<Channel> {
@@ -22,7 +22,7 @@ struct Channel : rdma_event_channel, std::enable_shared_from_this<Channel> {
 
     const Context* owner = nullptr;
     cm::EventChannel handle;
-    Outlet outlet;
+    BlockingReader reader;
     std::shared_ptr<Channel> self;  ///< The program's reference, which a synchronous id's channel does not have.
 };
 

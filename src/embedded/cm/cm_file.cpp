@@ -104,7 +104,7 @@ std::optional<Value> option_value(const rdma_ucm_set_option& request) noexcept {
 }  // namespace
 
 CmFile::~CmFile() {
-    const Node::Visit visit(*node_);
+    const Node::Locked locked(*node_);
     connections_.close(events_);
 }
 

@@ -15,7 +15,7 @@ public:
     ~CmFile() override;
 
     abi::Transfer write(std::span<const std::byte> command) override;
-    void expect_wait() override { node_->linger(events_); }
+    void expect_wait() override { node_->spin_for(events_); }
     [[nodiscard]] int fd() const noexcept override { return events_.fd(); }
 
 private:

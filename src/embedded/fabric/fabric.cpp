@@ -49,16 +49,16 @@ bool Fabric::resume_senders(Link& link) {
     return moved;
 }
 
-bool Fabric::read_postscript(Link& link) {
-    const std::uint64_t word = link.broken() ? 0 : link.take_postscript();
+bool Fabric::read_pending_ack(Link& link) {
+    const std::uint64_t word = link.broken() ? 0 : link.take_pending_ack();
     if (word != 0) client_.deliver(Acknowledgement::from_word(word, link.node(), node_));
     return word != 0;
 }
 
-bool Fabric::read_postscripts() {
+bool Fabric::read_pending_acks() {
     bool any = false;
     // NOLINTNEXTLINE(modernize-loop-convert): a delivery can add a link.
-    for (std::size_t i = 0; i < links_.size(); ++i) any = read_postscript(*links_[i]) || any;
+    for (std::size_t i = 0; i < links_.size(); ++i) any = read_pending_ack(*links_[i]) || any;
     return any;
 }
 

@@ -59,16 +59,17 @@ public:
     /// Delivers a bounded amount from each link; true if anything moved.
     bool progress() {
         const bool moved = serve_all(Pace::thorough);
-        return read_postscripts() || moved;
+        return read_pending_acks() || moved;
     }
-    /// The same for a caller that will soon be back. It leaves the postscripts, since looking slows the peers down.
+    /// The same for a caller that will soon be back. It leaves the pending acknowledgements, since looking slows the
+    /// peers down.
     bool poll() {
         for (const auto& link : links_) {
             if (link->needs_service()) return serve_all(Pace::hurried);
         }
         return false;
     }
-    bool read_postscripts();
+    bool read_pending_acks();
     /// Delivers all that the node has sent to itself, which no doorbell announces.
     void settle() {
         if (loop_->has_news() || loop_->congested()) [[unlikely]] {
@@ -93,7 +94,7 @@ private:
     bool serve_all(Pace pace);
     [[gnu::noinline]] void serve_self();
     bool serve(Link& link, Pace pace = Pace::thorough);
-    bool read_postscript(Link& link);
+    bool read_pending_ack(Link& link);
     bool resume_senders(Link& link);
     Link& add(std::unique_ptr<Link> link);
     void accept_all(const Socket& listener);

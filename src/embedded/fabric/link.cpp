@@ -66,7 +66,7 @@ void Link::acknowledge(const Acknowledgement& acknowledgement) {
     own_node_ = node_of(acknowledgement.source);
     withheld_ = acknowledgement.as_word();
     publish_to_sanitizer();
-    out_.ring().postscript.store(withheld_, std::memory_order_release);
+    out_.ring().pending_ack.store(withheld_, std::memory_order_release);
 }
 
 // There was room when it was withheld, and nothing has been written since.
@@ -156,10 +156,10 @@ bool Link::request_doorbell() noexcept {
 void Link::ring_if_asleep() noexcept {
     constexpr std::uint32_t fenced_packets = 256;
     if (out_.ring().reader_awake.exchange(1) == 0) {
-        caution_ = fenced_packets;
+        fences_left_ = fenced_packets;
         ring_doorbell();
-    } else if (caution_ != 0) {
-        --caution_;
+    } else if (fences_left_ != 0) {
+        --fences_left_;
     }
 }
 

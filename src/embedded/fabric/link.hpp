@@ -69,13 +69,13 @@ public:
     }
 
     /// In a conversation, a packet for this would delay the answer that is about to follow. So it is withheld for that
-    /// to carry, and left as the ring's postscript in case this process stops or dies first.
+    /// to carry, and left as the ring's pending acknowledgement in case this process stops or dies first.
     void acknowledge(const Acknowledgement& acknowledgement);
     [[nodiscard]] bool withholds() const noexcept { return withheld_ != 0; }
     [[gnu::noinline]] void send_withheld() noexcept;
-    /// As RingReader::take_postscript().
-    std::uint64_t take_postscript() noexcept {
-        const std::uint64_t word = in_.take_postscript();
+    /// As RingReader::take_pending acknowledgement().
+    std::uint64_t take_pending_ack() noexcept {
+        const std::uint64_t word = in_.take_pending_ack();
         if (word != 0) learn_from_sanitizer();
         return word;
     }
@@ -136,15 +136,16 @@ private:
         std::vector<std::byte> payload;
     };
 
-    // For a reader that polls, this costs one load. One that has only just stopped can be missed, and so looks again a
-    // moment later; one that has slept lately gets the fence that rules the race out.
+    // Wakes the reader if it sleeps. While the reader polls, this costs the writer one unfenced load, which can miss a
+    // reader that has only just stopped; so a reader looks at the ring once more shortly after it stops. Once a reader
+    // has been found asleep, the writer fences that load for its next packets, which rules the race out.
     void notify() noexcept {
         if (!peer_polls()) [[unlikely]] {
             ring_if_asleep();
         }
     }
     [[nodiscard]] bool peer_polls() const noexcept {
-        return caution_ == 0 && out_.ring().reader_awake.load(std::memory_order_relaxed) != 0;
+        return fences_left_ == 0 && out_.ring().reader_awake.load(std::memory_order_relaxed) != 0;
     }
     [[nodiscard]] bool hangs_back() noexcept {
         if (!hangs_back_until_) return false;
@@ -154,7 +155,7 @@ private:
     // 0 if the peer has taken it.
     std::uint64_t take_withheld() noexcept {
         const std::uint64_t word = std::exchange(withheld_, 0);
-        return out_.ring().postscript.exchange(0) != 0 ? word : 0;
+        return out_.ring().pending_ack.exchange(0) != 0 ? word : 0;
     }
     [[gnu::noinline]] void ring_if_asleep() noexcept;
     void ring_doorbell() const noexcept;
@@ -166,7 +167,7 @@ private:
     RingReader in_;
     RingWriter out_;
     std::uint32_t node_;
-    std::uint32_t caution_ = 0;
+    std::uint32_t fences_left_ = 0;
     std::uint32_t sends_since_acknowledging_ = 0;
     std::uint32_t own_node_ = 0;  // As the withheld acknowledgement names it.
     std::uint64_t withheld_ = 0;

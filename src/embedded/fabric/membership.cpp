@@ -178,7 +178,7 @@ void Fabric::drop(std::uint32_t node) {
         if (link.node() != node) continue;
         // What the peer sent before it went still counts, and it is at most a ring's worth.
         for (std::uint32_t run = 0; run < Ring::slot_count && link.has_news() && !link.broken(); ++run) serve(link);
-        read_postscript(link);
+        read_pending_ack(link);
     }
     routes_[node] = nullptr;
     std::erase_if(links_, [&](const auto& link) {

@@ -43,7 +43,7 @@ struct Ring {
 
     /// 0, or the word of an Acknowledgement that follows the last packet. Whichever end clears it has to act on it: the
     /// writer before its next packet, or the reader once it tires of waiting.
-    alignas(128) std::atomic<std::uint64_t> postscript;
+    alignas(128) std::atomic<std::uint64_t> pending_ack;
 
     std::array<Slot, slot_count> slots;
     /// Longer payloads, in order. Both ends work their places out from the sizes, so there is no offset to distrust.
@@ -178,10 +178,10 @@ public:
         for (std::uint32_t number = read_.slots; number != last; ++number) __builtin_prefetch(&ring_.slot(number));
     }
 
-    /// Takes the postscript if every packet before it has been read, or else returns 0.
-    std::uint64_t take_postscript() noexcept {
-        std::uint64_t word = ring_.postscript.load(std::memory_order_acquire);
-        return word != 0 && !changed() && ring_.postscript.compare_exchange_strong(word, 0) ? word : 0;
+    /// Takes the pending acknowledgement if every packet before it has been read, or else returns 0.
+    std::uint64_t take_pending_ack() noexcept {
+        std::uint64_t word = ring_.pending_ack.load(std::memory_order_acquire);
+        return word != 0 && !changed() && ring_.pending_ack.compare_exchange_strong(word, 0) ? word : 0;
     }
 
     /// Gives what has been read back to the writer; true if that is waiting for room.

@@ -97,7 +97,7 @@ int Injector::before(CommandName command) {
         } else {
             const NoCancel no_cancel;
             node_.fabric.settle();
-            const Node::Absence absence(node_);
+            const Node::Unlocked unlocked(node_);
             std::this_thread::sleep_for(effect.time);
         }
     }

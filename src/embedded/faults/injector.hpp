@@ -12,8 +12,8 @@
 
 namespace rdmx::embedded {
 
-/// Carries out a node's fault rules. Every call needs a Node::Visit. A node with no faults has no injector, so that it
-/// pays one test of a pointer.
+/// Carries out a node's fault rules. Every call needs the node's lock. A node with no faults has no injector, so that
+/// it pays one test of a pointer.
 class Injector {
 public:
     /// What an effect is aimed at. Where that is unset, it goes to every id or every queue.

@@ -6,7 +6,7 @@
 namespace rdmx::embedded {
 
 MadFile::~MadFile() {
-    const Node::Visit visit(*node_);
+    const Node::Locked locked(*node_);
     node_->agents.close(records_);
 }
 
@@ -16,14 +16,14 @@ abi::Transfer MadFile::write(std::span<const std::byte> command) {
     std::memcpy(&record.header, command.data(), sizeof record.header);
     const auto message = command.subspan(sizeof record.header);
     record.message.assign(message.begin(), message.end());
-    const Node::Visit visit(*node_);
+    const Node::Locked locked(*node_);
     const int error = node_->present() ? node_->agents.send(records_, std::move(record)) : EIO;
     return {.bytes = error == 0 ? command.size() : 0, .error = error};
 }
 
 abi::Transfer MadFile::read(std::span<std::byte> room) {
     if (room.size() < sizeof(ib_user_mad_hdr)) return {.error = EINVAL};
-    const Node::Visit visit(*node_);
+    const Node::Locked locked(*node_);
     if (!node_->present()) return {.error = EIO};
     if (records_.empty()) node_->expect_sleep();
     if (records_.empty()) return {.error = EAGAIN};
@@ -39,7 +39,7 @@ abi::Transfer MadFile::read(std::span<std::byte> room) {
 }
 
 int MadFile::ioctl(unsigned long request, void* argument) {
-    const Node::Visit visit(*node_);
+    const Node::Locked locked(*node_);
     if (request == IB_USER_MAD_REGISTER_AGENT2) {
         return node_->agents.add(records_, *static_cast<ib_user_mad_reg_req2*>(argument));
     }

@@ -133,7 +133,7 @@ int VerbsFile::check_registration(std::uint64_t start, std::uint64_t length, std
         return EINVAL;
     }
     if ((access & unsupported) != 0) return EOPNOTSUPP;
-    const Node::Absence absence(*node_);  // This takes long for a large region.
+    const Node::Unlocked unlocked(*node_);  // This takes long for a large region.
     return usable_memory(start, length, written) ? 0 : EFAULT;
 }
 

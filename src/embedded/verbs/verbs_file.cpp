@@ -22,7 +22,7 @@ public:
     abi::Transfer write(std::span<const std::byte> /*command*/) override { return {.error = EINVAL}; }
     abi::Transfer read(std::span<std::byte> record) override {
         if (record.size() < sizeof(Event)) return {.error = EINVAL};
-        const Node::Visit visit(*node_);
+        const Node::Locked locked(*node_);
         const std::optional<Event> event = events_->pop();
         if (!event) return {.error = EAGAIN};
         std::memcpy(record.data(), &*event, sizeof(Event));
@@ -45,13 +45,13 @@ bool destroys(std::uint32_t command) noexcept {
 }  // namespace
 
 VerbsFile::~VerbsFile() {
-    const Node::Visit visit(*node_);
+    const Node::Locked locked(*node_);
     node_->adapter.close(async_.get());
     node_->adapter.files.erase(async_.get());
 }
 
 Result<std::unique_ptr<abi::DeviceFile>> VerbsFile::adopt(int descriptor) {
-    const Node::Visit visit(*node_);
+    const Node::Locked locked(*node_);
     if (async_ && descriptor == async_->fd())
         return std::make_unique<EventFile<ib_uverbs_async_event_desc>>(node_, async_);
     auto channel = unadopted_.extract(descriptor);

@@ -113,7 +113,7 @@ public:
 
 private:
     int receive(detail::RawReceive* first, detail::RawReceive** refused) {
-        const device::Node::Visit visit(node_);
+        const device::Node::Locked locked(node_);
         return queue_->post(first, refused);
     }
 

@@ -13,7 +13,7 @@
 #include "testing/mock/verbs_objects.hpp"
 
 namespace rdmx {
-class ContextState;
+class ContextImpl;
 }
 
 namespace rdmx::testing::mock {
@@ -30,7 +30,7 @@ struct Kernel {
     std::pair<Session*, KernelQueuePair*> find_queue_pair(std::uint32_t number);
 
     std::mutex mutex;
-    const ContextState* context = nullptr;  ///< Only compared, to tell the handles of another mock from its own.
+    const ContextImpl* context = nullptr;  ///< Only compared, to tell the handles of another mock from its own.
     Script script;
     std::vector<RecordedCommand> record;
     std::uint64_t system_calls = 0;

@@ -4,9 +4,9 @@
 
 namespace rdmx {
 
-class XrcDomainState final : public Resource {
+class XrcDomainImpl final : public Resource {
 public:
-    XrcDomainState(DeviceState& device, provider::XrcDomain& /*backing*/) : Resource(device) {}
+    XrcDomainImpl(DeviceImpl& device, provider::XrcDomain& /*backing*/) : Resource(device) {}
 
     [[nodiscard]] provider::XrcDomain& domain() const noexcept { return backing<provider::XrcDomain>(); }
 };

@@ -1,12 +1,12 @@
-#include "net/loop_state.hpp"
+#include "net/loop_impl.hpp"
 
 #include <algorithm>
 
-#include "net/shard.hpp"
+#include "net/loop_domain.hpp"
 
 namespace rdmx::net {
 
-Result<std::shared_ptr<LoopState>> LoopState::create(const Context& context, const LoopOptions& options) {
+Result<std::shared_ptr<LoopImpl>> LoopImpl::create(const Context& context, const LoopOptions& options) {
     if (options.poll_time.count() < 0 || options.shared_receive_depth == 0) {
         return Error(Errc::invalid_argument, "create a loop",
                      "poll_time cannot be negative, and shared_receive_depth must be at least 1");
@@ -19,12 +19,12 @@ Result<std::shared_ptr<LoopState>> LoopState::create(const Context& context, con
     RDMX_TRY(epoll.add(signal.fd(), signalled));
     RDMX_TRY(epoll.add(timer.fd(), timed));
     RDMX_TRY(epoll.add(channel.fd(), events));
-    return std::make_shared<LoopState>(Parts{std::make_shared<GatePage>(std::move(page)), share_handle(context),
-                                             std::move(channel), std::move(epoll), std::move(signal), std::move(timer)},
-                                       options);
+    return std::make_shared<LoopImpl>(Parts{std::make_shared<GatePage>(std::move(page)), share_handle(context),
+                                            std::move(channel), std::move(epoll), std::move(signal), std::move(timer)},
+                                      options);
 }
 
-LoopState::LoopState(Parts parts, const LoopOptions& own_options)
+LoopImpl::LoopImpl(Parts parts, const LoopOptions& own_options)
     : page(std::move(parts.page)),
       context(std::move(parts.context)),
       options(own_options),
@@ -33,22 +33,22 @@ LoopState::LoopState(Parts parts, const LoopOptions& own_options)
       signal_(std::move(parts.signal)),
       timer_(std::move(parts.timer)) {}
 
-LoopState::~LoopState() {
+LoopImpl::~LoopImpl() {
     for (auto& operation : operations_) {
         if (!operation->in_use) continue;
-        // Only a sleep can be unfinished: any other performer would have kept the loop alive.
+        // Only a sleep can be unfinished: any other owner would have kept the loop alive.
         if (!operation->done) give_up(*operation, Errc::cancelled, "its loop has been destroyed");
         operation->unlink();
         operation.release()->loop = nullptr;
     }
 }
 
-void LoopState::on_handle_released() noexcept {
+void LoopImpl::on_handle_released() noexcept {
     released_ = true;
     if (!running_) destroy_tasks();
 }
 
-void LoopState::destroy_tasks() noexcept {
+void LoopImpl::destroy_tasks() noexcept {
     std::vector<Task<>> unstarted;
     {
         const std::lock_guard lock(mail_mutex_);
@@ -60,23 +60,23 @@ void LoopState::destroy_tasks() noexcept {
     while (!tasks_.empty()) tasks_.pop_back();
 }
 
-void LoopState::set_deadline(Timed& target, Clock::time_point deadline) {
+void LoopImpl::set_deadline(Timed& target, Clock::time_point deadline) {
     deadlines_.set(target, deadline);
     if (watched_ && !running_) program_timer();
 }
 
-Result<> LoopState::watch(Watcher& watcher, int fd) {
+Result<> LoopImpl::watch(Watcher& watcher, int fd) {
     RDMX_TRY(epoll_.add(fd, watched));
     watchers_.push_back(watcher);
     return {};
 }
 
-void LoopState::unwatch(Watcher& watcher, int fd) noexcept {
+void LoopImpl::unwatch(Watcher& watcher, int fd) noexcept {
     epoll_.remove(fd);
     watcher.unlink();
 }
 
-Result<Domain> LoopState::own_domain(const Device& device) {
+Result<Domain> LoopImpl::own_domain(const Device& device) {
     std::erase_if(domains_, [](const Domain& domain) { return domain.device().removed(); });
     for (const Domain& domain : domains_) {
         if (domain.device() == device) return domain.share();
@@ -86,38 +86,39 @@ Result<Domain> LoopState::own_domain(const Device& device) {
     return domain;
 }
 
-Result<Shard*> LoopState::shard_of(const Domain& domain) {
-    for (const auto& shard : shards_) {
-        if (shard->domain == domain && !shard->failed()) return shard.get();
+Result<LoopDomain*> LoopImpl::loop_domain_of(const Domain& domain) {
+    for (const auto& loop_domain : loop_domains_) {
+        if (loop_domain->domain == domain && !loop_domain->failed()) return loop_domain.get();
     }
-    // An idle shard is kept for reconnects, but must not hold on to every domain that the application has ever used.
-    std::erase_if(shards_, [this](const auto& shard) {
-        return shard->idle() && std::ranges::find(domains_, shard->domain) == domains_.end();
+    // An idle loop domain is kept for reconnects, but must not hold on to every domain that the application has ever
+    // used.
+    std::erase_if(loop_domains_, [this](const auto& loop_domain) {
+        return loop_domain->idle() && std::ranges::find(domains_, loop_domain->domain) == domains_.end();
     });
-    RDMX_ASSIGN(auto shard, Shard::create(*this, domain, epoll_, completions));
-    return shards_.emplace_back(std::move(shard)).get();
+    RDMX_ASSIGN(auto loop_domain, LoopDomain::create(*this, domain, epoll_, completions));
+    return loop_domains_.emplace_back(std::move(loop_domain)).get();
 }
 
-WorkId LoopState::enrol(Conduit& conduit) {
+WorkId LoopImpl::enrol(MessageQueuePair& pair) {
     if (vacancies_.empty()) {
-        vacancies_.push_back(static_cast<std::uint32_t>(conduits_.size()));
-        conduits_.emplace_back();
-        vacancies_.reserve(conduits_.capacity());
+        vacancies_.push_back(static_cast<std::uint32_t>(pairs_.size()));
+        pairs_.emplace_back();
+        vacancies_.reserve(pairs_.capacity());
     }
     const std::uint32_t index = vacancies_.back();
     vacancies_.pop_back();
-    conduits_[index].conduit = &conduit;
-    return {WorkKind::receive, index, conduits_[index].generation};
+    pairs_[index].pair = &pair;
+    return {WorkKind::receive, index, pairs_[index].generation};
 }
 
-void LoopState::withdraw(WorkId token) noexcept {
-    conduits_[token.index] = {nullptr, token.generation + 1};
+void LoopImpl::withdraw(WorkId token) noexcept {
+    pairs_[token.index] = {nullptr, token.generation + 1};
     vacancies_.push_back(token.index);
 }
 
-void LoopState::end_soon(WorkId token) {
+void LoopImpl::end_soon(WorkId token) {
     failed_.push_back(token);
-    untidy_ = true;
+    needs_clean_up_ = true;
     wake();
 }
 

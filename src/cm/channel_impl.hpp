@@ -14,30 +14,30 @@
 #include "abi/cm_commands.hpp"
 #include "base/no_cancel.hpp"
 #include "cm/look_ahead.hpp"
-#include "verbs/context_state.hpp"
-#include "verbs/inbox.hpp"
+#include "verbs/channel_poller.hpp"
+#include "verbs/context_impl.hpp"
 
 namespace rdmx::cm {
 
-class IdState;
+class IdImpl;
 
 /// One open `rdma_cm` file with its ids, their deadlines and their undelivered events. Its lock guards all of that, and
 /// the ids' state too. Kernel events change that state as they are read; the application sees them later, unlocked.
-class ChannelState final : public detail::Object, public std::enable_shared_from_this<ChannelState> {
+class ChannelImpl final : public detail::Object, public std::enable_shared_from_this<ChannelImpl> {
 public:
     /// Holds the lock. When it ends, it brings the descriptor up to date and runs what was deferred.
     class Lock {
     public:
-        explicit Lock(std::shared_ptr<ChannelState> channel);
+        explicit Lock(std::shared_ptr<ChannelImpl> channel);
         /// Locks whichever channel `id` is on, even if it is migrating.
-        explicit Lock(IdState& id);
+        explicit Lock(IdImpl& id);
         Lock(const Lock&) = delete;
         Lock& operator=(const Lock&) = delete;
         ~Lock();
 
     private:
         NoCancel no_cancel_;
-        std::shared_ptr<ChannelState> channel_;
+        std::shared_ptr<ChannelImpl> channel_;
         std::unique_lock<std::mutex> lock_;
     };
 
@@ -46,9 +46,9 @@ public:
         IdKey request{};  ///< For a connect request: the new id.
     };
 
-    static Result<std::shared_ptr<ChannelState>> create(std::shared_ptr<ContextState> context);
-    ChannelState(std::shared_ptr<ContextState> own_context, std::shared_ptr<abi::DeviceFile> own_file,
-                 std::shared_ptr<Inbox> own_inbox, Timer timer);
+    static Result<std::shared_ptr<ChannelImpl>> create(std::shared_ptr<ContextImpl> context);
+    ChannelImpl(std::shared_ptr<ContextImpl> own_context, std::shared_ptr<abi::DeviceFile> own_file,
+                std::shared_ptr<ChannelPoller> own_poller, Timer timer);
 
     [[nodiscard]] bool inherited() const noexcept override { return context->inherited(); }
     void on_handle_released() noexcept override;
@@ -63,16 +63,16 @@ public:
     /// Call before sleeping on the descriptor.
     void expect_wait();
     /// Moves `id` to this channel.
-    Result<> receive(IdState& id);
+    Result<> receive(IdImpl& id);
 
     // These need the lock.
 
-    void add(std::shared_ptr<IdState> id);
+    void add(std::shared_ptr<IdImpl> id);
     /// Forgets the id, its deadline and its events.
-    void remove(IdState& id);
-    void enqueue(IdState& id, Queued queued);
+    void remove(IdImpl& id);
+    void enqueue(IdImpl& id, Queued queued);
     /// Clock::time_point::max() for none.
-    void set_deadline(IdState& id, Clock::time_point deadline);
+    void set_deadline(IdImpl& id, Clock::time_point deadline);
     /// The descriptor, for the application to wait on.
     int watch_fd() noexcept;
 
@@ -84,29 +84,29 @@ public:
         defer([held = std::make_shared<T>(std::move(value))] {});
     }
 
-    const std::shared_ptr<ContextState> context;
+    const std::shared_ptr<ContextImpl> context;
     const std::shared_ptr<abi::DeviceFile> file;
-    const std::shared_ptr<Inbox> inbox;
+    const std::shared_ptr<ChannelPoller> poller;
 
 private:
     struct Delivery;
 
     /// `moved` is a listener that has just come from the file `origin`, whose unread requests are still that file's.
-    Result<> read_events(const IdState* moved = nullptr, const std::shared_ptr<abi::DeviceFile>& origin = {});
-    void route_event(const rdma_ucm_event_resp& raw, Answers answers, const IdState* moved,
+    Result<> read_events(const IdImpl* moved = nullptr, const std::shared_ptr<abi::DeviceFile>& origin = {});
+    void route_event(const rdma_ucm_event_resp& raw, Answers answers, const IdImpl* moved,
                      const std::shared_ptr<abi::DeviceFile>& origin);
     void announce();
     void read_notices();
     void expire_deadlines();
     std::optional<Delivery> take_next();
-    std::vector<Queued> extract_events(IdState& id);
-    Result<> take_over(ChannelState& from, IdState& id);
-    [[nodiscard]] std::shared_ptr<IdState> find(IdKey key) const;
+    std::vector<Queued> extract_events(IdImpl& id);
+    Result<> take_over(ChannelImpl& from, IdImpl& id);
+    [[nodiscard]] std::shared_ptr<IdImpl> find(IdKey key) const;
 
     Timer timer_;
 
     std::mutex mutex_;
-    std::unordered_map<IdKey, std::shared_ptr<IdState>> ids_;
+    std::unordered_map<IdKey, std::shared_ptr<IdImpl>> ids_;
     std::deque<Queued> queue_;
     std::set<std::pair<Clock::time_point, IdKey>> deadlines_;
     Clock::time_point timer_deadline_ = Clock::time_point::max();

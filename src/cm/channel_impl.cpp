@@ -1,26 +1,25 @@
-#include "cm/channel_state.hpp"
+#include "cm/channel_impl.hpp"
 
 #include <algorithm>
 #include <array>
 #include <cerrno>
 
-#include "cm/id_state.hpp"
+#include "cm/id_impl.hpp"
 
 namespace rdmx::cm {
 namespace {
 
-constexpr std::uint32_t event_bit = Inbox::first_own_bit;
-constexpr std::uint32_t timer_bit = Inbox::first_own_bit << 1U;
+constexpr std::uint32_t event_bit = ChannelPoller::first_own_bit;
+constexpr std::uint32_t timer_bit = ChannelPoller::first_own_bit << 1U;
 constexpr std::size_t events_per_read = 16;
 // Keeps a flood of events from starving the deadlines and the caller's other work.
 constexpr std::size_t reads_per_gather = 8;
 
 }  // namespace
 
-ChannelState::Lock::Lock(std::shared_ptr<ChannelState> channel)
-    : channel_(std::move(channel)), lock_(channel_->mutex_) {}
+ChannelImpl::Lock::Lock(std::shared_ptr<ChannelImpl> channel) : channel_(std::move(channel)), lock_(channel_->mutex_) {}
 
-ChannelState::Lock::Lock(IdState& id) : channel_(id.current_channel()), lock_(channel_->mutex_) {
+ChannelImpl::Lock::Lock(IdImpl& id) : channel_(id.current_channel()), lock_(channel_->mutex_) {
     for (auto now = id.current_channel(); now != channel_; now = id.current_channel()) {
         lock_.unlock();
         channel_ = std::move(now);
@@ -28,7 +27,7 @@ ChannelState::Lock::Lock(IdState& id) : channel_(id.current_channel()), lock_(ch
     }
 }
 
-ChannelState::Lock::~Lock() {
+ChannelImpl::Lock::~Lock() {
     if (!channel_->delivering_) channel_->announce();
     if (channel_->deferred_.empty()) return;
     const auto deferred = std::exchange(channel_->deferred_, {});
@@ -36,24 +35,24 @@ ChannelState::Lock::~Lock() {
     for (const auto& action : deferred) action();
 }
 
-Result<std::shared_ptr<ChannelState>> ChannelState::create(std::shared_ptr<ContextState> context) {
+Result<std::shared_ptr<ChannelImpl>> ChannelImpl::create(std::shared_ptr<ContextImpl> context) {
     const NoCancel no_cancel;
     RDMX_ASSIGN(std::shared_ptr<abi::DeviceFile> file, context->platform().open_cm());
-    RDMX_ASSIGN(auto inbox, Inbox::create(*context, Inbox::Interest::owned_queue_pairs));
+    RDMX_ASSIGN(auto poller, ChannelPoller::create(*context, ChannelPoller::Interest::owned_queue_pairs));
     RDMX_ASSIGN(Timer timer, Timer::create());
-    RDMX_TRY(inbox->epoll().add(file->fd(), event_bit));
-    RDMX_TRY(inbox->epoll().add(timer.fd(), timer_bit));
-    return std::make_shared<ChannelState>(std::move(context), std::move(file), std::move(inbox), std::move(timer));
+    RDMX_TRY(poller->epoll().add(file->fd(), event_bit));
+    RDMX_TRY(poller->epoll().add(timer.fd(), timer_bit));
+    return std::make_shared<ChannelImpl>(std::move(context), std::move(file), std::move(poller), std::move(timer));
 }
 
-ChannelState::ChannelState(std::shared_ptr<ContextState> own_context, std::shared_ptr<abi::DeviceFile> own_file,
-                           std::shared_ptr<Inbox> own_inbox, Timer timer)
+ChannelImpl::ChannelImpl(std::shared_ptr<ContextImpl> own_context, std::shared_ptr<abi::DeviceFile> own_file,
+                         std::shared_ptr<ChannelPoller> own_poller, Timer timer)
     : context(std::move(own_context)),
       file(std::move(own_file)),
-      inbox(std::move(own_inbox)),
+      poller(std::move(own_poller)),
       timer_(std::move(timer)) {}
 
-void ChannelState::on_handle_released() noexcept {
+void ChannelImpl::on_handle_released() noexcept {
     const Lock lock(shared_from_this());
     closed_ = true;
     for (const auto& [key, id] : ids_) id->queued_events = 0;
@@ -63,34 +62,34 @@ void ChannelState::on_handle_released() noexcept {
     }
 }
 
-void ChannelState::announce() {
+void ChannelImpl::announce() {
     // A closed channel stays readable, which ends a wait on it.
     const bool pending = closed_ || (!queue_.empty() && (watched_ || !pulled_));
-    if (std::exchange(announced_, pending) != pending) inbox->set_pending(pending);
+    if (std::exchange(announced_, pending) != pending) poller->set_pending(pending);
 }
 
-int ChannelState::watch_fd() noexcept {
+int ChannelImpl::watch_fd() noexcept {
     if (!inherited() && !watched_.exchange(true)) const Lock announces(shared_from_this());
-    return inbox->epoll().fd();
+    return poller->epoll().fd();
 }
 
-void ChannelState::add(std::shared_ptr<IdState> id) {
+void ChannelImpl::add(std::shared_ptr<IdImpl> id) {
     const IdKey key = id->key;
     ids_.emplace(key, std::move(id));
 }
 
-void ChannelState::remove(IdState& id) {
+void ChannelImpl::remove(IdImpl& id) {
     set_deadline(id, Clock::time_point::max());
     if (id.queued_events != 0) discard(extract_events(id));
     ids_.erase(id.key);
 }
 
-std::shared_ptr<IdState> ChannelState::find(IdKey key) const {
+std::shared_ptr<IdImpl> ChannelImpl::find(IdKey key) const {
     const auto found = ids_.find(key);
     return found != ids_.end() ? found->second : nullptr;
 }
 
-void ChannelState::enqueue(IdState& id, Queued queued) {
+void ChannelImpl::enqueue(IdImpl& id, Queued queued) {
     // An id can still migrate from a closed channel and take its events along, but a peer should not be kept waiting.
     if (closed_ && queued.request != IdKey{}) {
         discard(std::move(queued));
@@ -100,7 +99,7 @@ void ChannelState::enqueue(IdState& id, Queued queued) {
     ++id.queued_events;
 }
 
-std::vector<ChannelState::Queued> ChannelState::extract_events(IdState& id) {
+std::vector<ChannelImpl::Queued> ChannelImpl::extract_events(IdImpl& id) {
     std::vector<Queued> own;
     for (Queued& queued : std::exchange(queue_, {})) {
         if (queued.event.key() == id.key) {
@@ -113,7 +112,7 @@ std::vector<ChannelState::Queued> ChannelState::extract_events(IdState& id) {
     return own;
 }
 
-void ChannelState::set_deadline(IdState& id, Clock::time_point deadline) {
+void ChannelImpl::set_deadline(IdImpl& id, Clock::time_point deadline) {
     deadlines_.erase({id.deadline, id.key});
     id.deadline = deadline;
     if (deadline == Clock::time_point::max()) return;
@@ -125,7 +124,7 @@ void ChannelState::set_deadline(IdState& id, Clock::time_point deadline) {
     }
 }
 
-void ChannelState::expire_deadlines() {
+void ChannelImpl::expire_deadlines() {
     const Clock::time_point now = Clock::now();
     while (!deadlines_.empty() && deadlines_.begin()->first <= now) {
         const auto id = find(deadlines_.begin()->second);
@@ -136,8 +135,8 @@ void ChannelState::expire_deadlines() {
     timer_.set(timer_deadline_);
 }
 
-Result<> ChannelState::gather() {
-    const std::uint32_t ready = inbox->service(*context);
+Result<> ChannelImpl::gather() {
+    const std::uint32_t ready = poller->service(*context);
     const Lock lock(shared_from_this());
     // Events go first, so that an answer which has arrived beats its deadline.
     if ((ready & event_bit) != 0) RDMX_TRY(read_events());
@@ -146,7 +145,7 @@ Result<> ChannelState::gather() {
     return {};
 }
 
-Result<> ChannelState::read_events(const IdState* moved, const std::shared_ptr<abi::DeviceFile>& origin) {
+Result<> ChannelImpl::read_events(const IdImpl* moved, const std::shared_ptr<abi::DeviceFile>& origin) {
     for (std::size_t round = 0; moved != nullptr || round < reads_per_gather; ++round) {
         std::array<abi::cm::Frame<abi::cm::GetEvent>, events_per_read> frames;
         std::array<std::span<const std::byte>, events_per_read> commands;
@@ -168,8 +167,8 @@ Result<> ChannelState::read_events(const IdState* moved, const std::shared_ptr<a
     return {};
 }
 
-void ChannelState::route_event(const rdma_ucm_event_resp& raw, Answers answers, const IdState* moved,
-                               const std::shared_ptr<abi::DeviceFile>& origin) {
+void ChannelImpl::route_event(const rdma_ucm_event_resp& raw, Answers answers, const IdImpl* moved,
+                              const std::shared_ptr<abi::DeviceFile>& origin) {
     const auto id = find(IdKey{raw.uid});
     if (abi::cm::EventNumber{raw.event} != abi::cm::EventNumber::connect_request) {
         if (id) id->on_kernel_event(raw, std::move(answers));
@@ -185,8 +184,8 @@ void ChannelState::route_event(const rdma_ucm_event_resp& raw, Answers answers, 
     if (id) id->on_request(raw, std::move(child), std::move(answers));
 }
 
-void ChannelState::read_notices() {
-    while (const auto notice = inbox->take()) {
+void ChannelImpl::read_notices() {
+    while (const auto notice = poller->take()) {
         if (notice->event) {
             if (const auto id = find(IdKey{notice->owner})) id->on_async_event(*notice->event);
             continue;
@@ -197,7 +196,7 @@ void ChannelState::read_notices() {
     }
 }
 
-Result<> ChannelState::receive(IdState& id) {
+Result<> ChannelImpl::receive(IdImpl& id) {
     for (;;) {
         const auto from = id.current_channel();
         if (from.get() == this) return {};
@@ -219,7 +218,7 @@ Result<> ChannelState::receive(IdState& id) {
     }
 }
 
-Result<> ChannelState::take_over(ChannelState& from, IdState& id) {
+Result<> ChannelImpl::take_over(ChannelImpl& from, IdImpl& id) {
     const auto owned = from.find(id.key);
     const Clock::time_point deadline = id.deadline;
     RDMX_TRY(id.move_to(shared_from_this()));

@@ -1,6 +1,6 @@
-// A conduit's beginning, its send queue and its end.
+// A queue pair's beginning, its send queue and its end.
 
-#include "net/conduit.hpp"
+#include "net/message_queue_pair.hpp"
 
 #include <thread>
 
@@ -9,7 +9,7 @@
 namespace rdmx::net {
 namespace {
 
-Result<> check_shape(std::string_view operation, const Device& device, const Conduit::Shape& shape) {
+Result<> check_shape(std::string_view operation, const Device& device, const MessageQueuePair::Shape& shape) {
     const auto check = [&](std::string_view field, std::uint32_t value, std::uint32_t most) -> Result<> {
         if (value == 0) return Error(Errc::invalid_argument, operation, concat(field, " is 0, and must be at least 1"));
         if (value <= most) return {};
@@ -35,18 +35,19 @@ void await_last_receive(QueuePair& queue_pair, const Device& device) {
 
 }  // namespace
 
-Conduit::Conduit(std::shared_ptr<LoopState> own_loop) : loop(std::move(own_loop)), token_(loop->enrol(*this)) {}
+MessageQueuePair::MessageQueuePair(std::shared_ptr<LoopImpl> own_loop)
+    : loop(std::move(own_loop)), token_(loop->enrol(*this)) {}
 
-Conduit::~Conduit() {
+MessageQueuePair::~MessageQueuePair() {
     while (!unread_.empty()) BufferCache::put(unread_.pop_front());
     loop->withdraw(token_);
 }
 
-void Conduit::on_handle_released() noexcept {
+void MessageQueuePair::on_handle_released() noexcept {
     if (!ended_) end(Error(Errc::cancelled, name(), "its handle has been destroyed"));
 }
 
-Result<> Conduit::open(const Device& device, const Domain* chosen, const Shape& shape) {
+Result<> MessageQueuePair::open(const Device& device, const Domain* chosen, const Shape& shape) {
     RDMX_TRY(check_shape(name(), device, shape));
     if (chosen == nullptr) {
         RDMX_ASSIGN(domain_, loop->own_domain(device));
@@ -60,41 +61,41 @@ Result<> Conduit::open(const Device& device, const Domain* chosen, const Shape& 
                             quote(chosen->device().info().name), " or of another Context"));
     }
     shape_ = shape;
-    identity_ = Internal::peek<DomainState>(domain_);
-    RDMX_ASSIGN(Shard* const shard, loop->shard_of(domain_));
+    identity_ = Internal::peek<DomainImpl>(domain_);
+    RDMX_ASSIGN(LoopDomain* const loop_domain, loop->loop_domain_of(domain_));
     const bool shared = shape.mode == ReceiveMode::shared;
     const auto header = static_cast<std::uint32_t>(shape.type == QueuePairType::datagram ? datagram_header_size : 0);
-    message_buffers_ = &shard->cache(shape.message_size + header);
-    receive_buffers_ = shape.mode == ReceiveMode::lent ? &shard->cache(0) : message_buffers_;
-    atomic_buffers_ = &shard->cache(sizeof(std::uint64_t));
-    RDMX_ASSIGN(seat_, shard->join(std::uint64_t{shape.send_depth} + (shared ? 0 : shape.receive_depth),
-                                   shared ? receive_buffers_ : nullptr));
-    shard_ = shard;
+    message_buffers_ = &loop_domain->cache(shape.message_size + header);
+    receive_buffers_ = shape.mode == ReceiveMode::lent ? &loop_domain->cache(0) : message_buffers_;
+    atomic_buffers_ = &loop_domain->cache(sizeof(std::uint64_t));
+    RDMX_ASSIGN(reservation_, loop_domain->join(std::uint64_t{shape.send_depth} + (shared ? 0 : shape.receive_depth),
+                                                shared ? receive_buffers_ : nullptr));
+    loop_domain_ = loop_domain;
     RDMX_TRY(create_queue_pair());
-    seat_.group->members[queue_pair.number()] = this;
+    reservation_.shared_cq->members[queue_pair.number()] = this;
     return replenish();
 }
 
-Result<> Conduit::create_queue_pair() {
-    const bool shared = seat_.shared != nullptr;
+Result<> MessageQueuePair::create_queue_pair() {
+    const bool shared = reservation_.shared != nullptr;
     QueuePairOptions options{.type = shape_.type,
                              .capacity = {.send_depth = shape_.send_depth,
                                           .receive_depth = shared ? 0 : shape_.receive_depth,
-                                          .inline_bytes = shard_->inline_bytes},
+                                          .inline_bytes = loop_domain_->inline_bytes},
                              .port = shape_.port};
-    if (shared) options.shared_receive_queue = &seat_.shared->queue;
-    auto created = domain_.protection_domain().create_queue_pair(seat_.group->queue, options);
+    if (shared) options.shared_receive_queue = &reservation_.shared->queue;
+    auto created = domain_.protection_domain().create_queue_pair(reservation_.shared_cq->queue, options);
     if (!created && created.error().code() == Errc::limit_exceeded && options.capacity.inline_bytes != 0) {
         options.capacity.inline_bytes = 0;
-        created = domain_.protection_domain().create_queue_pair(seat_.group->queue, options);
-        if (created) shard_->inline_bytes = 0;
+        created = domain_.protection_domain().create_queue_pair(reservation_.shared_cq->queue, options);
+        if (created) loop_domain_->inline_bytes = 0;
     }
     RDMX_ASSIGN(queue_pair, std::move(created));
     inline_bytes_ = queue_pair.capacity().inline_bytes;
     return {};
 }
 
-Operation& Conduit::begin_send(std::string_view verb, const Wait& wait) {
+Operation& MessageQueuePair::begin_send(std::string_view verb, const Wait& wait) {
     Operation& operation = loop->begin(verb, this);
     if (reason_ || refusal_) [[unlikely]] {
         loop->finish(operation, reason_ ? *reason_ : *refusal_);
@@ -106,12 +107,12 @@ Operation& Conduit::begin_send(std::string_view verb, const Wait& wait) {
     return operation;
 }
 
-bool Conduit::refuse(Operation& operation, Errc code, std::string_view cause) {
+bool MessageQueuePair::refuse(Operation& operation, Errc code, std::string_view cause) {
     loop->finish(operation, Error(code, operation.describe(), cause));
     return false;
 }
 
-bool Conduit::refuse_size(Operation& operation, std::size_t size) {
+bool MessageQueuePair::refuse_size(Operation& operation, std::size_t size) {
     return refuse(operation, Errc::limit_exceeded,
                   concat("the message has ", size, " bytes, but max_message_size is ", shape_.message_size,
                          shape_.type == QueuePairType::datagram
@@ -119,7 +120,7 @@ bool Conduit::refuse_size(Operation& operation, std::size_t size) {
                              : "; raise that on both sides, or move large data with read() or write()"));
 }
 
-bool Conduit::check_memory(Operation& operation, const BufferView& view) {
+bool MessageQueuePair::check_memory(Operation& operation, const BufferView& view) {
     if (operation.done) return false;
     return Internal::usable_in(view, identity_) ||
            refuse(operation, Errc::invalid_argument,
@@ -127,7 +128,7 @@ bool Conduit::check_memory(Operation& operation, const BufferView& view) {
                   "through ConnectionOptions::domain");
 }
 
-bool Conduit::add_buffer(Operation& operation, bool for_atomic) {
+bool MessageQueuePair::add_buffer(Operation& operation, bool for_atomic) {
     if (operation.done) return false;
     BufferCache& cache = for_atomic ? *atomic_buffers_ : *message_buffers_;
     if (const auto reserved = cache.reserve(1); !reserved) {
@@ -138,13 +139,13 @@ bool Conduit::add_buffer(Operation& operation, bool for_atomic) {
     return true;
 }
 
-void Conduit::submit(Operation& operation, const WorkRequest& request) {
+void MessageQueuePair::submit(Operation& operation, const WorkRequest& request) {
     if (can_post_next() && post(operation, request)) return;
     operation.request = request;
     queued_.push_back(operation);
 }
 
-bool Conduit::on_post_failed(Operation& operation, const Error& error) {
+bool MessageQueuePair::on_post_failed(Operation& operation, const Error& error) {
     if (error.code() == Errc::queue_full && in_flight_ != 0) return false;
     if (error.stage() != Stage::transfer && error.code() != Errc::device_removed) {
         loop->finish(operation, explained(error, error.code(), operation.describe(), error.cause()));
@@ -156,24 +157,24 @@ bool Conduit::on_post_failed(Operation& operation, const Error& error) {
     return true;
 }
 
-void Conduit::note_posted(Operation& operation) noexcept {
+void MessageQueuePair::note_posted(Operation& operation) noexcept {
     operation.unlink();
     operation.posted = true;
     posted_.push_back(operation);
     ++in_flight_;
 }
 
-void Conduit::post_queued() {
+void MessageQueuePair::post_queued() {
     while (!queued_.empty() && can_post() && post(queued_.front(), queued_.front().request)) {
     }
     if (sends_finished()) on_sends_finished();
 }
 
-void Conduit::start_sending() {
+void MessageQueuePair::start_sending() {
     if (!std::exchange(sending_, true)) post_queued();
 }
 
-void Conduit::on_sent(Operation& operation, const Completion& completion) {
+void MessageQueuePair::on_sent(Operation& operation, const Completion& completion) {
     if (!completion.ok()) [[unlikely]]
         return on_work_failed(&operation, completion);
     active_ = true;
@@ -182,7 +183,7 @@ void Conduit::on_sent(Operation& operation, const Completion& completion) {
     if (!queued_.empty() || refusal_) post_queued();
 }
 
-void Conduit::on_work_failed(Operation* operation, const Completion& completion) {
+void MessageQueuePair::on_work_failed(Operation* operation, const Completion& completion) {
     if (reason_) return;
     if (completion.status() == CompletionStatus::flushed) {
         if (!std::exchange(halted_, true)) on_flushing();
@@ -203,7 +204,7 @@ void Conduit::on_work_failed(Operation* operation, const Completion& completion)
     fail(explained(error, error.code(), awaited ? operation->describe() : name(), cause));
 }
 
-void Conduit::give_up(Operation& operation, const Error& why) {
+void MessageQueuePair::give_up(Operation& operation, const Error& why) {
     if (operation.posted) {
         // A datagram leaves soon whatever its peer does, and from a buffer of the pool.
         if (shape_.type == QueuePairType::datagram) return;
@@ -219,22 +220,22 @@ void Conduit::give_up(Operation& operation, const Error& why) {
     if (refusal_ && sends_finished()) on_sends_finished();
 }
 
-Error Conduit::failure(const Error& cause) const {
+Error MessageQueuePair::failure(const Error& cause) const {
     return explained(cause, cause.code(), name(), cause.cause(), Stage::transfer);
 }
 
-void Conduit::fail(const Error& why) {
+void MessageQueuePair::fail(const Error& why) {
     if (reason_) return;
     reason_ = why;
     halted_ = true;
     loop->end_soon(token_);
 }
 
-void Conduit::drain() {
-    if (shard_ != nullptr) shard_->drain(*seat_.group);
+void MessageQueuePair::drain() {
+    if (loop_domain_ != nullptr) loop_domain_->drain(*reservation_.shared_cq);
 }
 
-void Conduit::end(const Error& why) {
+void MessageQueuePair::end(const Error& why) {
     halted_ = true;
     // A failure that is waiting in the completion queue came first.
     drain();
@@ -242,16 +243,16 @@ void Conduit::end(const Error& why) {
     end();
 }
 
-void Conduit::end() {
+void MessageQueuePair::end() {
     if (std::exchange(ended_, true)) return;
     if (queue_pair) {
         const std::uint32_t number = queue_pair.number();
         // Some providers discard a queue pair's completions with it, and those of a shared queue carry its buffers.
-        if (seat_.shared != nullptr && queue_pair.flush()) await_last_receive(queue_pair, domain_.device());
+        if (reservation_.shared != nullptr && queue_pair.flush()) await_last_receive(queue_pair, domain_.device());
         drain();
         queue_pair = {};
         drain();
-        seat_.group->members.erase(number);
+        reservation_.shared_cq->members.erase(number);
     }
     const Error flushed(Errc::flushed, name(), concat("this operation was discarded after: ", reason_->message()),
                         {.stage = Stage::transfer});
@@ -262,7 +263,7 @@ void Conduit::end() {
         }
     }
     release_receives();
-    if (shard_ != nullptr) std::exchange(shard_, nullptr)->leave(std::exchange(seat_, {}));
+    if (loop_domain_ != nullptr) std::exchange(loop_domain_, nullptr)->leave(std::exchange(reservation_, {}));
     on_ended();
 }
 

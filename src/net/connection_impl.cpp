@@ -1,6 +1,6 @@
 // A connection's life around its transfers: the handshake, keepalive and closing.
 
-#include "net/connection_state.hpp"
+#include "net/connection_impl.hpp"
 
 #include <cerrno>
 
@@ -43,11 +43,11 @@ Result<> check_connection_options(std::string_view operation, const ConnectionOp
     if (!options.lend.empty() && options.receive_mode != ReceiveMode::lent) {
         return invalid("buffers to lend need ReceiveMode::lent");
     }
-    if (options.domain != nullptr) RDMX_TRY(Internal::use<DomainState>(*options.domain, operation));
+    if (options.domain != nullptr) RDMX_TRY(Internal::use<DomainImpl>(*options.domain, operation));
     return {};
 }
 
-Result<> ConnectionState::configure(const Device& device, std::uint8_t port, const ConnectionOptions& options) {
+Result<> ConnectionImpl::configure(const Device& device, std::uint8_t port, const ConnectionOptions& options) {
     keepalive_ = options.keepalive;
     RDMX_TRY(open(device, options.domain,
                   {.port = port,
@@ -59,8 +59,8 @@ Result<> ConnectionState::configure(const Device& device, std::uint8_t port, con
     return {};
 }
 
-cm::HandshakeOptions ConnectionState::handshake_options(const ConnectionOptions& options,
-                                                        std::chrono::milliseconds timeout) {
+cm::HandshakeOptions ConnectionImpl::handshake_options(const ConnectionOptions& options,
+                                                       std::chrono::milliseconds timeout) {
     return {.private_data = options.private_data,
             .timeout = timeout,
             .responder_resources = options.read_depth,
@@ -69,13 +69,13 @@ cm::HandshakeOptions ConnectionState::handshake_options(const ConnectionOptions&
             .retry_count = static_cast<std::uint8_t>(options.keepalive.count() != 0 ? 6 : 7)};
 }
 
-void ConnectionState::attach(cm::Id id) {
+void ConnectionImpl::attach(cm::Id id) {
     id_ = std::move(id);
     id_.on<cm::Established>([this](cm::Established event) { on_established(std::move(event)); });
     id_.on<cm::Closed>([this](const cm::Closed& event) { on_closed(event.reason); });
 }
 
-void ConnectionState::on_established(cm::Established event) {
+void ConnectionImpl::on_established(cm::Established event) {
     established_ = true;
     depths = event.depths;
     if (!event.private_data.empty()) private_data = std::move(event.private_data);
@@ -85,7 +85,7 @@ void ConnectionState::on_established(cm::Established event) {
     if (on_handshake) std::exchange(on_handshake, nullptr)();
 }
 
-void ConnectionState::on_closed(const Result<>& why) {
+void ConnectionImpl::on_closed(const Result<>& why) {
     drain();
     if (!why) return end(explain_end(why.error()));
     const std::string_view cause = disconnecting_ ? "it has been closed" : "the peer has closed it, or has exited";
@@ -93,7 +93,7 @@ void ConnectionState::on_closed(const Result<>& why) {
 }
 
 /// iWARP reports an overrun as it does any other end, so this says what is known of the odds.
-Error ConnectionState::explain_end(const Error& error) const {
+Error ConnectionImpl::explain_end(const Error& error) const {
     const bool peer_or_device = error.code() == Errc::disconnected || error.code() == Errc::connection_lost;
     if (domain().device().capabilities().receiver_not_ready_retry || !established_ || disconnecting_ ||
         !peer_or_device) {
@@ -105,12 +105,12 @@ Error ConnectionState::explain_end(const Error& error) const {
                             ": keep unanswered messages within receive_depth"));
 }
 
-void ConnectionState::on_flushing() {
+void ConnectionImpl::on_flushing() {
     flushing_ = true;
     if (!disconnecting_) loop->set_deadline(*this, Clock::now() + explanation_time);
 }
 
-void ConnectionState::on_deadline() {
+void ConnectionImpl::on_deadline() {
     if (reason() || disconnecting_) return;
     if (!flushing_) return keep_alive();
     end(explain_end(Error(Errc::connection_lost, name(),
@@ -118,7 +118,7 @@ void ConnectionState::on_deadline() {
                           {.stage = Stage::transfer})));
 }
 
-void ConnectionState::keep_alive() {
+void ConnectionImpl::keep_alive() {
     if (take_activity()) {
         probing_ = false;
     } else if (probing_) {
@@ -138,11 +138,11 @@ void ConnectionState::keep_alive() {
     look_again_later();
 }
 
-void ConnectionState::look_again_later() {
+void ConnectionImpl::look_again_later() {
     loop->set_deadline(*this, Wait(std::chrono::duration<double>(keepalive_) / looks_per_keepalive).deadline());
 }
 
-Operation& ConnectionState::close(const Wait& wait) {
+Operation& ConnectionImpl::close(const Wait& wait) {
     Operation& operation = loop->begin(closing_verb, this);
     if (has_ended()) {
         loop->finish(operation, close_outcome(*reason()));
@@ -156,21 +156,21 @@ Operation& ConnectionState::close(const Wait& wait) {
     return operation;
 }
 
-void ConnectionState::on_sends_finished() {
+void ConnectionImpl::on_sends_finished() {
     if (!closing_ || !established_ || reason() || std::exchange(disconnecting_, true)) return;
     // The caller's own wait bounds this, and without one the transport's retries do.
     if (const auto begun = id_.disconnect(std::chrono::hours(1)); !begun) fail(begun.error());
 }
 
-void ConnectionState::give_up(Operation& operation, const Error& why) {
-    if (operation.verb != closing_verb) return Conduit::give_up(operation, why);
+void ConnectionImpl::give_up(Operation& operation, const Error& why) {
+    if (operation.verb != closing_verb) return MessageQueuePair::give_up(operation, why);
     const std::string_view holdup =
         sends_finished() ? " before the peer answered" : " with operations unfinished: the peer is not taking them";
     end(explained(why, why.code(), why.operation(), concat(why.cause(), holdup, "; this side has closed anyway"),
                   Stage::close));
 }
 
-void ConnectionState::on_ended() {
+void ConnectionImpl::on_ended() {
     loop->set_deadline(*this, never);
     id_ = {};
     while (!closers_.empty()) loop->finish(closers_.front(), close_outcome(*reason()));

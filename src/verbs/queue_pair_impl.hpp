@@ -6,13 +6,13 @@
 
 namespace rdmx {
 
-class CompletionQueueState;
-class ProtectionDomainState;
-class SharedReceiveQueueState;
-class XrcDomainState;
+class CompletionQueueImpl;
+class ProtectionDomainImpl;
+class SharedReceiveQueueImpl;
+class XrcDomainImpl;
 
 /// What stands behind a QueuePair. (QueuePairState is the public name of its place in the state machine.)
-class QueuePairCore final : public Resource, public std::enable_shared_from_this<QueuePairCore> {
+class QueuePairImpl final : public Resource, public std::enable_shared_from_this<QueuePairImpl> {
 public:
     /// What the library last set or saw; the device can move to `error` by itself.
     struct Known {
@@ -31,7 +31,7 @@ public:
     class Recycler {
     public:
         /// False if it is to be destroyed after all.
-        virtual bool take_back(std::shared_ptr<QueuePairCore> core) = 0;
+        virtual bool take_back(std::shared_ptr<QueuePairImpl> core) = 0;
 
     protected:
         ~Recycler() = default;
@@ -39,16 +39,15 @@ public:
 
     /// What it was made from, all kept alive as its parents. An XRC target has only the last.
     struct Origin {
-        std::weak_ptr<ProtectionDomainState> domain{};
-        std::weak_ptr<CompletionQueueState> send{};
-        std::weak_ptr<CompletionQueueState> receive{};
-        std::weak_ptr<SharedReceiveQueueState> shared{};
-        std::weak_ptr<XrcDomainState> xrc{};
+        std::weak_ptr<ProtectionDomainImpl> domain{};
+        std::weak_ptr<CompletionQueueImpl> send{};
+        std::weak_ptr<CompletionQueueImpl> receive{};
+        std::weak_ptr<SharedReceiveQueueImpl> shared{};
+        std::weak_ptr<XrcDomainImpl> xrc{};
     };
 
-    QueuePairCore(DeviceState& device, provider::QueuePair& backing, const QueuePairOptions& options,
-                  Origin own_origin);
-    static QueuePair handle(std::shared_ptr<QueuePairCore> core);
+    QueuePairImpl(DeviceImpl& device, provider::QueuePair& backing, const QueuePairOptions& options, Origin own_origin);
+    static QueuePair handle(std::shared_ptr<QueuePairImpl> core);
 
     Result<> modify(const QueuePairAttributes& attributes);
     /// In order, and in one system call where the provider can. It stops at the first failure.
@@ -120,7 +119,7 @@ private:
     std::mutex known_mutex_;
     Known known_;
     std::weak_ptr<Recycler> recycler_;  // Dropped by any change that a reset does not undo.
-    std::vector<Group> groups_;         // One entry for each attach(); guarded by a Use.
+    std::vector<Group> groups_;         // One entry for each attach(); guarded by a UseLock.
 };
 
 }  // namespace rdmx

@@ -4,9 +4,9 @@
 
 namespace rdmx {
 
-class ProtectionDomainState final : public Resource {
+class ProtectionDomainImpl final : public Resource {
 public:
-    ProtectionDomainState(DeviceState& device, provider::ProtectionDomain& /*backing*/) : Resource(device) {}
+    ProtectionDomainImpl(DeviceImpl& device, provider::ProtectionDomain& /*backing*/) : Resource(device) {}
 
     [[nodiscard]] provider::ProtectionDomain& domain() const noexcept { return backing<provider::ProtectionDomain>(); }
 };

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "net/conduit.hpp"
+#include "net/message_queue_pair.hpp"
 
 namespace rdmx::net {
 
@@ -23,22 +23,22 @@ private:
     std::string device_;
 };
 
-/// What can be checked without a device.
 inline constexpr std::chrono::seconds usual_timeout{10};
 
+/// Checks what can be checked without a device.
 Result<> check_connection_options(std::string_view operation, const ConnectionOptions& options);
 
-class ConnectionState final : public Conduit, private Timed {
+class ConnectionImpl final : public MessageQueuePair, private Timed {
 public:
-    using Conduit::Conduit;
+    using MessageQueuePair::MessageQueuePair;
 
     /// A connection with its resources, ready for the handshake of `source`: a cm::Id or a cm::ConnectRequest.
     template <class Source>
-    static Result<Connection> prepare(std::shared_ptr<LoopState> loop, const Source& source,
+    static Result<Connection> prepare(std::shared_ptr<LoopImpl> loop, const Source& source,
                                       const ConnectionOptions& options) {
         RDMX_ASSIGN(const Device device, source.device());
         RDMX_ASSIGN(const std::uint8_t port, source.device_port());
-        const auto state = std::make_shared<ConnectionState>(std::move(loop));
+        const auto state = std::make_shared<ConnectionImpl>(std::move(loop));
         auto connection = Internal::wrap<Connection>(state);
         RDMX_ASSIGN(state->local, source.local_address());
         RDMX_ASSIGN(state->peer, source.peer_address());

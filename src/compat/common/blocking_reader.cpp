@@ -1,4 +1,4 @@
-#include "compat/common/outlet.hpp"
+#include "compat/common/blocking_reader.hpp"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -32,24 +32,24 @@ bool handlers_restart() noexcept {
 
 }  // namespace
 
-void Outlet::open(int shown, int source) noexcept {
+void BlockingReader::open(int shown, int source) noexcept {
     shown_ = shown;
     source_ = source;
 }
 
-void Outlet::close() {
+void BlockingReader::close() {
     const std::lock_guard held(mutex_);
     blocked_when_closed_ = blocks();
     closer_ = std::this_thread::get_id();
     closed_ = true;
 }
 
-bool Outlet::blocks() const noexcept {
+bool BlockingReader::blocks() const noexcept {
     const int flags = fcntl(shown_, F_GETFL);
     return flags >= 0 && (flags & O_NONBLOCK) == 0;
 }
 
-Result<> Outlet::sleep(std::unique_lock<std::mutex>& held) {
+Result<> BlockingReader::sleep(std::unique_lock<std::mutex>& held) {
     // Programs close a channel under their event thread, and take any failure there for fatal. So that thread sleeps
     // on, even if it came back for the next event just too late.
     if (closed_ && (!blocked_when_closed_ || closer_ == std::this_thread::get_id())) {

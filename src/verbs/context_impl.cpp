@@ -1,27 +1,27 @@
-#include "verbs/context_state.hpp"
+#include "verbs/context_impl.hpp"
 
 #include <algorithm>
 
-#include "verbs/device_state.hpp"
+#include "verbs/device_impl.hpp"
 
 namespace rdmx {
 
-Result<Context> ContextState::create(std::shared_ptr<discovery::Platform> platform, const provider::Chooser& chooser,
-                                     const ContextSettings& settings) {
+Result<Context> ContextImpl::create(std::shared_ptr<discovery::Platform> platform, const provider::Chooser& chooser,
+                                    const ContextSettings& settings) {
     RDMX_ASSIGN(GatePage page, GatePage::create());
     return detail::Internal::wrap<Context>(
-        std::make_shared<ContextState>(std::move(page), std::move(platform), chooser, settings));
+        std::make_shared<ContextImpl>(std::move(page), std::move(platform), chooser, settings));
 }
 
-ContextState::ContextState(GatePage page, std::shared_ptr<discovery::Platform> platform,
-                           const provider::Chooser& chooser, const ContextSettings& settings)
+ContextImpl::ContextImpl(GatePage page, std::shared_ptr<discovery::Platform> platform, const provider::Chooser& chooser,
+                         const ContextSettings& settings)
     : page_(std::move(page)),
       platform_(std::move(platform)),
       chooser_(chooser),
       settings_(settings),
       workers_(settings.worker_threads) {}
 
-Result<std::vector<ContextState::Record>> ContextState::list_devices() {
+Result<std::vector<ContextImpl::Record>> ContextImpl::list_devices() {
     const NoCancel no_cancel;
     check_devices();
     RDMX_ASSIGN(auto listed, platform_->devices());
@@ -34,16 +34,16 @@ Result<std::vector<ContextState::Record>> ContextState::list_devices() {
     return records;
 }
 
-Result<ContextState::Record> ContextState::find_device(std::optional<std::uint32_t> index, std::uint64_t guid,
-                                                       const Gid& local) {
+Result<ContextImpl::Record> ContextImpl::find_device(std::optional<std::uint32_t> index, std::uint64_t guid,
+                                                     const Gid& local) {
     if (auto record = match_device(index, guid, local)) return record;
     RDMX_TRY(list_devices());
     if (auto record = match_device(index, guid, local)) return record;
     return Error(Errc::device_removed, concat("find the device with GUID ", hex(guid)), "it is no longer listed");
 }
 
-ContextState::Record ContextState::match_device(std::optional<std::uint32_t> index, std::uint64_t guid,
-                                                const Gid& local) {
+ContextImpl::Record ContextImpl::match_device(std::optional<std::uint32_t> index, std::uint64_t guid,
+                                              const Gid& local) {
     std::vector<Record> candidates;
     {
         const std::lock_guard lock(mutex_);
@@ -66,8 +66,8 @@ ContextState::Record ContextState::match_device(std::optional<std::uint32_t> ind
     return iwarp != candidates.end() ? *iwarp : candidates.front();
 }
 
-std::vector<std::shared_ptr<DeviceState>> ContextState::open_devices() {
-    std::vector<std::shared_ptr<DeviceState>> devices;
+std::vector<std::shared_ptr<DeviceImpl>> ContextImpl::open_devices() {
+    std::vector<std::shared_ptr<DeviceImpl>> devices;
     const std::lock_guard lock(mutex_);
     std::erase_if(open_, [](const auto& device) { return device.expired(); });
     for (const auto& known : open_) {
@@ -76,18 +76,18 @@ std::vector<std::shared_ptr<DeviceState>> ContextState::open_devices() {
     return devices;
 }
 
-std::shared_ptr<DeviceState> ContextState::find_open(const discovery::DeviceRecord& record) {
+std::shared_ptr<DeviceImpl> ContextImpl::find_open(const discovery::DeviceRecord& record) {
     for (const auto& device : open_devices()) {
         if (device->record().incarnation == record.incarnation && !device->removed()) return device;
     }
     return nullptr;
 }
 
-Result<std::shared_ptr<DeviceState>> ContextState::add_open(const Record& record, provider::Opened opened) {
+Result<std::shared_ptr<DeviceImpl>> ContextImpl::add_open(const Record& record, provider::Opened opened) {
     RDMX_ASSIGN(GatePage page, GatePage::create());
     RDMX_ASSIGN(Signal gone, Signal::create());
     auto device =
-        std::make_shared<DeviceState>(shared_from_this(), record, std::move(opened), std::move(page), std::move(gone));
+        std::make_shared<DeviceImpl>(shared_from_this(), record, std::move(opened), std::move(page), std::move(gone));
     // The sign of a removal that began before now may have been read already.
     if (!platform_->present(*record)) {
         return Error(Errc::device_removed, concat("open ", quote(device->name())), "it is being removed");
@@ -99,7 +99,7 @@ Result<std::shared_ptr<DeviceState>> ContextState::add_open(const Record& record
     return device;
 }
 
-Result<std::shared_ptr<DeviceState>> ContextState::open_device(const Record& record) {
+Result<std::shared_ptr<DeviceImpl>> ContextImpl::open_device(const Record& record) {
     const NoCancel no_cancel;
     const std::lock_guard lock(opening_);
     if (auto device = find_open(*record)) return device;
@@ -110,7 +110,7 @@ Result<std::shared_ptr<DeviceState>> ContextState::open_device(const Record& rec
     return add_open(record, std::move(opened));
 }
 
-Result<std::shared_ptr<DeviceState>> ContextState::borrow_device(ibv_context* native) {
+Result<std::shared_ptr<DeviceImpl>> ContextImpl::borrow_device(ibv_context* native) {
     constexpr std::string_view operation = "adopt a libibverbs context";
     if (native == nullptr) return Error(Errc::invalid_argument, operation, "the pointer is null");
     const NoCancel no_cancel;
@@ -127,11 +127,11 @@ Result<std::shared_ptr<DeviceState>> ContextState::borrow_device(ibv_context* na
             concat(quote(opened.name), " is open already in this Context; adopt it first, or use its native()"));
     }
     RDMX_ASSIGN(auto device, add_open(*record, std::move(opened)));
-    RDMX_TRY(device->expose(DeviceState::Control(*device), operation));
+    RDMX_TRY(device->expose(DeviceImpl::ControlLock(*device), operation));
     return device;
 }
 
-void ContextState::check_devices() {
+void ContextImpl::check_devices() {
     const NoCancel no_cancel;
     if (!platform_->drain_watch()) return;
     {
@@ -144,11 +144,11 @@ void ContextState::check_devices() {
     }
 }
 
-void ContextState::route_async_events() {
+void ContextImpl::route_async_events() {
     for (const auto& device : open_devices()) device->route_async_events();
 }
 
-void ContextState::revoke_device(const discovery::DeviceRecord& record) {
+void ContextImpl::revoke_device(const discovery::DeviceRecord& record) {
     if (const auto device = find_open(record)) device->revoke();
 }
 

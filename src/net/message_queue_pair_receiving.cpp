@@ -1,11 +1,11 @@
-// A conduit's receive queue. A buffer is replaced when the application takes its message: so holding on to messages
+// A queue pair's receive queue. A buffer is replaced when the application takes its message: so holding on to messages
 // stalls nothing, and a peer cannot make unread ones pile up.
 
-#include "net/conduit.hpp"
+#include "net/message_queue_pair.hpp"
 
 namespace rdmx::net {
 
-Operation& Conduit::receive(std::string_view verb, const Wait& wait) {
+Operation& MessageQueuePair::receive(std::string_view verb, const Wait& wait) {
     Operation& operation = loop->begin(verb, this);
     operation.receiving = true;
     receivers_.push_back(operation);
@@ -14,7 +14,7 @@ Operation& Conduit::receive(std::string_view verb, const Wait& wait) {
     return operation;
 }
 
-void Conduit::deliver() {
+void MessageQueuePair::deliver() {
     while (!receivers_.empty() && !unread_.empty()) {
         Operation& receiver = receivers_.front();
         receiver.slot = &unread_.pop_front();
@@ -22,7 +22,7 @@ void Conduit::deliver() {
         discharge(*receiver.slot);
         loop->finish(receiver);
     }
-    if (ended_ && shard_ == nullptr) {
+    if (ended_ && loop_domain_ == nullptr) {
         while (!receivers_.empty()) loop->finish(receivers_.front(), *reason_);
     } else if (const auto posted = replenish(); !posted) [[unlikely]] {
         if (posted.error().code() != Errc::out_of_resources) return fail(failure(posted.error()));
@@ -33,8 +33,8 @@ void Conduit::deliver() {
     }
 }
 
-Result<> Conduit::replenish() {
-    if (seat_.shared != nullptr) return seat_.shared->replenish();
+Result<> MessageQueuePair::replenish() {
+    if (reservation_.shared != nullptr) return reservation_.shared->replenish();
     const bool lent = shape_.mode == ReceiveMode::lent;
     while (!halted_ && expected_count_ + (lent ? 0 : unread_count_) < shape_.receive_depth) {
         if (lent && lent_.empty()) break;
@@ -48,11 +48,11 @@ Result<> Conduit::replenish() {
     return {};
 }
 
-bool Conduit::out_of_receives() const noexcept {
-    return seat_.shared != nullptr ? seat_.shared->empty() : expected_count_ == 0;
+bool MessageQueuePair::out_of_receives() const noexcept {
+    return reservation_.shared != nullptr ? reservation_.shared->empty() : expected_count_ == 0;
 }
 
-void Conduit::on_received(const Completion& completion) {
+void MessageQueuePair::on_received(const Completion& completion) {
     if (expected_.empty()) [[unlikely]]
         return;
     if (!completion.ok()) [[unlikely]]
@@ -61,22 +61,22 @@ void Conduit::on_received(const Completion& completion) {
     arrive(expected_.pop_front(), completion);
 }
 
-void Conduit::on_shared_received(Slot& slot, const Completion& completion) {
+void MessageQueuePair::on_shared_received(Slot& slot, const Completion& completion) {
     if (!completion.ok()) [[unlikely]] {
         BufferCache::put(slot);
         return on_work_failed(nullptr, completion);
     }
     // Up to its own depth, a slow reader costs the others nothing.
     slot.charged = unread_count_ >= shape_.receive_depth;
-    if (slot.charged) ++seat_.shared->charged;
+    if (slot.charged) ++reservation_.shared->charged;
     arrive(slot, completion);
 }
 
-void Conduit::discharge(Slot& slot) noexcept {
-    if (std::exchange(slot.charged, false)) --seat_.shared->charged;
+void MessageQueuePair::discharge(Slot& slot) noexcept {
+    if (std::exchange(slot.charged, false)) --reservation_.shared->charged;
 }
 
-void Conduit::arrive(Slot& slot, const Completion& completion) {
+void MessageQueuePair::arrive(Slot& slot, const Completion& completion) {
     const bool written = completion.kind() == CompletionKind::remote_write;
     const std::size_t size = written ? 0 : std::min<std::size_t>(completion.size(), slot.buffer.size());
     const std::size_t header = shape_.type == QueuePairType::datagram ? std::min(datagram_header_size, size) : 0;
@@ -95,13 +95,13 @@ void Conduit::arrive(Slot& slot, const Completion& completion) {
     if (!receivers_.empty() || !lent_.empty()) deliver();
 }
 
-void Conduit::put_back(Slot& slot) {
+void MessageQueuePair::put_back(Slot& slot) {
     unread_.insert_before(slot, [&slot](const Slot& other) { return other.sequence > slot.sequence; });
     ++unread_count_;
     deliver();
 }
 
-Result<> Conduit::lend(const BufferView& buffer) {
+Result<> MessageQueuePair::lend(const BufferView& buffer) {
     const auto invalid = [this](Errc code, std::string_view cause) {
         return Error(code, "lend a buffer to the " + name(), cause);
     };
@@ -122,14 +122,14 @@ Result<> Conduit::lend(const BufferView& buffer) {
     return {};
 }
 
-Result<std::vector<BufferView>> Conduit::reclaim() {
+Result<std::vector<BufferView>> MessageQueuePair::reclaim() {
     if (reason_) end();
     if (ended_) return std::exchange(unused_, {});
     return Error(Errc::invalid_state, "reclaim the buffers of the " + name(),
                  "the device still has them; close() first");
 }
 
-void Conduit::release_receives() {
+void MessageQueuePair::release_receives() {
     for (List<Slot>* const slots : {&expected_, &lent_}) {
         while (!slots->empty()) {
             Slot& slot = slots->pop_front();
@@ -138,7 +138,8 @@ void Conduit::release_receives() {
         }
     }
     unread_.for_each([this](Slot& slot) { discharge(slot); });
-    if (seat_.shared != nullptr && seat_.shared->users > 1) static_cast<void>(seat_.shared->replenish());
+    if (reservation_.shared != nullptr && reservation_.shared->users > 1)
+        static_cast<void>(reservation_.shared->replenish());
     while (!receivers_.empty()) loop->finish(receivers_.front(), *reason_);
 }
 

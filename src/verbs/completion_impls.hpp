@@ -7,14 +7,16 @@
 
 namespace rdmx {
 
-class CompletionChannelState final : public Resource {
+class CompletionChannelImpl final : public Resource {
 public:
-    static constexpr std::uint32_t notification_bit = Inbox::first_own_bit;
+    static constexpr std::uint32_t notification_bit = ChannelPoller::first_own_bit;
 
-    /// With no inbox, the channel is one queue's own, and only that queue's wait() reads it.
-    static Result<std::shared_ptr<CompletionChannelState>> open(DeviceState& device, std::shared_ptr<Inbox> inbox);
-    CompletionChannelState(DeviceState& device, provider::CompletionChannel& backing, std::shared_ptr<Inbox> own_inbox)
-        : Resource(device), fd(backing.fd()), inbox(std::move(own_inbox)) {}
+    /// With no poller, the channel is one queue's own, and only that queue's wait() reads it.
+    static Result<std::shared_ptr<CompletionChannelImpl>> open(DeviceImpl& device,
+                                                               std::shared_ptr<ChannelPoller> poller);
+    CompletionChannelImpl(DeviceImpl& device, provider::CompletionChannel& backing,
+                          std::shared_ptr<ChannelPoller> own_poller)
+        : Resource(device), fd(backing.fd()), poller(std::move(own_poller)) {}
 
     Result<std::optional<Notification>> read();
     /// A queue's failure is an asynchronous event, so the device's own channel says nothing of it.
@@ -22,26 +24,26 @@ public:
     void drop_failure(const Resource& queue) noexcept;
 
     const int fd;
-    const std::shared_ptr<Inbox> inbox;
+    const std::shared_ptr<ChannelPoller> poller;
 
 private:
     void on_backing_lost() noexcept override;
     std::optional<Notification> take_failure();
 
-    std::mutex failures_mutex_;  // Only the inbox's lock is taken under it.
+    std::mutex failures_mutex_;  // Only the poller's lock is taken under it.
     std::vector<const Resource*> failures_;
 };
 
-class CompletionQueueState final : public Resource {
+class CompletionQueueImpl final : public Resource {
 public:
-    CompletionQueueState(DeviceState& device, provider::CompletionQueue& backing,
-                         std::shared_ptr<CompletionChannelState> own_channel)
+    CompletionQueueImpl(DeviceImpl& device, provider::CompletionQueue& backing,
+                        std::shared_ptr<CompletionChannelImpl> own_channel)
         : Resource(device),
           lane{.call = backing.poll.call, .queue = backing.poll.queue, .gate = &device.gate()},
           capacity(backing.capacity),
           channel(std::move(own_channel)) {}
 
-    static CompletionQueue handle(std::shared_ptr<CompletionQueueState> state);
+    static CompletionQueue handle(std::shared_ptr<CompletionQueueImpl> state);
 
     Result<> arm(NotifyOn what);
     /// Until a notification, a removal or an asynchronous event.
@@ -53,7 +55,7 @@ public:
 
     detail::Lane<detail::Poll> lane;
     std::atomic<std::uint32_t> capacity;
-    const std::shared_ptr<CompletionChannelState> channel;
+    const std::shared_ptr<CompletionChannelImpl> channel;
     std::atomic<bool> failed{false};
 
     // For wait(), which one thread at a time calls.

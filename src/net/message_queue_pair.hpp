@@ -5,13 +5,13 @@
 
 #include <rdmx/net/connection.hpp>
 
-#include "net/shard.hpp"
+#include "net/loop_domain.hpp"
 
 namespace rdmx::net {
 
 /// A queue pair with the operations and messages that pass through it: what connections and datagram endpoints have in
 /// common. Every way to its end leads through end(), which destroys the queue pair before any buffer goes back.
-class Conduit : public detail::Object, public Performer {
+class MessageQueuePair : public detail::Object, public OperationOwner {
 public:
     struct Shape {
         QueuePairType type = QueuePairType::reliable;
@@ -22,8 +22,8 @@ public:
         ReceiveMode mode = ReceiveMode::pooled;
     };
 
-    explicit Conduit(std::shared_ptr<LoopState> own_loop);
-    ~Conduit() override;
+    explicit MessageQueuePair(std::shared_ptr<LoopImpl> own_loop);
+    ~MessageQueuePair() override;
 
     [[nodiscard]] bool inherited() const noexcept final { return loop->inherited(); }
     void on_handle_released() noexcept final;
@@ -32,7 +32,7 @@ public:
     /// Creates the queue pair on `device`, in `chosen` or else in the loop's domain, and posts its receives.
     Result<> open(const Device& device, const Domain* chosen, const Shape& shape);
 
-    /// A new operation for the send queue. It is done already if the conduit takes no more, or the wait is over.
+    /// A new operation for the send queue. It is done already if the queue pair takes no more, or the wait is over.
     Operation& begin_send(std::string_view verb, const Wait& wait);
     /// These three finish the operation and return false if it cannot go on.
     bool check_size(Operation& operation, std::size_t size) {
@@ -71,9 +71,9 @@ public:
     void on_received(const Completion& completion);
     void on_shared_received(Slot& slot, const Completion& completion);
 
-    /// `cause` as something that happened to this conduit.
+    /// `cause` as something that happened to this queue pair.
     [[nodiscard]] Error failure(const Error& cause) const;
-    /// Keeps the first reason, and has the conduit end in the loop's next turn.
+    /// Keeps the first reason, and has the queue pair end in the loop's next turn.
     void fail(const Error& why);
     /// The same, but it ends now. Not while a completion queue is being polled.
     void end(const Error& why);
@@ -86,7 +86,7 @@ public:
         return slot.receiver == token_.encode() && slot.completion.queue_pair() == queue_pair.number();
     }
 
-    const std::shared_ptr<LoopState> loop;
+    const std::shared_ptr<LoopImpl> loop;
     QueuePair queue_pair;
 
 protected:
@@ -143,8 +143,8 @@ private:
     Shape shape_;
     Domain domain_;
     const void* identity_ = nullptr;
-    Shard* shard_ = nullptr;  // Null unless it has a seat.
-    Seat seat_;
+    LoopDomain* loop_domain_ = nullptr;  // Null unless it has a reservation.
+    CompletionReservation reservation_;
     BufferCache* message_buffers_ = nullptr;
     BufferCache* receive_buffers_ = nullptr;
     BufferCache* atomic_buffers_ = nullptr;

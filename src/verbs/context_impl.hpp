@@ -17,7 +17,7 @@
 
 namespace rdmx {
 
-class DeviceState;
+class DeviceImpl;
 
 /// ContextOptions and the environment, resolved.
 struct ContextSettings {
@@ -28,15 +28,15 @@ struct ContextSettings {
 };
 
 /// What a Context and everything made from it share: the platform, the known devices and the open ones.
-class ContextState final : public detail::Object, public std::enable_shared_from_this<ContextState> {
+class ContextImpl final : public detail::Object, public std::enable_shared_from_this<ContextImpl> {
 public:
     using Record = std::shared_ptr<const discovery::DeviceRecord>;
 
     /// `settings.backend` names what `platform` is.
     static Result<Context> create(std::shared_ptr<discovery::Platform> platform, const provider::Chooser& chooser,
                                   const ContextSettings& settings);
-    ContextState(GatePage page, std::shared_ptr<discovery::Platform> platform, const provider::Chooser& chooser,
-                 const ContextSettings& settings);
+    ContextImpl(GatePage page, std::shared_ptr<discovery::Platform> platform, const provider::Chooser& chooser,
+                const ContextSettings& settings);
 
     [[nodiscard]] bool inherited() const noexcept override { return page_.inherited(); }
     [[nodiscard]] discovery::Platform& platform() const noexcept { return *platform_; }
@@ -52,8 +52,8 @@ public:
     Result<Record> find_device(std::optional<std::uint32_t> index, std::uint64_t guid, const Gid& local);
 
     /// The one open instance of a device.
-    Result<std::shared_ptr<DeviceState>> open_device(const Record& record);
-    Result<std::shared_ptr<DeviceState>> borrow_device(ibv_context* native);
+    Result<std::shared_ptr<DeviceImpl>> open_device(const Record& record);
+    Result<std::shared_ptr<DeviceImpl>> borrow_device(ibv_context* native);
 
     /// Call when a watch descriptor is readable: revokes the open devices that are going.
     void check_devices();
@@ -64,9 +64,9 @@ public:
 
 private:
     Record match_device(std::optional<std::uint32_t> index, std::uint64_t guid, const Gid& local);
-    std::vector<std::shared_ptr<DeviceState>> open_devices();
-    std::shared_ptr<DeviceState> find_open(const discovery::DeviceRecord& record);
-    Result<std::shared_ptr<DeviceState>> add_open(const Record& record, provider::Opened opened);
+    std::vector<std::shared_ptr<DeviceImpl>> open_devices();
+    std::shared_ptr<DeviceImpl> find_open(const discovery::DeviceRecord& record);
+    Result<std::shared_ptr<DeviceImpl>> add_open(const Record& record, provider::Opened opened);
 
     GatePage page_;
     std::shared_ptr<discovery::Platform> platform_;
@@ -78,7 +78,7 @@ private:
     std::mutex opening_;  // Held while a device is opened, so that it is opened once and no removal slips by.
     std::mutex mutex_;    // Guards what follows; no other lock is taken under it.
     std::vector<Record> known_;
-    std::vector<std::weak_ptr<DeviceState>> open_;
+    std::vector<std::weak_ptr<DeviceImpl>> open_;
 };
 
 }  // namespace rdmx

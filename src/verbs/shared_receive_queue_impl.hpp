@@ -6,11 +6,11 @@
 
 namespace rdmx {
 
-class SharedReceiveQueueState final : public Resource {
+class SharedReceiveQueueImpl final : public Resource {
 public:
     static constexpr std::string_view posting = "post to a shared receive queue";
 
-    SharedReceiveQueueState(DeviceState& device, provider::SharedReceiveQueue& backing);
+    SharedReceiveQueueImpl(DeviceImpl& device, provider::SharedReceiveQueue& backing);
 
     [[nodiscard]] provider::SharedReceiveQueue& queue() const noexcept {
         return backing<provider::SharedReceiveQueue>();

@@ -1,6 +1,6 @@
-#include "verbs/inbox.hpp"
+#include "verbs/channel_poller.hpp"
 
-#include "verbs/context_state.hpp"
+#include "verbs/context_impl.hpp"
 
 namespace rdmx {
 namespace {
@@ -12,27 +12,27 @@ constexpr std::size_t most_monitored_events = 4096;
 
 }  // namespace
 
-Result<std::shared_ptr<Inbox>> Inbox::create(ContextState& context, Interest interest) {
+Result<std::shared_ptr<ChannelPoller>> ChannelPoller::create(ContextImpl& context, Interest interest) {
     RDMX_ASSIGN(Epoll epoll, Epoll::create());
     RDMX_ASSIGN(Signal signal, Signal::create());
     RDMX_TRY(epoll.add(signal.fd(), signal_bit));
     for (const int fd : context.platform().watch_fds()) RDMX_TRY(epoll.add(fd, watch_bit));
-    return std::make_shared<Inbox>(std::move(epoll), std::move(signal), interest);
+    return std::make_shared<ChannelPoller>(std::move(epoll), std::move(signal), interest);
 }
 
-Inbox::Inbox(Epoll epoll, Signal signal, Interest interest) noexcept
+ChannelPoller::ChannelPoller(Epoll epoll, Signal signal, Interest interest) noexcept
     : epoll_(std::move(epoll)), signal_(std::move(signal)), interest_(interest) {}
 
-Result<> Inbox::add_async_source(int fd) const { return epoll_.add(fd, async_bit); }
+Result<> ChannelPoller::add_async_source(int fd) const { return epoll_.add(fd, async_bit); }
 
-std::uint32_t Inbox::service(ContextState& context) const {
+std::uint32_t ChannelPoller::service(ContextImpl& context) const {
     const std::uint32_t ready = epoll_.ready();
     if ((ready & watch_bit) != 0) context.check_devices();
     if ((ready & async_bit) != 0) context.route_async_events();
     return ready;
 }
 
-void Inbox::post(const Notice& notice) {
+void ChannelPoller::post(const Notice& notice) {
     const bool wanted =
         interest_ == Interest::everything || (interest_ == Interest::owned_queue_pairs && notice.owner != 0);
     if (notice.event && !wanted) return;
@@ -42,7 +42,7 @@ void Inbox::post(const Notice& notice) {
     update_signal();
 }
 
-std::optional<Notice> Inbox::take() {
+std::optional<Notice> ChannelPoller::take() {
     const std::lock_guard lock(mutex_);
     if (notices_.empty()) return std::nullopt;
     const Notice notice = notices_.front();
@@ -51,13 +51,13 @@ std::optional<Notice> Inbox::take() {
     return notice;
 }
 
-void Inbox::set_pending(bool pending) {
+void ChannelPoller::set_pending(bool pending) {
     const std::lock_guard lock(mutex_);
     pending_ = pending;
     update_signal();
 }
 
-void Inbox::update_signal() {
+void ChannelPoller::update_signal() {
     const bool wanted = pending_ || !notices_.empty();
     if (wanted == raised_) return;
     raised_ = wanted;

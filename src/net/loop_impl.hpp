@@ -16,8 +16,8 @@
 
 namespace rdmx::net {
 
-class Conduit;
-class Shard;
+class MessageQueuePair;
+class LoopDomain;
 
 /// Waits for a descriptor that becomes readable once.
 class Watcher : public Link {
@@ -31,7 +31,7 @@ protected:
 
 /// Events and completions only finish operations. The application's code runs afterwards, from resume_tasks() alone, so
 /// nothing else here has to survive being re-entered. What is made on the loop keeps it alive.
-class LoopState final : public detail::Object, public std::enable_shared_from_this<LoopState> {
+class LoopImpl final : public detail::Object, public std::enable_shared_from_this<LoopImpl> {
 public:
     struct Parts {
         std::shared_ptr<GatePage> page;
@@ -42,9 +42,9 @@ public:
         Timer timer;
     };
 
-    static Result<std::shared_ptr<LoopState>> create(const Context& context, const LoopOptions& options);
-    LoopState(Parts parts, const LoopOptions& own_options);
-    ~LoopState() override;
+    static Result<std::shared_ptr<LoopImpl>> create(const Context& context, const LoopOptions& options);
+    LoopImpl(Parts parts, const LoopOptions& own_options);
+    ~LoopImpl() override;
 
     [[nodiscard]] bool inherited() const noexcept override { return page->inherited(); }
     void on_handle_released() noexcept override;
@@ -60,13 +60,13 @@ public:
 
     // Operations: operation.cpp.
 
-    Operation& begin(std::string_view verb, Performer* performer) {
+    Operation& begin(std::string_view verb, OperationOwner* owner) {
         if (spare_.empty()) [[unlikely]]
             add_operation();
         Operation& operation = spare_.pop_front();
         operation.in_use = true;
         operation.verb = verb;
-        operation.performer = performer;
+        operation.owner = owner;
         return operation;
     }
     /// Gives up an unfinished operation when the wait ends.
@@ -104,15 +104,15 @@ public:
     Result<> watch(Watcher& watcher, int fd);
     void unwatch(Watcher& watcher, int fd) noexcept;
     Result<Domain> own_domain(const Device& device);
-    Result<Shard*> shard_of(const Domain& domain);
-    /// Gives the conduit's token, which is also the work id of its receives.
-    WorkId enrol(Conduit& conduit);
+    Result<LoopDomain*> loop_domain_of(const Domain& domain);
+    /// Gives the queue pair's token, which is also the work id of its receives.
+    WorkId enrol(MessageQueuePair& pair);
     void withdraw(WorkId token) noexcept;
-    [[nodiscard]] Conduit* find(WorkId token) const noexcept {
-        const bool known = token.index < conduits_.size() && conduits_[token.index].generation == token.generation;
-        return known ? conduits_[token.index].conduit : nullptr;
+    [[nodiscard]] MessageQueuePair* find(WorkId token) const noexcept {
+        const bool known = token.index < pairs_.size() && pairs_[token.index].generation == token.generation;
+        return known ? pairs_[token.index].pair : nullptr;
     }
-    /// Has a failed conduit ended, once no completion queue is being polled.
+    /// Has a failed queue pair ended, once no completion queue is being polled.
     void end_soon(WorkId token);
 
     const std::shared_ptr<GatePage> page;
@@ -123,26 +123,26 @@ public:
 private:
     class Running;
     struct Enrolment {
-        Conduit* conduit = nullptr;
+        MessageQueuePair* pair = nullptr;
         std::uint32_t generation = 0;
     };
     /// The members of the epoll set.
     enum Source : std::uint32_t { signalled = 1, timed = 2, events = 4, completions = 8, watched = 16 };
 
-    static Task<> supervise(LoopState& loop, Task<> task, std::list<Task<>>::iterator place);
+    static Task<> supervise(LoopImpl& loop, Task<> task, std::list<Task<>>::iterator place);
 
     void add_operation();
     void limit_slowly(Operation& operation, const Wait& wait);
 
     /// Does one round of what needs no system call, and returns whether there was anything.
     bool turn();
-    bool poll_shards();
-    void tidy();
+    bool poll_loop_domains();
+    void clean_up();
     void read_mail();
     void resume_tasks();
     [[nodiscard]] bool has_work() const noexcept;
     /// Checks the clock and, now and then, the descriptors. Returns the time.
-    Result<Clock::time_point> glance();
+    Result<Clock::time_point> check_clock();
     Result<> serve(std::uint32_t ready);
     Result<> sleep();
     /// Makes the epoll set report whatever happens next. False if something has happened already.
@@ -161,17 +161,17 @@ private:
     std::vector<std::unique_ptr<Operation>> operations_;
     List<Operation> spare_;
     List<Operation> resumable_;
-    std::size_t resumable_count_ = 0;  // No fewer than there are.
+    std::size_t resumable_count_ = 0;  // At least the length of `resumable_`, from which operations can leave unseen.
     Deadlines deadlines_;
     Clock::time_point timer_deadline_ = never;
     List<Watcher> watchers_;
 
     std::vector<Domain> domains_;
-    std::vector<std::unique_ptr<Shard>> shards_;
-    std::vector<Enrolment> conduits_;
+    std::vector<std::unique_ptr<LoopDomain>> loop_domains_;
+    std::vector<Enrolment> pairs_;
     std::vector<std::uint32_t> vacancies_;
     std::vector<WorkId> failed_;
-    bool untidy_ = false;
+    bool needs_clean_up_ = false;
 
     std::list<Task<>> tasks_;
     std::vector<std::list<Task<>>::iterator> ended_tasks_;

@@ -1,9 +1,9 @@
-#include "cm/id_state.hpp"
+#include "cm/id_impl.hpp"
 
 #include <algorithm>
 
 #include "cm/address_diagnosis.hpp"
-#include "verbs/device_state.hpp"
+#include "verbs/device_impl.hpp"
 
 namespace rdmx::cm {
 namespace {
@@ -35,7 +35,7 @@ Address address_in(const __kernel_sockaddr_storage& storage) {
 
 }  // namespace
 
-IdState::IdState(std::shared_ptr<ChannelState> channel, IdKey own_key, IdKind kind, std::shared_ptr<KernelId> kernel)
+IdImpl::IdImpl(std::shared_ptr<ChannelImpl> channel, IdKey own_key, IdKind kind, std::shared_ptr<KernelId> kernel)
     : key(own_key),
       context_(channel->context),
       kind_(kind),
@@ -43,12 +43,12 @@ IdState::IdState(std::shared_ptr<ChannelState> channel, IdKey own_key, IdKind ki
       channel_(std::move(channel)),
       kernel_(std::move(kernel)) {}
 
-std::shared_ptr<ChannelState> IdState::current_channel() {
+std::shared_ptr<ChannelImpl> IdImpl::current_channel() {
     const std::lock_guard lock(channel_mutex_);
     return channel_;
 }
 
-void IdState::set_handler(EventKind kind, std::shared_ptr<detail::EventHandler> handler) {
+void IdImpl::set_handler(EventKind kind, std::shared_ptr<detail::EventHandler> handler) {
     for (auto& [known, old] : handlers_) {
         if (known != kind) continue;
         channel_->discard(std::exchange(old, std::move(handler)));
@@ -57,17 +57,17 @@ void IdState::set_handler(EventKind kind, std::shared_ptr<detail::EventHandler> 
     handlers_.emplace_back(kind, std::move(handler));
 }
 
-std::shared_ptr<detail::EventHandler> IdState::handler(EventKind kind) const {
+std::shared_ptr<detail::EventHandler> IdImpl::handler(EventKind kind) const {
     const auto found = std::ranges::find_if(handlers_, [kind](const auto& entry) { return entry.first == kind; });
     return found != handlers_.end() ? found->second : nullptr;
 }
 
-Result<> IdState::move_to(std::shared_ptr<ChannelState> channel) {
+Result<> IdImpl::move_to(std::shared_ptr<ChannelImpl> channel) {
     constexpr std::string_view operation = "migrate an id";
     if (blocked_in_connect_) {
         return Error(Errc::busy, operation, "its iWARP connect is in progress; migrate before, or after Established");
     }
-    if (device_) RDMX_TRY(device_->attach(channel->inbox));
+    if (device_) RDMX_TRY(device_->attach(channel->poller));
     if (kernel_) {
         if (const auto moved = kernel_->migrate(channel->file); !moved) return during(operation, moved.error());
     }
@@ -76,20 +76,20 @@ Result<> IdState::move_to(std::shared_ptr<ChannelState> channel) {
     return {};
 }
 
-bool IdState::in(std::initializer_list<Phase> phases) const noexcept {
+bool IdImpl::in(std::initializer_list<Phase> phases) const noexcept {
     return std::ranges::find(phases, phase_) != phases.end();
 }
 
-bool IdState::is_iwarp() const noexcept {
+bool IdImpl::is_iwarp() const noexcept {
     return location_ && location_->device && location_->device->info.transport == Transport::iwarp;
 }
 
-bool IdState::uses_device(std::uint64_t incarnation) const noexcept {
+bool IdImpl::uses_device(std::uint64_t incarnation) const noexcept {
     return !manual_ && location_ && location_->device && location_->device->incarnation == incarnation;
 }
 
-Result<> IdState::require(std::string_view operation, std::initializer_list<Phase> phases,
-                          std::string_view advice) const {
+Result<> IdImpl::require(std::string_view operation, std::initializer_list<Phase> phases,
+                         std::string_view advice) const {
     if (kernel_ && (manual_ || in(phases))) return {};
     if (phase_ == Phase::removed) {
         return Error(Errc::device_removed, operation, "the id's device has been removed; create a new id");
@@ -98,12 +98,12 @@ Result<> IdState::require(std::string_view operation, std::initializer_list<Phas
                  concat("the id ", describe(phase_), "; ", phase_ == Phase::closed ? "create a new one" : advice));
 }
 
-void IdState::set_timeout(std::chrono::milliseconds timeout) {
+void IdImpl::set_timeout(std::chrono::milliseconds timeout) {
     timeout_ = timeout;
     channel_->set_deadline(*this, Wait(timeout).deadline());
 }
 
-Result<Location> IdState::locate(std::string_view operation) {
+Result<Location> IdImpl::locate(std::string_view operation) {
     if (location_ && (!manual_ || !kernel_)) return *location_;
     if (!kernel_ || phase_ == Phase::removed) RDMX_TRY(require(operation, {}, "create a new one"));
     const auto reply = kernel_->run<abi::cm::QueryAddr>({.response = 0, .id = 0, .option = RDMA_USER_CM_QUERY_ADDR});
@@ -111,7 +111,7 @@ Result<Location> IdState::locate(std::string_view operation) {
     return learn_location(*reply);
 }
 
-Result<Location> IdState::learn_location(const rdma_ucm_query_addr_resp& reply) {
+Result<Location> IdImpl::learn_location(const rdma_ucm_query_addr_resp& reply) {
     Location found{.local = address_in(reply.src_addr), .peer = address_in(reply.dst_addr), .port = reply.port_num};
     // A GUID and an index can both be 0, but a port is never.
     if (found.port != 0) {
@@ -125,25 +125,25 @@ Result<Location> IdState::learn_location(const rdma_ucm_query_addr_resp& reply) 
     return found;
 }
 
-Result<Location> IdState::locate_device(std::string_view operation) {
+Result<Location> IdImpl::locate_device(std::string_view operation) {
     RDMX_ASSIGN(Location location, locate(operation));
     if (location.device) return location;
     return Error(Errc::invalid_state, operation,
                  "the id has no device yet; wait for AddressResolved, or bind it to one device's address");
 }
 
-Result<std::shared_ptr<DeviceState>> IdState::open_device(std::string_view operation) {
+Result<std::shared_ptr<DeviceImpl>> IdImpl::open_device(std::string_view operation) {
     if (!device_) {
         RDMX_ASSIGN(const Location location, locate_device(operation));
         RDMX_ASSIGN(auto device, context_->open_device(location.device));
-        RDMX_TRY(device->attach(channel_->inbox));
+        RDMX_TRY(device->attach(channel_->poller));
         device_ = std::move(device);
     }
     RDMX_TRY(device_->check(operation));
     return device_;
 }
 
-Result<PrivateDataLimits> IdState::private_data_limits(std::string_view operation) {
+Result<PrivateDataLimits> IdImpl::private_data_limits(std::string_view operation) {
     RDMX_ASSIGN(const Location location, locate_device(operation));
     // iWARP: what the command can hold, less the four bytes in which MPA carries the read depths.
     if (location.device->info.transport == Transport::iwarp) return PrivateDataLimits{251, 251, 251};

@@ -12,7 +12,7 @@
 
 namespace rdmx {
 
-class ContextState;
+class ContextImpl;
 
 /// News from a device, passed on by whichever thread found it out.
 struct Notice {
@@ -23,21 +23,21 @@ struct Notice {
 
 /// The one descriptor of a channel. Beside the channel's own sources it watches for devices going and for their
 /// asynchronous events, so that every channel does its share of that work. No other lock is taken under its own.
-class Inbox {
+class ChannelPoller {
 public:
     /// Which asynchronous events it keeps. All kinds are told of a removal.
     enum class Interest : std::uint8_t { none, owned_queue_pairs, everything };
     /// The lowest bit that a channel may give its own members of epoll().
     static constexpr std::uint32_t first_own_bit = 1U << 3U;
 
-    static Result<std::shared_ptr<Inbox>> create(ContextState& context, Interest interest);
-    Inbox(Epoll epoll, Signal signal, Interest interest) noexcept;
+    static Result<std::shared_ptr<ChannelPoller>> create(ContextImpl& context, Interest interest);
+    ChannelPoller(Epoll epoll, Signal signal, Interest interest) noexcept;
 
     [[nodiscard]] const Epoll& epoll() const noexcept { return epoll_; }
     Result<> add_async_source(int fd) const;
 
     /// Does the shared work that is due, and returns the bits of the members that were readable. Call it unlocked.
-    std::uint32_t service(ContextState& context) const;
+    std::uint32_t service(ContextImpl& context) const;
 
     void post(const Notice& notice);
     std::optional<Notice> take();

@@ -10,7 +10,7 @@ namespace rdmx::compat {
 
 /// Takes events as a read of a kernel file does: it blocks unless the program has made the descriptor non-blocking, a
 /// signal interrupts it unless its handler restarts calls, it is a cancellation point, and closing does not end it.
-class Outlet {
+class BlockingReader {
 public:
     /// The program holds `shown`, and `source` is readable while there is an event. They may be the same.
     void open(int shown, int source) noexcept;

@@ -1,4 +1,4 @@
-#include "verbs/device_state.hpp"
+#include "verbs/device_impl.hpp"
 
 #include <algorithm>
 #include <thread>
@@ -28,8 +28,8 @@ Subject subject_of(AsyncEventKind kind) noexcept {
 
 }  // namespace
 
-DeviceState::DeviceState(std::shared_ptr<ContextState> context, ContextState::Record record, provider::Opened opened,
-                         GatePage page, Signal gone)
+DeviceImpl::DeviceImpl(std::shared_ptr<ContextImpl> context, ContextImpl::Record record, provider::Opened opened,
+                       GatePage page, Signal gone)
     : context_(std::move(context)),
       record_(std::move(record)),
       page_(std::move(page)),
@@ -39,13 +39,13 @@ DeviceState::DeviceState(std::shared_ptr<ContextState> context, ContextState::Re
       capabilities_(proven_capabilities(*record_, opened.device->capabilities)),
       backing_(std::move(opened.device)) {}
 
-DeviceState::~DeviceState() {
+DeviceImpl::~DeviceImpl() {
     const NoCancel no_cancel;
-    if (backing_) detach_inboxes(false);
+    if (backing_) detach_pollers(false);
     backing_.reset();
 }
 
-Result<> DeviceState::check(std::string_view operation) const {
+Result<> DeviceImpl::check(std::string_view operation) const {
     switch (gate().load()) {
         case Gate::open: return {};
         case Gate::inherited: return inherited_error(operation);
@@ -56,16 +56,16 @@ Result<> DeviceState::check(std::string_view operation) const {
         concat("device ", quote(name()), " has been removed; destroy its handles, and open it again when it returns"));
 }
 
-Result<> DeviceState::check_port(std::string_view operation, std::uint8_t port) const {
+Result<> DeviceImpl::check_port(std::string_view operation, std::uint8_t port) const {
     if (port >= 1 && port <= record_->info.port_count) return {};
     return Error(
         Errc::invalid_argument, operation,
         concat(quote(name()), " has no port ", port, "; its ports are numbered from 1 to ", record_->info.port_count));
 }
 
-Result<PortInfo> DeviceState::port(std::uint8_t number) {
+Result<PortInfo> DeviceImpl::port(std::uint8_t number) {
     constexpr std::string_view operation = "query a port";
-    const Control control(*this);
+    const ControlLock control(*this);
     RDMX_TRY(control.check(operation));
     RDMX_TRY(check_port(operation, number));
     auto info = control->query_port(number);
@@ -73,7 +73,7 @@ Result<PortInfo> DeviceState::port(std::uint8_t number) {
     return info;
 }
 
-std::optional<std::uint8_t> DeviceState::active_port() {
+std::optional<std::uint8_t> DeviceImpl::active_port() {
     for (unsigned number = 1; number <= record_->info.port_count; ++number) {
         const auto info = port(static_cast<std::uint8_t>(number));
         if (info && info->state == PortState::active) return info->number;
@@ -81,9 +81,9 @@ std::optional<std::uint8_t> DeviceState::active_port() {
     return std::nullopt;
 }
 
-Result<std::vector<GidEntry>> DeviceState::gids(std::uint8_t port) {
+Result<std::vector<GidEntry>> DeviceImpl::gids(std::uint8_t port) {
     constexpr std::string_view operation = "read the GID table";
-    const Control control(*this);
+    const ControlLock control(*this);
     RDMX_TRY(control.check(operation));
     RDMX_TRY(check_port(operation, port));
     auto entries = control->query_gids(port);
@@ -92,7 +92,7 @@ Result<std::vector<GidEntry>> DeviceState::gids(std::uint8_t port) {
     return entries;
 }
 
-Result<provider::Device::Native*> DeviceState::expose(const Control& control, std::string_view operation) {
+Result<provider::Device::Native*> DeviceImpl::expose(const ControlLock& control, std::string_view operation) {
     RDMX_TRY(control.check(operation));
     if (control->native() == nullptr) {
         return Error(Errc::not_supported, operation,
@@ -104,27 +104,27 @@ Result<provider::Device::Native*> DeviceState::expose(const Control& control, st
     return control->native();
 }
 
-Result<provider::Device::Native*> DeviceState::expose_for(const Control& control, const void* object,
-                                                          std::string_view operation) {
+Result<provider::Device::Native*> DeviceImpl::expose_for(const ControlLock& control, const void* object,
+                                                         std::string_view operation) {
     if (object == nullptr) return Error(Errc::invalid_argument, operation, "the pointer is null");
     return expose(control, operation);
 }
 
-Result<> DeviceState::attach(const std::shared_ptr<Inbox>& inbox) {
-    const Control control(*this);
+Result<> DeviceImpl::attach(const std::shared_ptr<ChannelPoller>& poller) {
+    const ControlLock control(*this);
     RDMX_TRY(control.check("watch a device"));
     const std::lock_guard lock(registry_);
-    std::erase_if(inboxes_, [](const auto& known) { return known.expired(); });
-    if (std::ranges::any_of(inboxes_, [&inbox](const auto& known) { return known.lock() == inbox; })) return {};
-    RDMX_TRY(inbox->add_async_source(control->async_fd()));
-    inboxes_.push_back(inbox);
+    std::erase_if(pollers_, [](const auto& known) { return known.expired(); });
+    if (std::ranges::any_of(pollers_, [&poller](const auto& known) { return known.lock() == poller; })) return {};
+    RDMX_TRY(poller->add_async_source(control->async_fd()));
+    pollers_.push_back(poller);
     return {};
 }
 
-void DeviceState::route_async_events() {
+void DeviceImpl::route_async_events() {
     bool lost = false;
     {
-        const Control control(*this);
+        const ControlLock control(*this);
         if (removed()) return;
         const std::lock_guard lock(registry_);
         for (;;) {
@@ -138,7 +138,7 @@ void DeviceState::route_async_events() {
     if (lost) revoke();
 }
 
-void DeviceState::dispatch(const provider::RawAsyncEvent& raw) {
+void DeviceImpl::dispatch(const provider::RawAsyncEvent& raw) {
     AsyncEvent event{.kind = raw.kind};
     std::uint64_t owner = 0;
     if (subject_of(raw.kind) == Subject::port) event.port = static_cast<std::uint8_t>(raw.element);
@@ -148,12 +148,12 @@ void DeviceState::dispatch(const provider::RawAsyncEvent& raw) {
         owner = found->second->deliver(event);
     }
     context_->logger().log(LogLevel::info, name(), ": ", to_string(event.kind));
-    for (const auto& known : inboxes_) {
-        if (const auto inbox = known.lock()) inbox->post({record_->incarnation, event, owner});
+    for (const auto& known : pollers_) {
+        if (const auto poller = known.lock()) poller->post({record_->incarnation, event, owner});
     }
 }
 
-Result<std::optional<Notification>> DeviceState::read_notification(provider::CompletionChannel& channel) {
+Result<std::optional<Notification>> DeviceImpl::read_notification(provider::CompletionChannel& channel) {
     const std::lock_guard lock(registry_);
     for (;;) {
         RDMX_ASSIGN(const auto token, channel.read());
@@ -164,7 +164,7 @@ Result<std::optional<Notification>> DeviceState::read_notification(provider::Com
     }
 }
 
-void DeviceState::revoke() {
+void DeviceImpl::revoke() {
     const NoCancel no_cancel;
     Gate expected = Gate::open;
     if (!page_.gate().compare_exchange_strong(expected, Gate::removed)) return;
@@ -174,7 +174,7 @@ void DeviceState::revoke() {
     process_wide_barrier();
 
     const std::unique_lock control(control_);
-    detach_inboxes(true);
+    detach_pollers(true);
     if (exposed_) return;
     const std::lock_guard lock(registry_);
     for (const Resource* resource : resources_) {
@@ -185,14 +185,14 @@ void DeviceState::revoke() {
     backing_.reset();
 }
 
-void DeviceState::detach_inboxes(bool revoked) {
+void DeviceImpl::detach_pollers(bool revoked) {
     const std::lock_guard lock(registry_);
-    for (const auto& known : std::exchange(inboxes_, {})) {
-        const auto inbox = known.lock();
-        if (!inbox) continue;
+    for (const auto& known : std::exchange(pollers_, {})) {
+        const auto poller = known.lock();
+        if (!poller) continue;
         // Closing the descriptor is not enough to take it out of the set, since a forked child may hold a copy.
-        inbox->epoll().remove(backing_->async_fd());
-        if (revoked) inbox->post({.incarnation = record_->incarnation});
+        poller->epoll().remove(backing_->async_fd());
+        if (revoked) poller->post({.incarnation = record_->incarnation});
     }
 }
 

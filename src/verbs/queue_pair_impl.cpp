@@ -1,4 +1,4 @@
-#include "verbs/queue_pair_core.hpp"
+#include "verbs/queue_pair_impl.hpp"
 
 #include <array>
 #include <cerrno>
@@ -12,7 +12,7 @@ namespace {
 
 /// The bits of Lane::accepted for a send queue.
 std::uint32_t accepted_sends(QueuePairType type, const DeviceCapabilities& capabilities,
-                             const QueuePairCore::Known& known) {
+                             const QueuePairImpl::Known& known) {
     using detail::need;
     using detail::Opcode;
     if (known.state < QueuePairState::ready_to_send || type == QueuePairType::xrc_target) return 0;
@@ -36,7 +36,7 @@ std::uint32_t accepted_sends(QueuePairType type, const DeviceCapabilities& capab
     return capabilities.atomics ? bits | need(Opcode::compare_swap) | need(Opcode::fetch_add) : bits;
 }
 
-Result<> check_attributes(std::string_view operation, const DeviceState& device, const QueuePairAttributes& change) {
+Result<> check_attributes(std::string_view operation, const DeviceImpl& device, const QueuePairAttributes& change) {
     constexpr std::uint32_t most_24_bits = 0xffffff;
     const auto within = [&](std::string_view field, const auto& value, std::uint64_t limit) {
         return check_limit(operation, device, field, value.value_or(0), limit);
@@ -51,7 +51,7 @@ Result<> check_attributes(std::string_view operation, const DeviceState& device,
     return within("responder_resources", change.responder_resources, device.limits().max_responder_resources);
 }
 
-QueuePairAttributes initial_attributes(QueuePairType type, const QueuePairCore::Known& known) {
+QueuePairAttributes initial_attributes(QueuePairType type, const QueuePairImpl::Known& known) {
     QueuePairAttributes attributes{.state = QueuePairState::init, .port = known.port, .pkey_index = known.pkey_index};
     if (type == QueuePairType::datagram) {
         attributes.qkey = known.qkey;
@@ -88,7 +88,7 @@ Error receive_queue_full_error(std::uint32_t number, const QueuePairCapacity& ca
 
 }  // namespace
 
-QueuePairCore::QueuePairCore(DeviceState& device, provider::QueuePair& backing, const QueuePairOptions& options,
+QueuePairImpl::QueuePairImpl(DeviceImpl& device, provider::QueuePair& backing, const QueuePairOptions& options,
                              Origin own_origin)
     : Resource(device),
       send_lane{.call = backing.post_send.call, .queue = backing.post_send.queue, .gate = &device.gate()},
@@ -103,16 +103,16 @@ QueuePairCore::QueuePairCore(DeviceState& device, provider::QueuePair& backing, 
       receive_queue_full(receive_queue_full_error(number, capacity)),
       known_{.port = options.port.value_or(1), .pkey_index = options.pkey_index, .qkey = options.qkey} {}
 
-QueuePair QueuePairCore::handle(std::shared_ptr<QueuePairCore> core) {
-    QueuePairCore& own = *core;
+QueuePair QueuePairImpl::handle(std::shared_ptr<QueuePairImpl> core) {
+    QueuePairImpl& own = *core;
     return detail::Internal::wrap<QueuePair>(std::move(core), &own.send_lane, &own.receive_lane);
 }
 
-Result<> QueuePairCore::modify(const QueuePairAttributes& attributes) { return modify_all({&attributes, 1}); }
+Result<> QueuePairImpl::modify(const QueuePairAttributes& attributes) { return modify_all({&attributes, 1}); }
 
-Result<> QueuePairCore::modify_all(std::span<const QueuePairAttributes> changes) {
+Result<> QueuePairImpl::modify_all(std::span<const QueuePairAttributes> changes) {
     constexpr std::string_view operation = "modify a queue pair";
-    const Use use(*this);
+    const UseLock use(*this);
     RDMX_TRY(use.check(operation));
     for (const QueuePairAttributes& change : changes) RDMX_TRY(check_attributes(operation, device(), change));
     auto& pair = backing<provider::QueuePair>();
@@ -127,7 +127,7 @@ Result<> QueuePairCore::modify_all(std::span<const QueuePairAttributes> changes)
     return {};
 }
 
-Error QueuePairCore::modify_error(std::string_view operation, const QueuePairAttributes& attributes,
+Error QueuePairImpl::modify_error(std::string_view operation, const QueuePairAttributes& attributes,
                                   const Error& error) {
     if (error.system_errno() == EPERM && Destination{.qkey = attributes.qkey.value_or(0)}.privileged()) {
         return explained(error, Errc::permission_denied, operation, "a Q_Key with its top bit set needs CAP_NET_RAW");
@@ -142,9 +142,9 @@ Error QueuePairCore::modify_error(std::string_view operation, const QueuePairAtt
     return attributes.route ? route_error(operation, *attributes.route, error) : during(operation, error);
 }
 
-Result<QueuePairAttributes> QueuePairCore::query() {
+Result<QueuePairAttributes> QueuePairImpl::query() {
     constexpr std::string_view operation = "query a queue pair";
-    const Use use(*this);
+    const UseLock use(*this);
     RDMX_TRY(use.check(operation));
     auto attributes = backing<provider::QueuePair>().query();
     if (!attributes) return during(operation, attributes.error());
@@ -164,9 +164,9 @@ Result<QueuePairAttributes> QueuePairCore::query() {
     return attributes;
 }
 
-Result<> QueuePairCore::initialize() { return modify(initial_attributes(type, known())); }
+Result<> QueuePairImpl::initialize() { return modify(initial_attributes(type, known())); }
 
-Result<> QueuePairCore::renew(const QueuePairOptions& options) {
+Result<> QueuePairImpl::renew(const QueuePairOptions& options) {
     const std::array changes{
         QueuePairAttributes{.state = QueuePairState::reset},
         initial_attributes(type, {.port = options.port.value_or(known().port), .pkey_index = options.pkey_index})};
@@ -175,19 +175,19 @@ Result<> QueuePairCore::renew(const QueuePairOptions& options) {
     return {};
 }
 
-Result<> QueuePairCore::activate() {
+Result<> QueuePairImpl::activate() {
     RDMX_TRY(modify({.state = QueuePairState::ready_to_receive}));
     return modify({.state = QueuePairState::ready_to_send, .send_psn = 0});
 }
 
-void QueuePairCore::flush() {
+void QueuePairImpl::flush() {
     // It fails only if there is nothing to flush: the queue pair or its device has gone, or it is in `reset`.
     static_cast<void>(modify({.state = QueuePairState::error}));
 }
 
-Result<> QueuePairCore::resize(std::uint32_t send_depth, std::uint32_t receive_depth) {
+Result<> QueuePairImpl::resize(std::uint32_t send_depth, std::uint32_t receive_depth) {
     constexpr std::string_view operation = "resize a queue pair";
-    const Use use(*this);
+    const UseLock use(*this);
     RDMX_TRY(use.check(operation));
     if (!device().capabilities().resize_queue_pair) return lacks(operation, device(), "resizing of queue pairs");
     if (type == QueuePairType::xrc_target) return Error(Errc::invalid_state, operation, "an XRC target has no queues");
@@ -204,9 +204,9 @@ Result<> QueuePairCore::resize(std::uint32_t send_depth, std::uint32_t receive_d
     return {};
 }
 
-Result<Ece> QueuePairCore::ece() {
+Result<Ece> QueuePairImpl::ece() {
     constexpr std::string_view operation = "query a queue pair's ECE options";
-    const Use use(*this);
+    const UseLock use(*this);
     RDMX_TRY(use.check(operation));
     auto own = backing<provider::QueuePair>().query_ece();
     if (own) return own;
@@ -214,9 +214,9 @@ Result<Ece> QueuePairCore::ece() {
     return during(operation, own.error());
 }
 
-Result<Ece> QueuePairCore::set_ece(const Ece& wanted) {
+Result<Ece> QueuePairImpl::set_ece(const Ece& wanted) {
     constexpr std::string_view operation = "set a queue pair's ECE options";
-    const Use use(*this);
+    const UseLock use(*this);
     RDMX_TRY(use.check(operation));
     if (wanted == Ece{}) return wanted;
     set_recycler({});
@@ -227,7 +227,7 @@ Result<Ece> QueuePairCore::set_ece(const Ece& wanted) {
                      concat(quote(device().name()), " has none; QueuePair::ece() tells beforehand"));
 }
 
-void QueuePairCore::assume(const QueuePairAttributes& attributes) {
+void QueuePairImpl::assume(const QueuePairAttributes& attributes) {
     const std::lock_guard lock(known_mutex_);
     if (attributes.state == QueuePairState::reset && known_.state != QueuePairState::reset) {
         known_ = {.port = known_.port, .pkey_index = known_.pkey_index, .qkey = known_.qkey};
@@ -249,27 +249,27 @@ void QueuePairCore::assume(const QueuePairAttributes& attributes) {
     receive_lane.accepted.store(receives ? detail::need_receive : 0, std::memory_order_relaxed);
 }
 
-QueuePairCore::Known QueuePairCore::known() {
+QueuePairImpl::Known QueuePairImpl::known() {
     const std::lock_guard lock(known_mutex_);
     return known_;
 }
 
-void QueuePairCore::remember(const Endpoint& endpoint) {
+void QueuePairImpl::remember(const Endpoint& endpoint) {
     const std::lock_guard lock(known_mutex_);
     known_.endpoint = endpoint;
 }
 
-void QueuePairCore::note_orderly_close() {
+void QueuePairImpl::note_orderly_close() {
     const std::lock_guard lock(known_mutex_);
     known_.closed_in_order = true;
 }
 
-void QueuePairCore::set_recycler(std::weak_ptr<Recycler> recycler) {
+void QueuePairImpl::set_recycler(std::weak_ptr<Recycler> recycler) {
     const std::lock_guard lock(known_mutex_);
     recycler_ = std::move(recycler);
 }
 
-void QueuePairCore::on_handle_released() noexcept {
+void QueuePairImpl::on_handle_released() noexcept {
     if (handshakes != 0) {
         flush();
         return;
@@ -282,11 +282,11 @@ void QueuePairCore::on_handle_released() noexcept {
     if (!pool || !pool->take_back(shared_from_this())) release();
 }
 
-bool QueuePairCore::occupied() const noexcept {
+bool QueuePairImpl::occupied() const noexcept {
     return send_lane.occupied.load(std::memory_order_acquire) || receive_lane.occupied.load(std::memory_order_acquire);
 }
 
-std::uint64_t QueuePairCore::on_event(AsyncEvent& event) noexcept {
+std::uint64_t QueuePairImpl::on_event(AsyncEvent& event) noexcept {
     event.queue_pair = number;
     return owner;
 }

@@ -7,12 +7,12 @@
 #include <string>
 #include <vector>
 
-#include "cm/channel_state.hpp"
+#include "cm/channel_impl.hpp"
 #include "cm/kernel_id.hpp"
 #include "cm/location.hpp"
 
 namespace rdmx {
-class DeviceState;
+class DeviceImpl;
 }
 
 namespace rdmx::cm {
@@ -37,25 +37,25 @@ enum class Phase : std::uint8_t {
 
 /// One end of a connection. Unless a member says otherwise, it needs the lock of the id's channel. The steps of its
 /// life are in the other id_*.cpp files; id_events.cpp leads kernel events to them.
-class IdState final : public detail::Object, public std::enable_shared_from_this<IdState> {
+class IdImpl final : public detail::Object, public std::enable_shared_from_this<IdImpl> {
 public:
-    IdState(std::shared_ptr<ChannelState> channel, IdKey own_key, IdKind kind, std::shared_ptr<KernelId> kernel);
+    IdImpl(std::shared_ptr<ChannelImpl> channel, IdKey own_key, IdKind kind, std::shared_ptr<KernelId> kernel);
 
     // These need no lock.
     [[nodiscard]] bool inherited() const noexcept override { return context_->inherited(); }
     void on_handle_released() noexcept override;
-    [[nodiscard]] std::shared_ptr<ChannelState> current_channel();
-    [[nodiscard]] const ContextState& context() const noexcept { return *context_; }
+    [[nodiscard]] std::shared_ptr<ChannelImpl> current_channel();
+    [[nodiscard]] const ContextImpl& context() const noexcept { return *context_; }
 
     void set_handler(EventKind kind, std::shared_ptr<detail::EventHandler> handler);
     [[nodiscard]] std::shared_ptr<detail::EventHandler> handler(EventKind kind) const;
     /// Needs the locks of both channels.
-    Result<> move_to(std::shared_ptr<ChannelState> channel);
+    Result<> move_to(std::shared_ptr<ChannelImpl> channel);
 
     Result<Location> locate(std::string_view operation);
     /// The same, and it fails if there is no device.
     Result<Location> locate_device(std::string_view operation);
-    Result<std::shared_ptr<DeviceState>> open_device(std::string_view operation);
+    Result<std::shared_ptr<DeviceImpl>> open_device(std::string_view operation);
     Result<PrivateDataLimits> private_data_limits(std::string_view operation);
 
     /// An RDMA_OPTION_ID_* with its value.
@@ -73,13 +73,13 @@ public:
     Result<> resolve_route(std::chrono::milliseconds timeout);
     Result<> set_path(const PathRecord& path);
     Result<std::vector<PathRecord>> paths();
-    Result<> join(const Address& group, const std::shared_ptr<QueuePairCore>& own, const JoinOptions& options);
+    Result<> join(const Address& group, const std::shared_ptr<QueuePairImpl>& own, const JoinOptions& options);
     Result<> leave(const Address& group);
 
     /// `own` is null for an external queue pair.
-    Result<> connect(const std::shared_ptr<QueuePairCore>& own, ExternalQueuePair named,
+    Result<> connect(const std::shared_ptr<QueuePairImpl>& own, ExternalQueuePair named,
                      const HandshakeOptions& options);
-    Result<> accept(const std::shared_ptr<QueuePairCore>& own, ExternalQueuePair named,
+    Result<> accept(const std::shared_ptr<QueuePairImpl>& own, ExternalQueuePair named,
                     const HandshakeOptions& options);
     Result<> reject(std::span<const std::byte> private_data, RejectReason reason);
     Result<> establish();
@@ -115,7 +115,7 @@ private:
     struct Membership {
         Address group{};
         std::uint32_t number = 0;
-        std::weak_ptr<QueuePairCore> receiver{};
+        std::weak_ptr<QueuePairImpl> receiver{};
         std::optional<Route> attached{};
 
         void detach() const;
@@ -152,31 +152,31 @@ private:
     /// "connect to 192.0.2.1:7471", or "accept from ...".
     [[nodiscard]] std::string_view handshake_verb() const noexcept { return passive_ ? "accept from" : "connect to"; }
     [[nodiscard]] std::string handshake_name() const;
-    Result<rdma_ucm_conn_param> prepare_handshake(const std::shared_ptr<QueuePairCore>& own, ExternalQueuePair named,
+    Result<rdma_ucm_conn_param> prepare_handshake(const std::shared_ptr<QueuePairImpl>& own, ExternalQueuePair named,
                                                   const HandshakeOptions& options);
-    void begin_handshake(Phase phase, const std::shared_ptr<QueuePairCore>& own, const HandshakeOptions& options);
+    void begin_handshake(Phase phase, const std::shared_ptr<QueuePairImpl>& own, const HandshakeOptions& options);
     void connect_on_worker(const rdma_ucm_connect& request);
-    Result<> check_queue_pair(std::string_view operation, QueuePairCore& queue_pair, const DeviceState& device) const;
+    Result<> check_queue_pair(std::string_view operation, QueuePairImpl& queue_pair, const DeviceImpl& device) const;
     void tune(QueuePairAttributes& attributes) const;
-    Result<> prepare_queue_pair(QueuePairCore& queue_pair);
-    Result<> start_queue_pair(QueuePairCore& queue_pair);
+    Result<> prepare_queue_pair(QueuePairImpl& queue_pair);
+    Result<> start_queue_pair(QueuePairImpl& queue_pair);
     void on_response(const PeerParameters& peer, std::vector<std::byte> private_data);
     [[nodiscard]] Error late_failure(const Error& error) const;
     void on_established(std::vector<std::byte> private_data, Ece ece = {});
 
     /// The queue pair that the library moves, if it still exists and still serves this id.
-    [[nodiscard]] std::shared_ptr<QueuePairCore> queue_pair() const;
+    [[nodiscard]] std::shared_ptr<QueuePairImpl> queue_pair() const;
     void fail_handshake(const Error& error);
     void on_disconnected(int status);
     void close(const Result<>& reason);
     void drop_kernel_id();
 
-    const std::shared_ptr<ContextState> context_;
+    const std::shared_ptr<ContextImpl> context_;
     const IdKind kind_;
     const bool manual_;
 
     std::mutex channel_mutex_;  // Guards `channel_` for those who hold no channel's lock.
-    std::shared_ptr<ChannelState> channel_;
+    std::shared_ptr<ChannelImpl> channel_;
 
     std::shared_ptr<KernelId> kernel_;  // Null once the handle has gone, or the connection was abandoned.
     bool stale_kernel_id_ = false;      // A failed call left it bound, though to the application it is not.
@@ -185,7 +185,7 @@ private:
     std::vector<Option> options_;
     std::optional<Resolution> resolution_;
     std::optional<Location> location_;
-    std::shared_ptr<DeviceState> device_;
+    std::shared_ptr<DeviceImpl> device_;
     Address peer_;
     std::vector<Membership> groups_;
 
@@ -193,7 +193,7 @@ private:
     bool external_ = false;
     Established response_;  // What a ConnectResponse said, until establish().
     bool blocked_in_connect_ = false;
-    std::weak_ptr<QueuePairCore> queue_pair_;
+    std::weak_ptr<QueuePairImpl> queue_pair_;
     std::unique_ptr<StartAttributes> start_attributes_;  // If they were fetched ahead.
     ReadDepths depths_;  // The peer's offer until accept(), this side's until the answer, and then what was agreed.
     std::chrono::microseconds not_ready_delay_ = default_receiver_not_ready_delay;
