@@ -16,11 +16,10 @@ if(PROJECT_IS_TOP_LEVEL)
   set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 endif()
 
-include(cmake/minimums.cmake)
-
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 add_compile_options(-Wall -Wextra -Wconversion -Wshadow $<$<BOOL:${RDMX_WERROR}>:-Werror>)
+include(cmake/minimums.cmake)
 
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
   # When it optimizes, GCC 12 raises these two inside its own std::string and std::optional.

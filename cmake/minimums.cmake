@@ -23,6 +23,14 @@ if(NOT RDMX_KERNEL_HEADERS_SUFFICE)
     "They are in linux-libc-dev, or kernel-headers")
 endif()
 
+check_cxx_source_compiles("#include <linux/version.h>
+  static_assert(LINUX_VERSION_CODE >= KERNEL_VERSION(6, 0, 0));
+  int main() {}" RDMX_KERNEL_HEADERS_HAVE_FLEXIBLE_ARRAYS)
+if(NOT RDMX_KERNEL_HEADERS_HAVE_FLEXIBLE_ARRAYS)
+  # Their commands end in arrays of no length, for which the compiler asks for an initializer.
+  add_compile_options(-Wno-missing-field-initializers)
+endif()
+
 # rdma-core's headers hold no version. Its release is the third number of libibverbs' version, as in 1.14.44.0.
 check_include_file_cxx(infiniband/verbs.h RDMX_HAS_VERBS_HEADER)
 find_package(PkgConfig QUIET)

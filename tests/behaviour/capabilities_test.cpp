@@ -1,14 +1,12 @@
 // Other tests skip what a device says that it cannot do. This one holds each known device to what it should say, so
 // that a lost capability is a failure and not a few more skips.
 
-#include <sys/utsname.h>
-
 #include <array>
 #include <optional>
-#include <sstream>
 #include <string>
 #include <utility>
 
+#include "support/process.hpp"
 #include "support/testbed.hpp"
 
 namespace rdmx::test {
@@ -46,15 +44,6 @@ constexpr std::array pinned_flags{
     PinnedFlag{"path_migration", &Can::path_migration, on_embedded},
 };
 static_assert(pinned_flags.size() * sizeof(bool) == sizeof(DeviceCapabilities), "pin the new capability too");
-
-std::pair<int, int> linux_version() {
-    utsname system{};
-    EXPECT_EQ(uname(&system), 0);
-    std::pair<int, int> version;
-    char dot = 0;
-    std::istringstream(system.release) >> version.first >> dot >> version.second;
-    return version;
-}
 
 class Capabilities : public DeviceTest {
 public:

@@ -3,10 +3,10 @@ here=$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")
 # shellcheck source=tests/support/checks.sh
 source "$here/../support/checks.sh"
 
-# passes_suite COUNT INTERFACE MODULES COMMAND...: under COMMAND, exactly COUNT cases of those modules of rdma-core's own
-# suite pass, and none fails.
+# passes_suite COUNT INTERFACE MODULES COMMAND...: under COMMAND, no case of those modules of rdma-core's own suite
+# fails, and at least COUNT pass, which is as many as version 44 has that can.
 passes_suite() {
-  local modules
+  local modules reason
   needs /usr/share/doc/rdma-core/tests
   read -ra modules <<<"$3"
   cp -r /usr/share/doc/rdma-core/tests "$here/rdma_core_suite.py" .
@@ -15,7 +15,8 @@ passes_suite() {
   gunzip tests/*.gz
   # The suite takes a child that crashed for one that passed; with this setting the child says so.
   patience=300 run suite 0 "${@:4}" /usr/bin/python3 -X faulthandler rdma_core_suite.py "$2" "${modules[@]/#/tests.test_}"
-  contains suite.out "^passed $1 of "
+  (($(sed -n 's/^passed \([0-9]*\) of .*/\1/p' suite.out) >= $1)) || fail "fewer than $1 passed"
+  while read -r reason; do skip_part "rdma-core's suite: $reason"; done < <(sed -n 's/^skipped: //p' suite.out)
   if grep 'Fatal Python error' suite.err; then fail 'a process of the suite crashed'; fi
 }
 
@@ -24,9 +25,17 @@ has_tcp_listener() {
   [[ $(ss -Hltn "sport = $1") ]]
 }
 
-# await_cmtime PORT: waits for its server. The later cmtime, which has -n, also meets its client over TCP, and its server
-# waits for as many connections as its own -c says. Both ends hang, on librdmacm too, if the client makes fewer.
-await_cmtime() { [[ $(cmtime -h) != *num_threads* ]] || eventually has_tcp_listener "$1"; }
+# start_cmtime PORT COUNT [PREFIX...]: starts its server. The later cmtime, which has -q, also meets its client over TCP.
+# Its server waits for as many connections as its own -c says, so both ends hang if the client makes fewer. And on one
+# host the two ends' made-up queue pair numbers must differ. All of that holds on librdmacm too.
+start_cmtime() {
+  if [[ $(cmtime -h 2>&1) != *base_qpn* ]]; then
+    start_server "${@:3}" cmtime -p "$1"
+  else
+    start_server "${@:3}" cmtime -p "$1" -c "$2" -q 5000
+    eventually has_tcp_listener "$1"
+  fi
+}
 
 # has_result_row FILE BYTES ITERATIONS: perftest's table. Its times are `inf` if load spoils its clock's calibration.
 has_result_row() { contains "$1" "^ *$2 +$3 +([0-9]+\.[0-9]+|inf) "; }

@@ -78,8 +78,7 @@ test_udaddy() {
 }
 
 test_cmtime() {
-  start_server cmtime -p $tcp_port -c 50
-  await_cmtime $tcp_port
+  start_cmtime $tcp_port 50
   run client 0 "${on_rdmx[@]}" cmtime -s 127.0.0.1 -p $tcp_port -c 50
   contains client.out '^disconnect[ :]+[0-9]'
   if grep -i 'error\|fail' client.out client.err server.out; then fail 'a connection failed'; fi
@@ -149,7 +148,7 @@ test_rdma_cores_suite_for_the_connection_manager() {
   passes_suite 10 lo rdmacm "${on_rdmx[@]}"
 }
 
-# Of its 126 cases, 30 skip themselves for want of device memory, a graphics card, raw packets or atomic writes.
+# About 30 of its cases skip themselves for want of device memory, a graphics card, raw packets or atomic writes.
 test_rdma_cores_suite_for_verbs() {
   chmod 755 .
   passes_suite 96 lo 'addr atomic cq cq_events cqex device fork mr pd qp qpex relaxed_ordering' "${on_rdmx[@]}"

@@ -41,8 +41,7 @@ test_ib_send_lat() {
 
 # The earlier cmtime's server never ends.
 cmtime_between() {
-  start_server "$1" run cmtime -p "$3" -c 10
-  await_cmtime "$3"
+  start_cmtime "$3" 10 "$1" run
   run client 0 "$2" run cmtime -s $ipv4 -p "$3" -c 10
   contains client.out '^disconnect[ :]+[0-9]'
   if grep -i 'error\|fail' client.out client.err server.out; then fail 'a connection failed'; fi

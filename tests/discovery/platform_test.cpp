@@ -82,7 +82,7 @@ TEST_F(KernelPlatform, AContainerWithoutTheNodesIsToldWhatToPass) {
     }));
 }
 
-// The file that it holds keeps the kernel's removal waiting.
+// The file that it holds keeps the kernel's removal waiting. Later kernels' rxe disassociates the file instead.
 void expect_removal_to_be_seen(discovery::Platform& platform) {
     const DeviceRecord device = first_of(platform);
     std::future<Result<>> removal;
@@ -95,7 +95,9 @@ void expect_removal_to_be_seen(discovery::Platform& platform) {
     } while (!platform.drain_watch() || platform.present(device));
     EXPECT_TRUE(succeeds(platform.devices()));
     EXPECT_TRUE(fails(platform.open_verbs(device), Errc::device_removed));
-    EXPECT_EQ(removal.wait_for(moment), std::future_status::timeout);
+    if (linux_version() <= std::pair(6, 12)) {
+        EXPECT_EQ(removal.wait_for(moment), std::future_status::timeout);
+    }
     file.reset();
     EXPECT_TRUE(succeeds(removal.get()));
 }

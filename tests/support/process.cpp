@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 #include <pthread.h>
+#include <sys/utsname.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -9,6 +10,7 @@
 #include <csignal>
 #include <cstdio>
 #include <fstream>
+#include <sstream>
 #include <memory>
 #include <string>
 #include <thread>
@@ -45,6 +47,15 @@ void report_exceptions(const std::function<void()>& body) {
 }
 
 }  // namespace
+
+std::pair<int, int> linux_version() {
+    utsname system{};
+    uname(&system);
+    std::pair<int, int> version;
+    char dot = 0;
+    std::istringstream(system.release) >> version.first >> dot >> version.second;
+    return version;
+}
 
 std::size_t open_descriptors() {
     const std::unique_ptr<DIR, int (*)(DIR*)> folder(opendir("/proc/self/fd"), closedir);

@@ -4,10 +4,13 @@
 
 #include <cstddef>
 #include <functional>
+#include <utility>
 
 namespace rdmx::test {
 
 [[nodiscard]] std::size_t open_descriptors();
+/// That of the running kernel, as {6, 12}.
+[[nodiscard]] std::pair<int, int> linux_version();
 /// The size of all mappings but the heap and the main stack.
 [[nodiscard]] std::size_t mapped_bytes();
 
