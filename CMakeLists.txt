@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(rdmx VERSION 0.1.0 DESCRIPTION "RDMA for C++20 on Linux" LANGUAGES CXX)
+project(rdmx VERSION 0.2.0 DESCRIPTION "RDMA for C++20 on Linux" LANGUAGES CXX)
 
 option(RDMX_BUILD_PROGRAMS "Build the rdmx tool and the example programs" ${PROJECT_IS_TOP_LEVEL})
 option(RDMX_INSTALL "Add the rules for cmake --install" ${PROJECT_IS_TOP_LEVEL})

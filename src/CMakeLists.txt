@@ -17,7 +17,8 @@ foreach(layer IN LISTS rdmx_layers)
     target_include_directories(rdmx_${layer} PRIVATE ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
     target_include_directories(rdmx_${layer} SYSTEM PRIVATE ${RDMX_LIBNL_INCLUDE_DIR})
     target_compile_options(rdmx_${layer} PRIVATE -fno-plt -fno-semantic-interposition)
-    set_target_properties(rdmx_${layer} PROPERTIES
+    # When sources are joined, a layer is one unit, so that what is inlined does not depend on its files' names.
+    set_target_properties(rdmx_${layer} PROPERTIES UNITY_BUILD_BATCH_SIZE 0
       POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
     list(APPEND rdmx_objects $<TARGET_OBJECTS:rdmx_${layer}>)
   endif()
@@ -34,7 +35,8 @@ foreach(library rdmx rdmx_static)
   target_link_libraries(${library} PRIVATE
     $<BUILD_INTERFACE:${RDMX_LIBNL_LIBRARY}> $<INSTALL_INTERFACE:nl-3> Threads::Threads ${CMAKE_DL_LIBS})
 endforeach()
-set_target_properties(rdmx PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0 LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+set_target_properties(rdmx PROPERTIES VERSION 1.${PROJECT_VERSION} SOVERSION 1
+  LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_link_options(rdmx PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 set_target_properties(rdmx_static PROPERTIES OUTPUT_NAME rdmx EXPORT_NAME static)
 # Calls between layers are direct.

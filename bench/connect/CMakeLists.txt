@@ -1,5 +1,6 @@
 find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
 pkg_check_modules(LIBRDMACM REQUIRED IMPORTED_TARGET librdmacm libibverbs)
-add_executable(rdmx-connect-bench main.cpp with_librdmacm.cpp with_rdmx.cpp)
+add_executable(rdmx-connect-bench main.cpp with_librdmacm.cpp with_net.cpp with_rdmx.cpp)
 target_compile_options(rdmx-connect-bench PRIVATE -O2)
-target_link_libraries(rdmx-connect-bench PRIVATE rdmx::rdmx PkgConfig::LIBRDMACM)
+target_link_libraries(rdmx-connect-bench PRIVATE rdmx::rdmx Threads::Threads PkgConfig::LIBRDMACM)

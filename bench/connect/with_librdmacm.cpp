@@ -12,7 +12,7 @@ namespace bench {
 namespace {
 
 /// What is made once lasts until the process ends.
-class WithLibrdmacm final : public Churn {
+class WithLibrdmacm final : public ChannelChurn {
 public:
     WithLibrdmacm(const rdmx::Address& address, std::uint32_t slots) : slots_(slots) {
         sockaddr_storage local{};
@@ -118,8 +118,8 @@ private:
 
 }  // namespace
 
-std::unique_ptr<Churn> with_librdmacm(const rdmx::Address& address, std::uint32_t slots) {
-    return std::make_unique<WithLibrdmacm>(address, slots);
+std::unique_ptr<Churn> with_librdmacm(const Setting& setting) {
+    return std::make_unique<WithLibrdmacm>(setting.address, setting.in_flight);
 }
 
 }  // namespace bench

@@ -13,17 +13,19 @@ namespace {
 
 namespace cm = rdmx::cm;
 
-class WithRdmx final : public Churn {
+class WithRdmx final : public ChannelChurn {
 public:
-    WithRdmx(const rdmx::Address& address, std::uint32_t slots, std::size_t pool_size) : slots_(slots) {
-        listener_.listen(address, {.backlog = backlog}).value();
+    WithRdmx(const rdmx::Context& context, const Setting& setting)
+        : channel_(cm::EventChannel::create(context).value()), slots_(setting.in_flight) {
+        listener_.listen(setting.address, {.backlog = backlog}).value();
         address_ = listener_.local_address().value();
         const rdmx::Device device = listener_.device().value();
         domain_ = device.create_protection_domain().value();
         completions_ = device.create_completion_queue({.capacity = 256}).value();
-        if (pool_size == 0) return;
+        if (setting.pool_size == 0) return;
         for (rdmx::QueuePairPool& pool : pools_)
-            pool = domain_.create_queue_pair_pool(completions_, {.size = pool_size, .queue_pair = options}).value();
+            pool = domain_.create_queue_pair_pool(completions_, {.size = setting.pool_size, .queue_pair = options})
+                       .value();
     }
 
     void open(std::uint32_t slot) override {
@@ -106,8 +108,7 @@ private:
                    (pools_[end] ? pools_[end].take() : domain_.create_queue_pair(completions_, options)).value();
     }
 
-    rdmx::Context context_ = rdmx::Context::open().value();
-    cm::EventChannel channel_ = cm::EventChannel::create(context_).value();
+    cm::EventChannel channel_;
     cm::Id listener_ = channel_.create_id().value();
     rdmx::Address address_;
     rdmx::ProtectionDomain domain_;
@@ -118,8 +119,31 @@ private:
 
 }  // namespace
 
-std::unique_ptr<Churn> with_rdmx(const rdmx::Address& address, std::uint32_t slots, std::size_t pool_size) {
-    return std::make_unique<WithRdmx>(address, slots, pool_size);
+std::unique_ptr<Churn> with_rdmx(const rdmx::Context& context, const Setting& setting) {
+    return std::make_unique<WithRdmx>(context, setting);
+}
+
+WaitingIds::WaitingIds(const rdmx::Context& context, const rdmx::Address& address, std::uint32_t count)
+    : channel_(cm::EventChannel::create(context).value()), ids_(count) {
+    for (cm::Id& id : ids_) {
+        id = channel_.create_id().value();
+        id.resolve_address(address.with_port(9)).value();
+        require(channel_.next().value().is<cm::AddressResolved>(), "cannot resolve the address");
+        id.resolve_route().value();
+        require(channel_.next().value().is<cm::RouteResolved>(), "cannot resolve the route");
+    }
+    // Abandoning a handshake queues Closed at once.
+    for (cm::Id& id : ids_) {
+        id.connect({.number = 1}).value();
+        id.disconnect().value();
+    }
+}
+
+void WaitingIds::destroy() {
+    for (std::size_t i = ids_.size() / 2; i < ids_.size(); ++i) {
+        ids_[i] = {};
+        ids_[ids_.size() - 1 - i] = {};
+    }
 }
 
 }  // namespace bench

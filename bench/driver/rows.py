@@ -22,6 +22,7 @@ class Row:
     build: list = field(default_factory=list)  # The CMake targets that the commands need.
     guest: str = ""  # The options of scripts/guest, if the commands run there.
     exact: bool = False  # A count, which takes only one round.
+    runs: int = 0  # How many rounds it takes, if the command takes turns with the peer itself and so needs few.
     ours_figure: str = ""  # A regular expression whose group is the figure, where `unit` does not find it.
     peer_figure: str = ""
     # The targets. A row with none is only reported.
@@ -41,7 +42,7 @@ class Row:
     def rounds(self, asked):
         if self.exact:
             return 1
-        return asked or (3 if self.target() == "none" else 9)
+        return asked or self.runs or (3 if self.target() == "none" else 9)
 
     def target(self):
         forms = (("ratio ≥ {:g}", self.least_ratio), ("≤ {:g}", self.most), ("≤ {:g} more", self.most_added))

@@ -9,6 +9,7 @@
 #include <span>
 #include <string_view>
 #include <type_traits>
+#include <vector>
 
 #include "abi/submit.hpp"
 
@@ -101,6 +102,8 @@ public:
     [[nodiscard]] std::span<const std::byte> bytes() noexcept {
         return std::as_bytes(std::span(&wire_, 1)).first(sizeof(rdma_ucm_cmd_hdr) + sizeof(Request));
     }
+    /// For using the frame again. Leave `response` as it is.
+    [[nodiscard]] Request& request() noexcept { return wire_.request; }
     /// What an older kernel did not fill is zero.
     [[nodiscard]] const Reply& reply() const noexcept { return reply_; }
 
@@ -115,6 +118,12 @@ private:
     Wire wire_;
     Reply reply_{};
 };
+
+template <class Parameters>
+std::vector<std::byte> load_private_data(const Parameters& parameters) {
+    const auto bytes = std::as_bytes(std::span(parameters.private_data)).first(parameters.private_data_len);
+    return {bytes.begin(), bytes.end()};
+}
 
 /// Runs one command; `response` is filled in here.
 template <class C>

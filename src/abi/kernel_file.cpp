@@ -41,7 +41,7 @@ Transfer KernelFile::write(std::span<const std::byte> command) {
 
 Transfer KernelFile::write_batch(std::span<const std::span<const std::byte>> commands) {
     if (commands.size() > max_batch) return {.error = EINVAL};
-    std::array<iovec, max_batch> vectors{};
+    std::array<iovec, max_batch> vectors;  // NOLINT(*-member-init): only the part that is filled is written.
     for (std::size_t i = 0; i < commands.size(); ++i) {
         vectors[i] = {.iov_base = const_cast<std::byte*>(commands[i].data()), .iov_len = commands[i].size()};
     }

@@ -137,20 +137,19 @@ bool trace_uverbs_as_one_of(TraceLine& line, const UverbsCall& call) {
 std::string describe_uverbs_command(std::span<const std::byte> command, bool succeeded) {
     using namespace uverbs;
     const Padded<ib_uverbs_cmd_hdr> header(command);
-    const bool is_extended = (header->command & extended) != 0;
-    const std::size_t start = sizeof(ib_uverbs_cmd_hdr) + (is_extended ? sizeof(ib_uverbs_ex_cmd_hdr) : 0);
+    constexpr std::size_t start = sizeof(ib_uverbs_cmd_hdr);
     if (command.size() < start) return concat("a command of only ", command.size(), " bytes");
-    // In both forms the reply's address follows the first header.
+    // The reply's address follows the header.
     const UverbsCall call{header->command, command.subspan(start),
                           *Padded<std::uint64_t>(command.subspan(sizeof(ib_uverbs_cmd_hdr))),
-                          std::size_t{header->out_words} * (is_extended ? 8 : 4), succeeded};
-    TraceLine line(concat(is_extended ? "EX_" : "", command_name(call.number)));
+                          std::size_t{header->out_words} * 4, succeeded};
+    TraceLine line(command_name(call.number));
     const bool known =
         trace_uverbs_as_one_of<GetContext, QueryDevice, QueryPort, AllocPd, DeallocPd, CreateAh, DestroyAh, RegMr,
                                ReregMr, DeregMr, AllocMw, DeallocMw, CreateCompChannel, CreateCq, ResizeCq, DestroyCq,
                                ReqNotifyCq, CreateQp, QueryQp, ModifyQp, DestroyQp, PostSend, AttachMcast, DetachMcast,
-                               CreateSrq, ModifySrq, QuerySrq, DestroySrq, OpenXrcd, CloseXrcd, CreateXsrq, OpenQp,
-                               QueryDeviceEx>(line, call);
+                               CreateSrq, ModifySrq, QuerySrq, DestroySrq, OpenXrcd, CloseXrcd, CreateXsrq, OpenQp>(
+            line, call);
     if (!known) line.hex("command", call.number).number("in_words", header->in_words);
     return line.str();
 }

@@ -2,6 +2,7 @@
 
 #include <rdma/ib_user_verbs.h>
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -23,8 +24,6 @@ struct Command {
     using Request = RequestType;
     using Reply = ReplyType;
 };
-
-inline constexpr std::uint32_t extended = IB_USER_VERBS_CMD_FLAG_EXTENDED;
 
 using GetContext = Command<IB_USER_VERBS_CMD_GET_CONTEXT, ib_uverbs_get_context, ib_uverbs_get_context_resp>;
 using QueryDevice = Command<IB_USER_VERBS_CMD_QUERY_DEVICE, ib_uverbs_query_device, ib_uverbs_query_device_resp>;
@@ -60,8 +59,6 @@ using OpenXrcd = Command<IB_USER_VERBS_CMD_OPEN_XRCD, ib_uverbs_open_xrcd, ib_uv
 using CloseXrcd = Command<IB_USER_VERBS_CMD_CLOSE_XRCD, ib_uverbs_close_xrcd>;
 using CreateXsrq = Command<IB_USER_VERBS_CMD_CREATE_XSRQ, ib_uverbs_create_xsrq, ib_uverbs_create_srq_resp>;
 using OpenQp = Command<IB_USER_VERBS_CMD_OPEN_QP, ib_uverbs_open_qp, ib_uverbs_create_qp_resp>;
-using QueryDeviceEx =
-    Command<extended | IB_USER_VERBS_EX_CMD_QUERY_DEVICE, ib_uverbs_ex_query_device, ib_uverbs_ex_query_device_resp>;
 
 /// As in the kernel's headers, less the prefix; "UNKNOWN" for any other number.
 std::string_view command_name(std::uint32_t number) noexcept;
@@ -96,23 +93,11 @@ public:
     const T* operator->() const noexcept { return &**this; }
 
 private:
-    alignas(T) std::array<std::byte, sizeof(T)> bytes_{};
+    alignas(T) std::array<std::byte, sizeof(T)> bytes_;
 };
 
 /// Left in a reply's descriptor field by a device that did not fill it, since 0 is a valid descriptor.
 inline constexpr std::uint32_t no_descriptor = UINT32_MAX;
-
-/// The parts of one command. The driver's reply is due directly after the core reply, at `response`.
-struct Parts {
-    std::uint32_t number = 0;
-    std::span<const std::byte> request{};
-    std::size_t reply_size = 0;
-    DriverData driver{};
-    const std::byte* response = nullptr;
-};
-
-/// Lays a command out in `wire`, which is zeroed and has room for both headers and all parts, and returns its length.
-std::size_t lay_out(const Parts& parts, std::span<std::byte> wire) noexcept;
 
 /// One command with the room for its reply. It holds its own address, so it stays where it is made.
 template <class C>
@@ -121,21 +106,45 @@ public:
     using Request = typename C::Request;
     using Reply = typename C::Reply;
 
-    /// Driver data over DriverData::max_size gives no bytes, which every device refuses.
-    explicit Frame(const Request& request, const DriverData& driver = {}) noexcept : driver_reply_(driver.reply) {
-        if (driver.request.size() > DriverData::max_size || driver.reply.size() > DriverData::max_size) {
-            driver_reply_ = {};
-            return;
-        }
-        size_ = lay_out({C::number, std::as_bytes(std::span(&request, 1)), reply_size, driver, reply_.data()}, wire_);
-        if constexpr (std::is_same_v<C, GetContext> || std::is_same_v<C, CreateCompChannel>) {
-            std::memcpy(reply_.data(), &no_descriptor, sizeof no_descriptor);
-        }
-    }
+    Frame() noexcept {}  // NOLINT(*-member-init, *-equals-default): set() writes all that is used.
+    explicit Frame(const Request& request, const DriverData& driver = {}) noexcept { set(request, driver); }
     Frame(const Frame&) = delete;
     Frame& operator=(const Frame&) = delete;
     ~Frame() = default;
 
+    /// Lays the command out, and returns bytes(). Driver data over DriverData::max_size gives none, which every device
+    /// refuses. The driver's reply is due directly after the core reply.
+    std::span<const std::byte> set(const Request& request, const DriverData& driver = {}) noexcept {
+        if (driver.request.size() > DriverData::max_size || driver.reply.size() > DriverData::max_size) return {};
+        constexpr std::size_t word = 4;
+        const auto words = [](std::size_t size) { return static_cast<std::uint16_t>((size + word - 1) / word); };
+        const std::size_t end = sizeof(ib_uverbs_cmd_hdr) + sizeof request + driver.request.size();
+        const std::size_t out = reply_size == 0 ? 0 : reply_size + driver.reply.size();
+        const ib_uverbs_cmd_hdr header{C::number, words(end), words(out)};
+        size_ = header.in_words * word;
+        std::memset(&wire_[size_ - word], 0, word);
+        std::memcpy(wire_.data(), &header, sizeof header);
+        std::memcpy(&wire_[sizeof header], &request, sizeof request);
+        std::ranges::copy(driver.request, wire_.begin() + sizeof header + sizeof request);
+        if constexpr (reply_size != 0) {
+            const std::uint64_t response = reinterpret_cast<std::uintptr_t>(reply_.data());
+            std::memcpy(&wire_[sizeof header], &response, sizeof response);
+        }
+        driver_reply_ = driver.reply;
+        std::memset(reply_.data(), 0, reply_size + driver.reply.size());
+        if constexpr (std::is_same_v<C, GetContext> || std::is_same_v<C, CreateCompChannel>) {
+            std::memcpy(reply_.data(), &no_descriptor, sizeof no_descriptor);
+        }
+        return bytes();
+    }
+    /// For a command with no reply and no driver data: lays out a request of zeros, for the caller to fill in.
+    Request& start() noexcept
+        requires std::is_same_v<Reply, NoReply>
+    {
+        size_ = sizeof(ib_uverbs_cmd_hdr) + sizeof(Request);
+        new (wire_.data()) ib_uverbs_cmd_hdr{C::number, static_cast<std::uint16_t>(size_ / 4), 0};
+        return *new (&wire_[sizeof(ib_uverbs_cmd_hdr)]) Request{};
+    }
     /// Not const: writing these bytes changes the reply.
     [[nodiscard]] std::span<const std::byte> bytes() noexcept { return std::span(wire_).first(size_); }
 
@@ -147,10 +156,9 @@ public:
 
 private:
     static constexpr std::size_t reply_size = std::is_same_v<Reply, NoReply> ? 0 : sizeof(Reply);
-    static constexpr std::size_t headers_size = sizeof(ib_uverbs_cmd_hdr) + sizeof(ib_uverbs_ex_cmd_hdr);
 
-    alignas(8) std::array<std::byte, headers_size + sizeof(Request) + DriverData::max_size> wire_{};
-    alignas(8) std::array<std::byte, reply_size + DriverData::max_size> reply_{};
+    alignas(8) std::array<std::byte, sizeof(ib_uverbs_cmd_hdr) + sizeof(Request) + DriverData::max_size> wire_;
+    alignas(8) std::array<std::byte, reply_size + DriverData::max_size> reply_;
     std::span<std::byte> driver_reply_;
     std::size_t size_ = 0;
 };

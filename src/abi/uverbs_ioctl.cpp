@@ -10,11 +10,11 @@
 
 namespace rdmx::abi::uverbs {
 
-MethodCall& MethodCall::add(std::uint16_t id, std::size_t size, std::uint64_t data, std::uint32_t* created) noexcept {
+MethodCall& MethodCall::add(std::uint16_t id, std::size_t size, std::uint64_t data) noexcept {
     if (count_ == max_attributes || size > max_attribute_size) {
         too_big_ = true;
     } else {
-        attributes_[count_++] = {id, static_cast<std::uint16_t>(size), data, created};
+        attributes_[count_++] = {id, static_cast<std::uint16_t>(size), data};
     }
     return *this;
 }
@@ -35,8 +35,6 @@ MethodCall& MethodCall::output(std::uint16_t id, std::span<std::byte> bytes) noe
 }
 
 MethodCall& MethodCall::object(std::uint16_t id, std::uint32_t handle) noexcept { return add(id, 0, handle); }
-
-MethodCall& MethodCall::new_object(std::uint16_t id, std::uint32_t& handle) noexcept { return add(id, 0, 0, &handle); }
 
 int MethodCall::run(DeviceFile& file) const {
     if (too_big_) return E2BIG;
@@ -63,12 +61,6 @@ int MethodCall::run(DeviceFile& file) const {
 
     int error = EINTR;
     while (error == EINTR) error = file.ioctl(RDMA_VERBS_IOCTL, wire.data());
-    for (std::size_t i = 0; error == 0 && i < count_; ++i) {
-        if (attributes_[i].created == nullptr) continue;
-        ib_uverbs_attr attribute{};
-        std::memcpy(&attribute, &wire[offset_of(i)], sizeof attribute);
-        *attributes_[i].created = static_cast<std::uint32_t>(attribute.data);
-    }
     return error;
 }
 

@@ -32,8 +32,6 @@ public:
     MethodCall& output(std::uint16_t id, std::span<std::byte> bytes) noexcept;
     /// An object that exists, by its handle or descriptor.
     MethodCall& object(std::uint16_t id, std::uint32_t handle) noexcept;
-    /// An object that the method makes; its handle is stored after success.
-    MethodCall& new_object(std::uint16_t id, std::uint32_t& handle) noexcept;
 
     /// Returns 0 or an errno, which is E2BIG past either limit above. Repeats after EINTR.
     [[nodiscard]] int run(DeviceFile& file) const;
@@ -43,10 +41,9 @@ private:
         std::uint16_t id = 0;
         std::uint16_t size = 0;
         std::uint64_t data = 0;
-        std::uint32_t* created = nullptr;
     };
 
-    MethodCall& add(std::uint16_t id, std::size_t size, std::uint64_t data, std::uint32_t* created = nullptr) noexcept;
+    MethodCall& add(std::uint16_t id, std::size_t size, std::uint64_t data) noexcept;
 
     std::uint32_t driver_id_;
     std::uint16_t object_;

@@ -187,8 +187,11 @@ Result<Address> Address::from_sockaddr(const sockaddr* address, std::size_t size
                      concat("it has ", size, " bytes, and its family needs ", result.sockaddr_size()));
     }
     // sin_zero stays zero, so that equal addresses compare equal.
-    std::memcpy(result.storage_.data(), address,
-                family == AF_INET ? offsetof(sockaddr_in, sin_zero) : result.sockaddr_size());
+    if (family == AF_INET) {
+        std::memcpy(result.storage_.data(), address, offsetof(sockaddr_in, sin_zero));
+    } else {
+        std::memcpy(result.storage_.data(), address, result.sockaddr_size());
+    }
     return result;
 }
 

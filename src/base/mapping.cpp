@@ -11,8 +11,7 @@
 
 namespace rdmx {
 
-Mapping::~Mapping() {
-    if (bytes_.empty()) return;
+void Mapping::unmap() noexcept {
     if (owns_pages_) madvise(bytes_.data(), bytes_.size(), MADV_REMOVE);
     munmap(bytes_.data(), bytes_.size());
 }

@@ -20,7 +20,9 @@ public:
         std::swap(owns_pages_, taken.owns_pages_);
         return *this;
     }
-    ~Mapping();
+    ~Mapping() {
+        if (!bytes_.empty()) unmap();
+    }
 
     /// Private, zeroed pages.
     static Result<Mapping> anonymous(std::size_t size);
@@ -35,6 +37,7 @@ public:
 
 private:
     explicit Mapping(std::span<std::byte> bytes) noexcept : bytes_(bytes) {}
+    void unmap() noexcept;
     static Result<Mapping> map(int flags, int fd, std::uint64_t offset, std::size_t size);
 
     std::span<std::byte> bytes_;

@@ -50,7 +50,17 @@ struct Internal {
         return static_cast<State*>(handle.object_.get());
     }
 
-    /// Fails for a handle that is empty or inherited.
+    /// Null for a handle that is empty or inherited, and unusable() then says which.
+    template <class State>
+    static State* usable(const Handle& handle) noexcept {
+        State* const state = peek<State>(handle);
+        return state != nullptr && !state->inherited() ? state : nullptr;
+    }
+    static Error unusable(const Handle& handle, std::string_view operation) {
+        return handle ? inherited_error(operation) : empty_handle_error(operation);
+    }
+
+    /// The same with a reference of its own, for a call during which the handle may go.
     template <class State>
     static Result<std::shared_ptr<State>> use(const Handle& handle, std::string_view operation) {
         if (!handle.object_) return empty_handle_error(operation);

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <climits>
 
 #include "base/errors.hpp"
 #include "base/no_cancel.hpp"
@@ -95,15 +96,39 @@ Result<> Epoll::add(int fd, std::uint32_t bit) const {
 
 void Epoll::remove(int fd) const noexcept { epoll_ctl(fd_.get(), EPOLL_CTL_DEL, fd, nullptr); }
 
-std::uint32_t Epoll::ready() const noexcept {
-    const NoCancel no_cancel;
-    std::array<epoll_event, 32> events{};
-    const int count = epoll_wait(fd_.get(), events.data(), events.size(), 0);
+void Epoll::enable(int fd, std::uint32_t bit, bool enabled) const noexcept {
+    epoll_event event{.events = enabled ? std::uint32_t{EPOLLIN} : 0U, .data = {.u32 = bit}};
+    epoll_ctl(fd_.get(), EPOLL_CTL_MOD, fd, &event);
+}
+
+std::uint32_t Epoll::poll(int milliseconds) const {
+    std::array<epoll_event, 32> events;  // NOLINT(*-member-init): only the part that is filled is read.
+    const int count = epoll_wait(fd_.get(), events.data(), events.size(), milliseconds);
     std::uint32_t bits = 0;
     for (const epoll_event& event : std::span(events).first(static_cast<std::size_t>(std::max(count, 0)))) {
         bits |= event.data.u32;
     }
     return bits;
+}
+
+std::uint32_t Epoll::ready() const noexcept {
+    const NoCancel no_cancel;
+    return poll(0);
+}
+
+Result<std::uint32_t> Epoll::wait(const Wait& wait, std::string_view operation) const {
+    // One call both sleeps and tells, but it counts only whole milliseconds and cannot watch for a stop.
+    if (!wait.stop_token().stop_possible()) {
+        if (wait.deadline() == Clock::time_point::max()) return poll(-1);
+        const Clock::time_point now = Clock::now();
+        const auto left = std::chrono::floor<std::chrono::milliseconds>(std::max(wait.deadline(), now) - now);
+        if (left.count() > 0) return poll(static_cast<int>(std::min<std::int64_t>(left.count(), INT_MAX)));
+    }
+    if (const std::uint32_t bits = ready(); bits != 0) return bits;
+    const int own = fd();
+    const auto woken = wait_readable({&own, 1}, wait, operation);
+    if (woken) return ready();
+    return check_wait(wait, operation) ? woken : 0U;
 }
 
 Result<> check_wait(const Wait& wait, std::string_view operation) {

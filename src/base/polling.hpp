@@ -52,11 +52,17 @@ public:
     [[nodiscard]] int fd() const noexcept { return fd_.get(); }
     Result<> add(int fd, std::uint32_t bit) const;
     void remove(int fd) const noexcept;
+    /// A member that is not enabled is never reported. Enabling one that is readable wakes whoever waits.
+    void enable(int fd, std::uint32_t bit, bool enabled) const noexcept;
     /// The bits of the members that are readable now.
     [[nodiscard]] std::uint32_t ready() const noexcept;
+    /// The same, after sleeping until there is one. It gives 0 once `wait` is over, and may do so earlier. It is a
+    /// cancellation point.
+    [[nodiscard]] Result<std::uint32_t> wait(const Wait& wait, std::string_view operation) const;
 
 private:
     explicit Epoll(UniqueFd fd) noexcept : fd_(std::move(fd)) {}
+    [[nodiscard]] std::uint32_t poll(int milliseconds) const;
 
     UniqueFd fd_;
 };
@@ -65,7 +71,7 @@ private:
 Result<> check_wait(const Wait& wait, std::string_view operation);
 
 /// Sleeps until one of at most 31 descriptors is readable, and returns a bit for each that is; negative ones are
-/// ignored. Fails when `wait` is over. This is the library's only cancellation point.
+/// ignored. Fails when `wait` is over. It is a cancellation point.
 Result<std::uint32_t> wait_readable(std::span<const int> fds, const Wait& wait, std::string_view operation);
 
 /// The blocking form of `attempt`, which returns a Result of an optional, and has something to do when `fd` is

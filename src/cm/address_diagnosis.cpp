@@ -10,6 +10,7 @@
 #include <cerrno>
 #include <set>
 
+#include "base/no_cancel.hpp"
 #include "base/try.hpp"
 
 namespace rdmx::cm {
@@ -43,6 +44,7 @@ std::vector<Address> interface_addresses(std::set<std::uint32_t> indices, bool i
 
 /// RoCE lists its addresses as GIDs; the other transports have those of their network interfaces.
 std::vector<Address> addresses_of(ContextImpl& context, const discovery::DeviceRecord& device) {
+    const NoCancel no_cancel;
     std::vector<Address> addresses;
     std::set<std::uint32_t> interfaces;
     for (unsigned port = 1; port <= device.info.port_count; ++port) {
@@ -207,6 +209,27 @@ Error resolve_error(ContextImpl& context, std::string_view operation, const Addr
     }
     return {Errc::address_unavailable, operation,
             concat("it is reached through an interface that is on no RDMA device; ", usable.advice()), details};
+}
+
+Error route_event_error(ContextImpl& context, std::string_view operation, int number) {
+    if (number != EINVAL) return resolve_error(context, operation, {}, number, Stage::resolve_route);
+    // The command was taken, so this is the kernel's word for any refusal by the subnet administrator.
+    return {Errc::unreachable,
+            operation,
+            "the subnet administrator has no path; check that both ports are in the partition",
+            {.system_errno = EINVAL, .stage = Stage::resolve_route}};
+}
+
+Result<> check_multicast_id(std::string_view operation, bool datagram) {
+    if (datagram) return {};
+    return Error(Errc::invalid_argument, operation, "multicast needs a datagram id, such as one of PortSpace::udp",
+                 {.system_errno = EINVAL});
+}
+
+Error join_error(std::string_view operation, const Address& group, const Error& error) {
+    if (error.code() != Errc::not_supported || group.family() != AddressFamily::ipv6) return during(operation, error);
+    return explained(error, Errc::not_supported, operation,
+                     "Linux cannot join IPv6 groups on RoCE v2; use an IPv4 group");
 }
 
 }  // namespace rdmx::cm

@@ -18,18 +18,24 @@ void restore_scopes(ContextImpl& context, const discovery::DeviceRecord& device,
 /// The same for the IPoIB port space, in which the kernel blames the address when there is no InfiniBand port.
 Result<> check_ipoib(ContextImpl& context, std::string_view operation, Stage stage);
 
-/// Puts the peer after `verb` in a failure's operation, so that a call which succeeds never spells an address out.
+/// Puts `address` after the operation of a failure, so that a call which succeeds never spells an address out.
 template <class T>
-Result<T> naming_peer(std::string_view verb, const Address& peer, Result<T> outcome) {
-    if (outcome || !outcome.error().operation().starts_with(verb)) return outcome;
+Result<T> naming(const Address& address, Result<T> outcome) {
+    if (outcome) [[likely]]
+        return outcome;
     const Error& error = outcome.error();
-    return explained(error, error.code(), concat(verb, ' ', peer.to_string(), error.operation().substr(verb.size())),
-                     error.cause());
+    return explained(error, error.code(), concat(error.operation(), ' ', address.to_string()), error.cause());
 }
+
+Result<> check_multicast_id(std::string_view operation, bool datagram);
+Error join_error(std::string_view operation, const Address& group, const Error& error);
 
 Error bind_error(ContextImpl& context, std::string_view operation, const Address& address, const Error& error);
 
 /// For a failure to resolve an address or a route, from the command or as an event.
 Error resolve_error(ContextImpl& context, std::string_view operation, const Address& source, int number, Stage stage);
+
+/// The same for a ROUTE_ERROR event.
+Error route_event_error(ContextImpl& context, std::string_view operation, int number);
 
 }  // namespace rdmx::cm

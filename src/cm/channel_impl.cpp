@@ -1,39 +1,64 @@
 #include "cm/channel_impl.hpp"
 
 #include <algorithm>
-#include <array>
 #include <cerrno>
 
 #include "cm/id_impl.hpp"
+#include "verbs/device_impl.hpp"
 
 namespace rdmx::cm {
 namespace {
 
 constexpr std::uint32_t event_bit = ChannelPoller::first_own_bit;
 constexpr std::uint32_t timer_bit = ChannelPoller::first_own_bit << 1U;
-constexpr std::size_t events_per_read = 16;
 // Keeps a flood of events from starving the deadlines and the caller's other work.
-constexpr std::size_t reads_per_gather = 8;
+constexpr std::size_t events_per_gather = 128;
+constexpr std::string_view taking_events = "take connection events";
 
 }  // namespace
 
-ChannelImpl::Lock::Lock(std::shared_ptr<ChannelImpl> channel) : channel_(std::move(channel)), lock_(channel_->mutex_) {}
-
-ChannelImpl::Lock::Lock(IdImpl& id) : channel_(id.current_channel()), lock_(channel_->mutex_) {
-    for (auto now = id.current_channel(); now != channel_; now = id.current_channel()) {
-        lock_.unlock();
-        channel_ = std::move(now);
-        lock_ = std::unique_lock(channel_->mutex_);
+ChannelImpl::Lock::Lock(IdImpl& id) {
+    for (std::mutex* wanted = nullptr; wanted != id.mutex.load(std::memory_order_acquire);) {
+        if (lock_) lock_.unlock();
+        wanted = id.mutex.load(std::memory_order_acquire);
+        lock_ = std::unique_lock(*wanted);
     }
+    channel_ = &id.channel();
 }
 
-ChannelImpl::Lock::~Lock() {
-    if (!channel_->delivering_) channel_->announce();
-    if (channel_->deferred_.empty()) return;
-    const auto deferred = std::exchange(channel_->deferred_, {});
+void ChannelImpl::Lock::settle() noexcept {
+    ChannelImpl& own = *channel_;
+    if (!own.commands.empty() && !own.has_undelivered()) own.commands.flush(*own.file);
+    if (!own.delivering_ || own.sleeping_) {
+        // A closed channel stays readable, which ends a wait on it.
+        const bool pending = own.closed_ || (!own.queue_.empty() && (own.sleeping_ || own.watched_));
+        if (std::exchange(own.announced_, pending) != pending) own.poller->set_pending(pending);
+    }
+    if (own.deferred_.empty()) return;
+    const NoCancel no_cancel;
+    const auto deferred = std::exchange(own.deferred_, {});
     lock_.unlock();
     for (const auto& action : deferred) action();
 }
+
+/// Saves a watched channel the two system calls of announcing events that are about to be delivered anyway.
+class ChannelImpl::Round {
+public:
+    explicit Round(ChannelImpl& channel) : channel_(channel), watched_(channel.watched_) { mark(true); }
+    Round(const Round&) = delete;
+    Round& operator=(const Round&) = delete;
+    ~Round() { mark(false); }
+
+private:
+    void mark(bool delivering) {
+        if (!watched_ || channel_.inherited()) return;
+        const Lock lock(channel_);
+        channel_.delivering_ = delivering;
+    }
+
+    ChannelImpl& channel_;
+    bool watched_;
+};
 
 Result<std::shared_ptr<ChannelImpl>> ChannelImpl::create(std::shared_ptr<ContextImpl> context) {
     const NoCancel no_cancel;
@@ -50,188 +75,229 @@ ChannelImpl::ChannelImpl(std::shared_ptr<ContextImpl> own_context, std::shared_p
     : context(std::move(own_context)),
       file(std::move(own_file)),
       poller(std::move(own_poller)),
-      timer_(std::move(timer)) {}
+      deadlines_(std::move(timer)) {}
 
 void ChannelImpl::on_handle_released() noexcept {
-    const Lock lock(shared_from_this());
+    const Lock lock(*this);
     closed_ = true;
-    for (const auto& [key, id] : ids_) id->queued_events = 0;
-    for (Queued& queued : std::exchange(queue_, {})) {
-        const auto id = find(queued.event.key());
-        enqueue(*id, std::move(queued));
+    for (const auto& [key, id] : ids_) {
+        for (auto& [event, request] : extract_events(*id)) enqueue(*id, std::move(event), request);
     }
-}
-
-void ChannelImpl::announce() {
-    // A closed channel stays readable, which ends a wait on it.
-    const bool pending = closed_ || (!queue_.empty() && (watched_ || !pulled_));
-    if (std::exchange(announced_, pending) != pending) poller->set_pending(pending);
 }
 
 int ChannelImpl::watch_fd() noexcept {
-    if (!inherited() && !watched_.exchange(true)) const Lock announces(shared_from_this());
+    if (!inherited() && !watched_.exchange(true)) const Lock announces(*this);
     return poller->epoll().fd();
 }
 
-void ChannelImpl::add(std::shared_ptr<IdImpl> id) {
-    const IdKey key = id->key;
-    ids_.emplace(key, std::move(id));
+void ChannelImpl::add(IdImpl& id) { ids_.emplace(static_cast<std::uint64_t>(id.key), &id); }
+
+ChannelImpl::Extracted ChannelImpl::remove(IdImpl& id) {
+    deadlines_.remove(id);
+    ids_.erase(static_cast<std::uint64_t>(id.key));
+    return extract_events(id);
 }
 
-void ChannelImpl::remove(IdImpl& id) {
-    set_deadline(id, Clock::time_point::max());
-    if (id.queued_events != 0) discard(extract_events(id));
-    ids_.erase(id.key);
-}
-
-std::shared_ptr<IdImpl> ChannelImpl::find(IdKey key) const {
-    const auto found = ids_.find(key);
-    return found != ids_.end() ? found->second : nullptr;
-}
-
-void ChannelImpl::enqueue(IdImpl& id, Queued queued) {
+void ChannelImpl::enqueue(IdImpl& id, Event&& event, IdImpl* request) {
     // An id can still migrate from a closed channel and take its events along, but a peer should not be kept waiting.
-    if (closed_ && queued.request != IdKey{}) {
-        discard(std::move(queued));
-        return;
-    }
-    queue_.push_back(std::move(queued));
-    ++id.queued_events;
+    if (closed_ && request != nullptr) return discard(std::move(event));
+    Queued& queued = spare_.empty() ? nodes_.emplace_back() : spare_.pop_front();
+    queued.event.emplace(std::move(event));
+    queued.id = &id;
+    queued.request = request;
+    queued.next_of_id = nullptr;
+    queue_.push_back(queued);
+    ++queued_;
+    (id.queued.oldest == nullptr ? id.queued.oldest : id.queued.newest->next_of_id) = &queued;
+    id.queued.newest = &queued;
 }
 
-std::vector<ChannelImpl::Queued> ChannelImpl::extract_events(IdImpl& id) {
-    std::vector<Queued> own;
-    for (Queued& queued : std::exchange(queue_, {})) {
-        if (queued.event.key() == id.key) {
-            own.push_back(std::move(queued));
-        } else {
-            queue_.push_back(std::move(queued));
-        }
-    }
-    id.queued_events = 0;
+/// Takes the id's oldest event out of the queue. The caller moves it from its node at once.
+inline Event&& ChannelImpl::pop(IdImpl& id) noexcept {
+    Queued& queued = *std::exchange(id.queued.oldest, id.queued.oldest->next_of_id);
+    queued.unlink();
+    spare_.push_front(queued);
+    --queued_;
+    detail::Internal::set_user_data(*queued.event, id.user_data.load(std::memory_order_relaxed));
+    return std::move(*queued.event);
+}
+
+ChannelImpl::Extracted ChannelImpl::extract_events(IdImpl& id) {
+    Extracted own;
+    while (const Queued* const oldest = id.queued.oldest) own.emplace_back(pop(id), oldest->request);
     return own;
 }
 
 void ChannelImpl::set_deadline(IdImpl& id, Clock::time_point deadline) {
-    deadlines_.erase({id.deadline, id.key});
-    id.deadline = deadline;
-    if (deadline == Clock::time_point::max()) return;
-    deadlines_.emplace(deadline, id.key);
-    // The timer is never put back when a deadline goes: one idle wake-up is cheaper than a system call for each.
-    if (deadline < timer_deadline_) {
-        timer_deadline_ = deadline;
-        timer_.set(deadline);
+    deadlines_.set(id, deadline);
+    deadlines_.arm();
+}
+
+Result<std::shared_ptr<DeviceImpl>> ChannelImpl::open_device(const ContextImpl::Record& record) {
+    auto device = last_device_.lock();
+    if (device && device->record().incarnation == record->incarnation && !device->removed()) return device;
+    if (device) discard(std::move(device));
+    RDMX_ASSIGN(device, context->open_device(record));
+    RDMX_TRY(device->attach(poller));
+    last_device_ = device;
+    return device;
+}
+
+void ChannelImpl::defer_to_worker(std::function<void()> job) {
+    defer([own = context, job = std::move(job)]() mutable { own->workers().run(std::exchange(job, nullptr)); });
+}
+
+Result<> ChannelImpl::deliver(Delivery& delivery, const Wait* wait) {
+    const Round round(*this);
+    // For one who pulls, the kernel is asked only if nothing that was read earlier can be returned.
+    if (!delivery.pull || hand_over(delivery)) {
+        RDMX_ASSIGN(const std::uint32_t ready, wait != nullptr ? sleep(*wait) : poller->epoll().ready());
+        RDMX_TRY(gather(ready));
+        hand_over(delivery);
+    }
+    return delivery.forked ? inherited_error(taking_events) : Result<>();
+}
+
+Result<Event> ChannelImpl::deliver_until(bool pull, const Wait& wait) {
+    if (pull) {
+        // Mostly the next event has been read already.
+        const Lock lock(*this);
+        if (has_undelivered() && !queue_.front().id->has_handlers()) return pop(*queue_.front().id);
+    }
+    // A handler may destroy the channel's handle.
+    const auto kept = shared_from_this();
+    for (Delivery delivery{.pull = pull};;) {
+        RDMX_TRY(deliver(delivery, &wait));
+        if (delivery.event) return std::move(*delivery.event);
+        RDMX_TRY(check_wait(wait, "wait for a connection event"));
     }
 }
 
-void ChannelImpl::expire_deadlines() {
-    const Clock::time_point now = Clock::now();
-    while (!deadlines_.empty() && deadlines_.begin()->first <= now) {
-        const auto id = find(deadlines_.begin()->second);
-        set_deadline(*id, Clock::time_point::max());
-        id->on_deadline();
+Result<std::uint32_t> ChannelImpl::sleep(const Wait& wait) {
+    {
+        const Lock lock(*this);
+        if (closed_ || !queue_.empty()) return poller->epoll().ready();
+        sleeping_ = true;
     }
-    timer_deadline_ = deadlines_.empty() ? Clock::time_point::max() : deadlines_.begin()->first;
-    timer_.set(timer_deadline_);
+    if (check_wait(wait, {})) file->expect_wait();
+    return poller->epoll().wait(wait, taking_events);
 }
 
-Result<> ChannelImpl::gather() {
-    const std::uint32_t ready = poller->service(*context);
-    const Lock lock(shared_from_this());
+Result<> ChannelImpl::gather(std::uint32_t ready) {
+    ChannelPoller::service(*context, ready);
+    const Lock lock(*this);
+    sleeping_ = false;
+    if (closed_) return Error(Errc::cancelled, taking_events, "the channel has been destroyed");
+    commands.flush(*file);
     // Events go first, so that an answer which has arrived beats its deadline.
     if ((ready & event_bit) != 0) RDMX_TRY(read_events());
     read_notices();
-    if ((ready & timer_bit) != 0) expire_deadlines();
+    if ((ready & timer_bit) != 0) deadlines_.service();
     return {};
 }
 
-Result<> ChannelImpl::read_events(const IdImpl* moved, const std::shared_ptr<abi::DeviceFile>& origin) {
-    for (std::size_t round = 0; moved != nullptr || round < reads_per_gather; ++round) {
-        std::array<abi::cm::Frame<abi::cm::GetEvent>, events_per_read> frames;
-        std::array<std::span<const std::byte>, events_per_read> commands;
-        std::ranges::transform(frames, commands.begin(), [](auto& frame) { return frame.bytes(); });
-        const abi::BatchOutcome outcome = abi::submit_batch(*file, commands, abi::OnLostErrno::leave);
-        std::array<Questions, events_per_read> questions;
-        for (std::size_t i = 0; i < outcome.done; ++i) {
-            if (const auto id = find(IdKey{frames[i].reply().uid}))
-                questions[i] = id->questions_after(frames[i].reply());
+bool ChannelImpl::hand_over(Delivery& delivery) {
+    std::optional<Event>& event = delivery.event;
+    // What handlers queue meanwhile waits for the next round, so that each round ends.
+    for (std::size_t due = SIZE_MAX; due != 0; --due) {
+        // Its own reference, so that a handler can destroy its id or replace itself.
+        std::shared_ptr<detail::EventHandler> handler;
+        {
+            const Lock lock(*this);
+            due = std::min(due, queued_);
+            if (closed_ || due == 0) break;
+            IdImpl& id = *queue_.front().id;
+            event.emplace(pop(id));
+            handler = id.handler(event->kind());
+            if (!handler && !delivery.pull && event->is<ConnectResponse>()) {
+                static_cast<void>(id.reject({}, RejectReason::by_application));
+            }
         }
-        std::vector<Answers> answers = look_ahead(*file, std::span(questions).first(outcome.done));
-        for (std::size_t i = 0; i < outcome.done; ++i)
-            route_event(frames[i].reply(), std::move(answers[i]), moved, origin);
+        ++delivery.count;
+        if (!handler && delivery.pull) return false;
+        if (handler) handler->handle(*event);
+        event.reset();
+        delivery.forked = inherited();
+        if (delivery.forked) return false;
+    }
+    return true;
+}
+
+Result<> ChannelImpl::read_events(const IdImpl* moved, abi::DeviceFile* origin) {
+    for (std::size_t total = 0; moved != nullptr || total < events_per_gather;) {
+        std::array<IdImpl*, abi::DeviceFile::max_batch> ids;  // NOLINT(*-member-init): one is set for each event.
+        const abi::BatchOutcome outcome = reader_.read(*file);
+        for (std::size_t i = 0; i < outcome.done; ++i) {
+            const IdImpl* const id = ids[i] = ids_.get(reader_[i].raw().uid);
+            reader_[i].fetched = id != nullptr ? id->prefetch_for(reader_[i].number()) : abi::cm::Prefetch{};
+        }
+        reader_.prefetch(*file);
+        for (std::size_t i = 0; i < outcome.done; ++i) {
+            const KernelEvent& event = reader_[i];
+            if (ids[i] != nullptr && ids[i]->has_queued_command) commands.flush(*file);
+            if (event.number() != abi::cm::EventNumber::connect_request) {
+                if (ids[i] != nullptr) ids[i]->on_event(event);
+                continue;
+            }
+            // The kernel does not say whether a request came before or after the move; only the former can be migrated.
+            if (moved != nullptr && ids[i] == moved) static_cast<void>(RawId(*origin, event.raw().id).migrate(*file));
+            // If nobody takes the new id, destroying it rejects the peer.
+            const RawId request(*file, event.raw().id);
+            if (ids[i] == nullptr || !ids[i]->on_request(event, request)) request.destroy();
+        }
+        commands.flush(*file);
         if (outcome.error != 0 && outcome.error != EAGAIN) {
             return during("read connection events", abi::command_error("GET_EVENT", outcome.error));
         }
-        if (outcome.done < frames.size()) break;
+        if (!reader_.filled()) break;
+        total += outcome.done;
     }
     return {};
-}
-
-void ChannelImpl::route_event(const rdma_ucm_event_resp& raw, Answers answers, const IdImpl* moved,
-                              const std::shared_ptr<abi::DeviceFile>& origin) {
-    const auto id = find(IdKey{raw.uid});
-    if (abi::cm::EventNumber{raw.event} != abi::cm::EventNumber::connect_request) {
-        if (id) id->on_kernel_event(raw, std::move(answers));
-        return;
-    }
-    // The kernel does not say whether a request came before or after the move; only the former can be migrated.
-    if (id && id.get() == moved) {
-        static_cast<void>(abi::cm::execute<abi::cm::MigrateId>(
-            *file, {.response = 0, .id = raw.id, .fd = static_cast<std::uint32_t>(origin->fd())}));
-    }
-    // If nobody takes the new id, destroying it rejects the peer.
-    auto child = std::make_shared<KernelId>(file, raw.id);
-    if (id) id->on_request(raw, std::move(child), std::move(answers));
 }
 
 void ChannelImpl::read_notices() {
     while (const auto notice = poller->take()) {
         if (notice->event) {
-            if (const auto id = find(IdKey{notice->owner})) id->on_async_event(*notice->event);
-            continue;
-        }
-        for (const auto& [key, id] : ids_) {
-            if (id->uses_device(notice->incarnation)) id->on_device_removed();
+            if (IdImpl* const id = ids_.get(notice->owner)) id->on_async_event(*notice->event);
+        } else {
+            for (const auto& [key, id] : ids_) id->on_device_removed(notice->incarnation);
         }
     }
 }
 
 Result<> ChannelImpl::receive(IdImpl& id) {
     for (;;) {
-        const auto from = id.current_channel();
+        const auto from = (Lock(id), id.channel().shared_from_this());
         if (from.get() == this) return {};
         // Both locks in the order of their addresses; the deferred work of both waits until neither is held.
-        const bool mine_first = std::less<>()(this, from.get());
-        const Lock first(mine_first ? shared_from_this() : from);
-        const Lock second(mine_first ? from : shared_from_this());
-        if (id.current_channel() != from) continue;
+        const auto [outer, inner] = std::minmax({this, from.get()}, std::less<>());
+        const Lock first(*outer);
+        const Lock second(*inner);
+        if (id.mutex != from->mutex.get()) continue;
 
+        from->commands.flush(*from->file);
+        commands.flush(*file);
         // What the id's queue pair has reported so far is with the old channel only.
         from->read_notices();
         Result<> outcome = take_over(*from, id);
         // The kernel wakes nobody for the events that it has moved.
-        if (outcome) outcome = read_events(&id, from->file);
-        auto& inner = mine_first ? from->deferred_ : deferred_;
-        auto& outer = mine_first ? deferred_ : from->deferred_;
-        std::ranges::move(std::exchange(inner, {}), std::back_inserter(outer));
+        if (outcome) outcome = read_events(&id, from->file.get());
+        std::ranges::move(std::exchange(inner->deferred_, {}), std::back_inserter(outer->deferred_));
         return outcome;
     }
 }
 
 Result<> ChannelImpl::take_over(ChannelImpl& from, IdImpl& id) {
-    const auto owned = from.find(id.key);
-    const Clock::time_point deadline = id.deadline;
+    const Clock::time_point deadline = id.deadline();
     RDMX_TRY(id.move_to(shared_from_this()));
-    std::vector<Queued> events = from.extract_events(id);
-    from.remove(id);
-    add(owned);
+    Extracted events = from.remove(id);
+    add(id);
     set_deadline(id, deadline);
-    for (Queued& queued : events) {
-        const auto request = from.find(queued.request);
-        if (request && !take_over(from, *request)) {
-            from.discard(std::move(queued));
+    for (auto& [event, request] : events) {
+        if (request != nullptr && !take_over(from, *request)) {
+            from.discard(std::move(event));
         } else {
-            enqueue(id, std::move(queued));
+            enqueue(id, std::move(event), request);
         }
     }
     return {};

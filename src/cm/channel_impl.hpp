@@ -5,79 +5,100 @@
 #include <functional>
 #include <memory>
 #include <mutex>
-#include <set>
-#include <unordered_map>
 #include <vector>
 
 #include <rdmx/cm/events.hpp>
 
-#include "abi/cm_commands.hpp"
+#include "abi/cm_batches.hpp"
+#include "base/deadlines.hpp"
+#include "base/index.hpp"
+#include "base/list.hpp"
 #include "base/no_cancel.hpp"
-#include "cm/look_ahead.hpp"
+#include "cm/location.hpp"
 #include "verbs/channel_poller.hpp"
-#include "verbs/context_impl.hpp"
 
 namespace rdmx::cm {
 
+using abi::cm::KernelEvent;
+using abi::cm::RawId;
 class IdImpl;
 
 /// One open `rdma_cm` file with its ids, their deadlines and their undelivered events. Its lock guards all of that, and
 /// the ids' state too. Kernel events change that state as they are read; the application sees them later, unlocked.
 class ChannelImpl final : public detail::Object, public std::enable_shared_from_this<ChannelImpl> {
 public:
-    /// Holds the lock. When it ends, it brings the descriptor up to date and runs what was deferred.
+    /// Holds the lock. When it ends, it brings the descriptor up to date, unlocks, and runs what was deferred.
     class Lock {
     public:
-        explicit Lock(std::shared_ptr<ChannelImpl> channel);
+        explicit Lock(ChannelImpl& channel) : channel_(&channel), lock_(*channel.mutex) {}
         /// Locks whichever channel `id` is on, even if it is migrating.
         explicit Lock(IdImpl& id);
         Lock(const Lock&) = delete;
         Lock& operator=(const Lock&) = delete;
-        ~Lock();
+        ~Lock() {
+            const ChannelImpl& own = *channel_;
+            const bool shown = own.watched_ || own.sleeping_ || own.announced_ || own.closed_;
+            if (shown || !own.deferred_.empty() || (!own.commands.empty() && own.queue_.empty())) settle();
+        }
 
     private:
-        NoCancel no_cancel_;
-        std::shared_ptr<ChannelImpl> channel_;
+        void settle() noexcept;
+
+        ChannelImpl* channel_ = nullptr;
         std::unique_lock<std::mutex> lock_;
     };
 
-    struct Queued {
-        Event event;
-        IdKey request{};  ///< For a connect request: the new id.
+    /// An undelivered event. Each id chains its own, so that taking those out does not search the channel's.
+    struct Queued : ListNode {
+        std::optional<Event> event;
+        IdImpl* id = nullptr;
+        IdImpl* request = nullptr;  ///< For a connect request: the new id, which `event` owns.
+        Queued* next_of_id = nullptr;
+    };
+    struct QueuedChain {
+        Queued* oldest = nullptr;
+        Queued* newest = nullptr;
+    };
+    /// Events that have left the queue undelivered, each with the id of its request.
+    using Extracted = std::vector<std::pair<Event, IdImpl*>>;
+
+    struct Delivery {
+        bool pull = false;  ///< It stops at the first event that has no handler, and leaves that in `event`.
+        std::optional<Event> event{};
+        std::size_t count = 0;
+        bool forked = false;  ///< A handler has returned in a child process.
     };
 
     static Result<std::shared_ptr<ChannelImpl>> create(std::shared_ptr<ContextImpl> context);
     ChannelImpl(std::shared_ptr<ContextImpl> own_context, std::shared_ptr<abi::DeviceFile> own_file,
                 std::shared_ptr<ChannelPoller> own_poller, Timer timer);
 
+    // These take the lock themselves.
     [[nodiscard]] bool inherited() const noexcept override { return context->inherited(); }
     void on_handle_released() noexcept override;
-
-    // These take the lock themselves.
-
-    /// Reads the kernel's events, the devices' notices and the clock, and queues what follows from them.
-    Result<> gather();
-    /// Gathers, then delivers the events that are queued. With `pull`, it stops at the first that has
-    /// no handler and returns it. `count` grows by one for each event.
-    Result<std::optional<Event>> deliver(bool pull, std::size_t& count);
-    /// Call before sleeping on the descriptor.
-    void expect_wait();
+    /// Reads what is new and delivers the events, after sleeping for some if there is a `wait`.
+    Result<> deliver(Delivery& delivery, const Wait* wait = nullptr);
+    /// Delivers until the wait ends, or with `pull` until there is an event to return.
+    Result<Event> deliver_until(bool pull, const Wait& wait);
     /// Moves `id` to this channel.
     Result<> receive(IdImpl& id);
-
-    // These need the lock.
-
-    void add(std::shared_ptr<IdImpl> id);
-    /// Forgets the id, its deadline and its events.
-    void remove(IdImpl& id);
-    void enqueue(IdImpl& id, Queued queued);
-    /// Clock::time_point::max() for none.
-    void set_deadline(IdImpl& id, Clock::time_point deadline);
     /// The descriptor, for the application to wait on.
     int watch_fd() noexcept;
 
+    // These need the lock.
+    void add(IdImpl& id);
+    /// Forgets the id and its deadline. Returns its events, to be destroyed after unlocking.
+    Extracted remove(IdImpl& id);
+    void enqueue(IdImpl& id, Event&& event, IdImpl* request = nullptr);
+    void set_deadline(IdImpl& id, Clock::time_point deadline);
+    Result<std::shared_ptr<DeviceImpl>> open_device(const ContextImpl::Record& record);
+    /// Whether somebody has yet to come for events. `commands` are written at the latest when that one takes the last.
+    [[nodiscard]] bool has_undelivered() const noexcept { return !queue_.empty() && !closed_; }
+
     /// Runs `action` after the lock has been released.
     void defer(std::function<void()> action) { deferred_.push_back(std::move(action)); }
+    /// The same on a worker, which is then also the thread that destroys it.
+    void defer_to_worker(std::function<void()> job);
     /// Destroys `value` after the lock has been released, since that may call the application or destroy ids.
     template <class T>
     void discard(T value) {
@@ -87,37 +108,39 @@ public:
     const std::shared_ptr<ContextImpl> context;
     const std::shared_ptr<abi::DeviceFile> file;
     const std::shared_ptr<ChannelPoller> poller;
+    /// It can outlive the channel, for a thread that is about to lock an id which has just migrated.
+    const std::shared_ptr<std::mutex> mutex = std::make_shared<std::mutex>();
+    /// For commands whose outcome the application learns only from an event.
+    abi::cm::CommandQueue commands;
 
 private:
-    struct Delivery;
+    class Round;
 
+    Result<std::uint32_t> sleep(const Wait& wait);
+    Result<> gather(std::uint32_t ready);
+    /// Delivers what is queued, and returns whether the delivery can go on.
+    bool hand_over(Delivery& delivery);
     /// `moved` is a listener that has just come from the file `origin`, whose unread requests are still that file's.
-    Result<> read_events(const IdImpl* moved = nullptr, const std::shared_ptr<abi::DeviceFile>& origin = {});
-    void route_event(const rdma_ucm_event_resp& raw, Answers answers, const IdImpl* moved,
-                     const std::shared_ptr<abi::DeviceFile>& origin);
-    void announce();
+    Result<> read_events(const IdImpl* moved = nullptr, abi::DeviceFile* origin = nullptr);
     void read_notices();
-    void expire_deadlines();
-    std::optional<Delivery> take_next();
-    std::vector<Queued> extract_events(IdImpl& id);
+    Event&& pop(IdImpl& id) noexcept;
+    Extracted extract_events(IdImpl& id);
     Result<> take_over(ChannelImpl& from, IdImpl& id);
-    [[nodiscard]] std::shared_ptr<IdImpl> find(IdKey key) const;
 
-    Timer timer_;
-
-    std::mutex mutex_;
-    std::unordered_map<IdKey, std::shared_ptr<IdImpl>> ids_;
-    std::deque<Queued> queue_;
-    std::set<std::pair<Clock::time_point, IdKey>> deadlines_;
-    Clock::time_point timer_deadline_ = Clock::time_point::max();
+    Index<IdImpl> ids_;
+    List<Queued> queue_;
+    List<Queued> spare_;
+    std::deque<Queued> nodes_;  // Each is in one of those two lists.
+    std::size_t queued_ = 0;
+    Deadlines deadlines_;
+    abi::cm::EventReader reader_;
+    std::weak_ptr<DeviceImpl> last_device_;
     std::vector<std::function<void()>> deferred_;
-    // While it is set, updating the descriptor can wait, which saves two system calls. A handler that takes events
-    // itself clears it, since it may sleep.
-    bool delivering_ = false;
-    // Nor does it need updating for a caller that has just pulled an event and has never asked for the descriptor:
-    // that one looks at the queue before it next sleeps.
-    bool pulled_ = false;
+    // The descriptor has to show the queue only to one who may sleep on it: the application, once it has asked for the
+    // descriptor, or a wait of the library's. For the former, it is brought up to date only after a round of delivery.
     std::atomic<bool> watched_ = false;
+    bool sleeping_ = false;
+    bool delivering_ = false;
     bool announced_ = false;
     bool closed_ = false;
 };

@@ -2,8 +2,7 @@
 
 #include <cerrno>
 
-#include "cm/channel_impl.hpp"
-#include "cm/id_impl.hpp"
+#include "cm/managed_id.hpp"
 
 namespace rdmx::cm {
 namespace {
@@ -14,20 +13,11 @@ Result<IdKind> kind_of(std::string_view operation, PortSpace space, const IdOpti
     const bool datagram = space == PortSpace::udp || space == PortSpace::ipoib;
     const QueuePairType usual = datagram ? QueuePairType::datagram : QueuePairType::reliable;
     const QueuePairType type = options.type.value_or(usual);
-    if (type == usual || space == PortSpace::ib) return IdKind{space, type, options.manual};
+    if (type == usual || space == PortSpace::ib) return IdKind{space, type};
     return Error(Errc::invalid_argument, operation,
                  concat("this port space is for ", to_string(usual), " queue pairs; for ", to_string(type),
                         " use PortSpace::ib"),
                  {.system_errno = EINVAL});
-}
-
-Result<Event> deliver_until(ChannelImpl& state, bool pull, const Wait& wait) {
-    return wait_for(state.poller->epoll().fd(), wait, waiting_for_events, [&] {
-        std::size_t count = 0;
-        auto event = state.deliver(pull, count);
-        if (event && !*event && check_wait(wait, {})) state.expect_wait();
-        return event;
-    });
 }
 
 }  // namespace
@@ -45,12 +35,11 @@ Result<Id> EventChannel::create_id(PortSpace space, const IdOptions& options) co
     RDMX_ASSIGN(const auto state, Internal::use<ChannelImpl>(*this, operation));
     const IdKey key{state->context->next_serial()};
     RDMX_ASSIGN(const IdKind kind, kind_of(operation, space, options));
-    auto kernel = KernelId::create(state->file, kind, static_cast<std::uint64_t>(key));
-    if (!kernel) return during(operation, kernel.error());
-    auto id = std::make_shared<IdImpl>(state, key, kind, std::move(*kernel));
-    const ChannelImpl::Lock lock(state);
-    state->add(id);
-    return Internal::wrap<Id>(std::move(id));
+    const auto raw = kind.create(*state->file, key);
+    if (!raw) return during(operation, raw.error());
+    const ChannelImpl::Lock lock(*state);
+    if (options.manual) return Internal::wrap<Id>(std::make_shared<IdImpl>(*state, key, kind, *raw));
+    return Internal::wrap<Id>(std::allocate_shared<ManagedId>(Recycling<ManagedId>(), *state, key, kind, *raw));
 }
 
 int EventChannel::fd() const noexcept {
@@ -60,29 +49,29 @@ int EventChannel::fd() const noexcept {
 
 Result<std::size_t> EventChannel::dispatch() {
     RDMX_ASSIGN(const auto state, Internal::use<ChannelImpl>(*this, "dispatch connection events"));
-    std::size_t count = 0;
-    RDMX_TRY(state->deliver(false, count));
-    return count;
+    ChannelImpl::Delivery delivery;
+    RDMX_TRY(state->deliver(delivery));
+    return delivery.count;
 }
 
-// A handler may destroy this handle, so the loops below use only their own reference.
-
 Result<> EventChannel::run(const Wait& wait) {
-    RDMX_ASSIGN(const auto state, Internal::use<ChannelImpl>(*this, waiting_for_events));
-    const auto ended = deliver_until(*state, false, wait);
+    auto* const channel = Internal::usable<ChannelImpl>(*this);
+    const auto ended =
+        channel != nullptr ? channel->deliver_until(false, wait) : Internal::unusable(*this, waiting_for_events);
     if (ended.error().code() == Errc::cancelled) return {};
     return ended.error();
 }
 
 Result<Event> EventChannel::next(const Wait& wait) {
-    RDMX_ASSIGN(const auto state, Internal::use<ChannelImpl>(*this, waiting_for_events));
-    return deliver_until(*state, true, wait);
+    auto* const channel = Internal::usable<ChannelImpl>(*this);
+    return channel != nullptr ? channel->deliver_until(true, wait) : Internal::unusable(*this, waiting_for_events);
 }
 
 Result<std::optional<Event>> EventChannel::try_next() {
     RDMX_ASSIGN(const auto state, Internal::use<ChannelImpl>(*this, "take a connection event"));
-    std::size_t count = 0;
-    return state->deliver(true, count);
+    ChannelImpl::Delivery delivery{.pull = true};
+    RDMX_TRY(state->deliver(delivery));
+    return std::move(delivery.event);
 }
 
 }  // namespace rdmx::cm

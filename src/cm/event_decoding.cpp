@@ -41,16 +41,10 @@ Refusal lookup_refusal(int status) {
     }
 }
 
-template <class Parameters>
-std::vector<std::byte> copy_private_data(const Parameters& parameters) {
-    const auto bytes = std::as_bytes(std::span(parameters.private_data)).first(parameters.private_data_len);
-    return {bytes.begin(), bytes.end()};
-}
-
 }  // namespace
 
 std::vector<std::byte> private_data_of(const rdma_ucm_event_resp& raw, bool datagram) {
-    return datagram ? copy_private_data(raw.param.ud) : copy_private_data(raw.param.conn);
+    return datagram ? abi::cm::load_private_data(raw.param.ud) : abi::cm::load_private_data(raw.param.conn);
 }
 
 PeerParameters peer_parameters_of(const rdma_ucm_event_resp& raw) {

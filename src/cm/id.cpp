@@ -3,6 +3,7 @@
 #include <rdmx/cm/connect_request.hpp>
 #include <rdmx/cm/event_channel.hpp>
 
+#include "base/resolver.hpp"
 #include "cm/id_impl.hpp"
 #include "verbs/queue_pair_impl.hpp"
 #include "verbs/wire.hpp"
@@ -12,28 +13,38 @@ namespace {
 
 using detail::Internal;
 
-/// Calls `action` on the id's state, under its channel's lock.
+/// Calls `action` on the id, under its channel's lock. The handle keeps the id alive until that is released.
 template <class Action>
 auto with_id(const Id& id, std::string_view operation, Action action) -> decltype(action(std::declval<IdImpl&>())) {
-    RDMX_ASSIGN(const auto state, Internal::use<IdImpl>(id, operation));
+    IdImpl* const state = Internal::usable<IdImpl>(id);
+    if (state == nullptr) return Internal::unusable(id, operation);
     const ChannelImpl::Lock lock(*state);
     return action(*state);
 }
 
-Result<> set_id_option(const Id& id, std::string_view operation, std::uint32_t name, std::uint8_t value) {
-    return with_id(id, operation, [&](IdImpl& state) { return state.set_option(operation, {name, value}); });
+template <class Method, class... Arguments>
+auto call(const Id& id, std::string_view operation, Method method, const Arguments&... arguments) {
+    return with_id(id, operation, [&](IdImpl& state) { return (state.*method)(arguments...); });
+}
+
+Result<> set_id_option(const Id& id, std::string_view operation, IdOption name, std::uint8_t value) {
+    return call(id, operation, &IdImpl::set_option, operation, name, value);
 }
 
 Result<Location> device_location(const Id& id) {
     constexpr std::string_view operation = "find an id's device";
-    return with_id(id, operation, [&](IdImpl& state) { return state.locate_device(operation); });
+    return with_id(id, operation, [&](IdImpl& state) -> Result<Location> {
+        RDMX_TRY(state.locate_device(operation));
+        return *state.location;
+    });
 }
 
 Result<Address> address_of(const Id& id, std::string_view operation, Address Location::* which) {
-    RDMX_ASSIGN(const Location location,
-                with_id(id, operation, [&](IdImpl& state) { return state.locate(operation); }));
-    if ((location.*which).family() != AddressFamily::none) return location.*which;
-    return Error(Errc::invalid_state, operation, "the id has none yet; bind or resolve it first");
+    return with_id(id, operation, [&](IdImpl& state) -> Result<Address> {
+        RDMX_TRY(state.locate(operation));
+        if (const Address& address = *state.location.*which; address.family() != AddressFamily::none) return address;
+        return Error(Errc::invalid_state, operation, "the id has none yet; bind or resolve it first");
+    });
 }
 
 Result<> check_unanswered(const Id& id, std::string_view operation) {
@@ -43,11 +54,6 @@ Result<> check_unanswered(const Id& id, std::string_view operation) {
 
 }  // namespace
 
-Result<Location> location_of(const Id& id) {
-    constexpr std::string_view operation = "get an id's addresses";
-    return with_id(id, operation, [&](IdImpl& state) { return state.locate(operation); });
-}
-
 void Id::set_handler(EventKind kind, std::unique_ptr<detail::EventHandler> handler) {
     static_cast<void>(with_id(*this, "set a handler", [&](IdImpl& state) {
         state.set_handler(kind, std::move(handler));
@@ -56,105 +62,95 @@ void Id::set_handler(EventKind kind, std::unique_ptr<detail::EventHandler> handl
 }
 
 Result<> Id::set_type_of_service(std::uint8_t value) {
-    return set_id_option(*this, "set the type of service", RDMA_OPTION_ID_TOS, value);
+    return set_id_option(*this, "set the type of service", IdOption::type_of_service, value);
 }
 
 Result<> Id::set_reuse_address(bool enable) {
-    return set_id_option(*this, "set address reuse", RDMA_OPTION_ID_REUSEADDR, enable ? 1 : 0);
+    return set_id_option(*this, "set address reuse", IdOption::reuse_address, enable ? 1 : 0);
 }
 
 Result<> Id::set_ipv6_only(bool enable) {
-    return set_id_option(*this, "restrict the address family", RDMA_OPTION_ID_AFONLY, enable ? 1 : 0);
+    return set_id_option(*this, "restrict the address family", IdOption::ipv6_only, enable ? 1 : 0);
 }
 
 Result<> Id::set_ack_timeout(std::chrono::nanoseconds timeout) {
-    return set_id_option(*this, "set the acknowledgement timeout", RDMA_OPTION_ID_ACK_TIMEOUT,
+    return set_id_option(*this, "set the acknowledgement timeout", IdOption::ack_timeout,
                          wire::encode_ack_timeout(timeout));
 }
 
-Result<> Id::bind(const Address& address) {
-    return with_id(*this, "bind", [&](IdImpl& state) { return state.bind(address); });
-}
+Result<> Id::bind(const Address& address) { return call(*this, "bind", &IdImpl::bind, address); }
 
 Result<> Id::listen(const ListenOptions& options) {
-    return with_id(*this, "listen", [&](IdImpl& state) { return state.listen(options); });
+    return call(*this, "listen", &IdImpl::listen, std::nullopt, options);
 }
 
 Result<> Id::listen(const Address& address, const ListenOptions& options) {
-    return with_id(*this, "listen", [&](IdImpl& state) { return state.listen_at(address, options); });
+    return call(*this, "listen", &IdImpl::listen, address, options);
 }
 
 Result<> Id::resolve_address(const Address& peer, const ResolveOptions& options) {
-    return with_id(*this, "resolve an address", [&](IdImpl& state) { return state.resolve_address(peer, options); });
+    return call(*this, "resolve an address", &IdImpl::resolve_address, peer, options);
 }
 
 Result<> Id::resolve_address(std::string_view peer, const ResolveOptions& options) {
-    return with_id(*this, "resolve an address", [&](IdImpl& state) { return state.resolve_name(peer, options); });
+    RDMX_ASSIGN(const auto numeric, numeric_address(peer));
+    if (numeric) return resolve_address(*numeric, options);
+    return call(*this, "resolve an address", &IdImpl::resolve_name, peer, options);
 }
 
 Result<> Id::resolve_route(std::chrono::milliseconds timeout) {
-    return with_id(*this, "resolve a route", [&](IdImpl& state) { return state.resolve_route(timeout); });
+    return call(*this, "resolve a route", &IdImpl::resolve_route, timeout);
 }
 
-Result<> Id::set_path(const PathRecord& path) {
-    return with_id(*this, "set a path", [&](IdImpl& state) { return state.set_path(path); });
-}
+Result<> Id::set_path(const PathRecord& path) { return call(*this, "set a path", &IdImpl::set_path, path); }
 
-Result<std::vector<PathRecord>> Id::paths() const {
-    return with_id(*this, "get paths", [](IdImpl& state) { return state.paths(); });
-}
+Result<std::vector<PathRecord>> Id::paths() const { return call(*this, "get paths", &IdImpl::paths); }
 
 Result<> Id::join(const Address& group, QueuePair& queue_pair, const JoinOptions& options) {
     RDMX_ASSIGN(const auto own, Internal::use<QueuePairImpl>(queue_pair, "join a group"));
-    return with_id(*this, "join a group", [&](IdImpl& state) { return state.join(group, own, options); });
+    return call(*this, "join a group", &IdImpl::join, group, own, options);
 }
 
 Result<> Id::join(const Address& group, const JoinOptions& options) {
-    return with_id(*this, "join a group", [&](IdImpl& state) { return state.join(group, nullptr, options); });
+    return call(*this, "join a group", &IdImpl::join, group, nullptr, options);
 }
 
-Result<> Id::leave(const Address& group) {
-    return with_id(*this, "leave a group", [&](IdImpl& state) { return state.leave(group); });
-}
+Result<> Id::leave(const Address& group) { return call(*this, "leave a group", &IdImpl::leave, group); }
 
 Result<> Id::connect(QueuePair& queue_pair, const HandshakeOptions& options) {
     RDMX_ASSIGN(const auto own, Internal::use<QueuePairImpl>(queue_pair, "connect"));
-    return with_id(*this, "connect", [&](IdImpl& state) { return state.connect(own, {}, options); });
+    return call(*this, "connect", &IdImpl::connect, own, ExternalQueuePair{}, options);
 }
 
 Result<> Id::connect(ExternalQueuePair queue_pair, const HandshakeOptions& options) {
-    return with_id(*this, "connect", [&](IdImpl& state) { return state.connect(nullptr, queue_pair, options); });
+    return call(*this, "connect", &IdImpl::connect, nullptr, queue_pair, options);
 }
 
 Result<QueuePairAttributes> Id::queue_pair_attributes(QueuePairState state) const {
-    return with_id(*this, "get queue pair attributes", [&](IdImpl& id) { return id.queue_pair_attributes(state); });
+    return call(*this, "get queue pair attributes", &IdImpl::queue_pair_attributes, state);
 }
 
-Result<> Id::establish() {
-    return with_id(*this, "establish", [](IdImpl& state) { return state.establish(); });
-}
+Result<> Id::establish() { return call(*this, "establish", &IdImpl::establish); }
 
-Result<> Id::notify_established() {
-    return with_id(*this, "notify of establishment", [](IdImpl& state) { return state.notify_established(); });
-}
+Result<> Id::notify_established() { return call(*this, "notify of establishment", &IdImpl::notify_established); }
 
 Result<> Id::disconnect(std::chrono::milliseconds timeout) {
-    return with_id(*this, "disconnect", [&](IdImpl& state) { return state.disconnect(timeout); });
+    return call(*this, "disconnect", &IdImpl::disconnect, timeout);
 }
 
 Result<> Id::accept(ExternalQueuePair queue_pair, const HandshakeOptions& options) {
-    return with_id(*this, "accept", [&](IdImpl& state) { return state.accept(nullptr, queue_pair, options); });
+    return call(*this, "accept", &IdImpl::accept, nullptr, queue_pair, options);
 }
 
 Result<> Id::reject(std::span<const std::byte> private_data, RejectReason reason) {
-    return with_id(*this, "reject", [&](IdImpl& state) { return state.reject(private_data, reason); });
+    return call(*this, "reject", &IdImpl::reject, private_data, reason);
 }
 
 Result<> Id::migrate(EventChannel& channel) {
     constexpr std::string_view operation = "migrate an id";
     RDMX_ASSIGN(const auto state, Internal::use<IdImpl>(*this, operation));
     RDMX_ASSIGN(const auto target, Internal::use<ChannelImpl>(channel, operation));
-    if (target->context.get() != &state->context()) {
+    if (target->context.get() != &state->context) {
         return Error(Errc::invalid_argument, operation, "the channel belongs to another Context");
     }
     return target->receive(*state);
@@ -171,8 +167,10 @@ Result<Address> Id::peer_address() const { return address_of(*this, "get an id's
 
 Result<Device> Id::device() const {
     constexpr std::string_view operation = "open an id's device";
-    RDMX_ASSIGN(auto device, with_id(*this, operation, [&](IdImpl& state) { return state.open_device(operation); }));
-    return Internal::wrap<Device>(std::move(device));
+    return with_id(*this, operation, [&](IdImpl& state) -> Result<Device> {
+        RDMX_TRY(state.open_device(operation));
+        return Internal::wrap<Device>(state.device);
+    });
 }
 
 Result<DeviceInfo> Id::device_info() const {
@@ -187,13 +185,13 @@ Result<std::uint8_t> Id::device_port() const {
 
 Result<PrivateDataLimits> Id::private_data_limits() const {
     constexpr std::string_view operation = "get the private data limits";
-    return with_id(*this, operation, [&](IdImpl& state) { return state.private_data_limits(operation); });
+    return call(*this, operation, &IdImpl::private_data_limits, operation);
 }
 
 Result<Id> ConnectRequest::accept(QueuePair& queue_pair, const HandshakeOptions& options) {
     RDMX_TRY(check_unanswered(id_, "accept"));
     RDMX_ASSIGN(const auto own, Internal::use<QueuePairImpl>(queue_pair, "accept"));
-    RDMX_TRY(with_id(id_, "accept", [&](IdImpl& state) { return state.accept(own, {}, options); }));
+    RDMX_TRY(call(id_, "accept", &IdImpl::accept, own, ExternalQueuePair{}, options));
     return std::move(id_);
 }
 

@@ -1,155 +1,284 @@
 #include "cm/id_impl.hpp"
 
 #include <algorithm>
+#include <climits>
 
 #include "cm/address_diagnosis.hpp"
-#include "verbs/device_impl.hpp"
+#include "cm/event_decoding.hpp"
+#include "verbs/queue_pair_impl.hpp"
+#include "verbs/wire.hpp"
 
 namespace rdmx::cm {
 namespace {
 
-std::string_view describe(Phase phase) noexcept {
-    switch (phase) {
-        case Phase::idle: return "has no address yet";
-        case Phase::bound: return "is only bound";
-        case Phase::listening: return "is listening";
-        case Phase::resolving_address: return "is still resolving its address";
-        case Phase::address_resolved: return "has resolved its address";
-        case Phase::resolving_route: return "is still resolving its route";
-        case Phase::route_resolved: return "has resolved its route";
-        case Phase::requested: return "holds an unanswered request";
-        case Phase::connecting: return "is connecting";
-        case Phase::responded: return "is waiting for establish()";
-        case Phase::accepting: return "has accepted, and is waiting for the peer";
-        case Phase::established: return "is connected";
-        case Phase::disconnecting: return "is disconnecting";
-        case Phase::closed: return "has closed, and serves only once";
-        case Phase::removed: break;
-    }
-    return "has lost its device";
+Result<> as_step_of(std::string_view operation, const Result<>& command) {
+    return command ? Result<>() : during(operation, command.error());
 }
 
-Address address_in(const __kernel_sockaddr_storage& storage) {
-    return Address::from_sockaddr(reinterpret_cast<const sockaddr*>(&storage), sizeof storage).value_or(Address());
+Error takes_no_queue_pair(std::string_view operation) {
+    return {Errc::invalid_argument, operation, "a manual id takes only an ExternalQueuePair"};
 }
 
 }  // namespace
 
-IdImpl::IdImpl(std::shared_ptr<ChannelImpl> channel, IdKey own_key, IdKind kind, std::shared_ptr<KernelId> kernel)
+Result<std::uint32_t> kernel_timeout(std::string_view operation, std::chrono::milliseconds timeout) {
+    if (timeout.count() <= 0) return Error(Errc::invalid_argument, operation, "the timeout must be at least 1 ms");
+    return static_cast<std::uint32_t>(std::min<std::int64_t>(timeout.count(), INT_MAX));
+}
+
+IdImpl::IdImpl(ChannelImpl& channel, IdKey own_key, IdKind own_kind, RawId own_raw)
     : key(own_key),
-      context_(channel->context),
-      kind_(kind),
-      manual_(kind.manual),
-      channel_(std::move(channel)),
-      kernel_(std::move(kernel)) {}
-
-std::shared_ptr<ChannelImpl> IdImpl::current_channel() {
-    const std::lock_guard lock(channel_mutex_);
-    return channel_;
+      kind(own_kind),
+      context(*channel.context),
+      raw(own_raw),
+      mutex(channel.mutex.get()),
+      channel_(channel.shared_from_this()) {
+    channel.add(*this);
 }
 
-void IdImpl::set_handler(EventKind kind, std::shared_ptr<detail::EventHandler> handler) {
-    for (auto& [known, old] : handlers_) {
-        if (known != kind) continue;
-        channel_->discard(std::exchange(old, std::move(handler)));
-        return;
+void IdImpl::on_handle_released() noexcept {
+    // These go after unlocking, since that may call the application, destroy other ids or take long.
+    std::shared_ptr<DeviceImpl> last_device;
+    decltype(handlers_) handlers;
+    ChannelImpl::Extracted events;
+    std::optional<RawId> last_raw;
+    {
+        const ChannelImpl::Lock lock(*this);
+        if (has_queued_command) channel_->commands.flush(*channel_->file);
+        for (const Membership& membership : groups) membership.detach();
+        abandon();
+        last_device.swap(device);
+        handlers.swap(handlers_);
+        events = channel_->remove(*this);
+        last_raw.swap(raw);
     }
-    handlers_.emplace_back(kind, std::move(handler));
-}
-
-std::shared_ptr<detail::EventHandler> IdImpl::handler(EventKind kind) const {
-    const auto found = std::ranges::find_if(handlers_, [kind](const auto& entry) { return entry.first == kind; });
-    return found != handlers_.end() ? found->second : nullptr;
+    if (last_raw) last_raw->destroy();
 }
 
 Result<> IdImpl::move_to(std::shared_ptr<ChannelImpl> channel) {
-    constexpr std::string_view operation = "migrate an id";
-    if (blocked_in_connect_) {
-        return Error(Errc::busy, operation, "its iWARP connect is in progress; migrate before, or after Established");
-    }
-    if (device_) RDMX_TRY(device_->attach(channel->poller));
-    if (kernel_) {
-        if (const auto moved = kernel_->migrate(channel->file); !moved) return during(operation, moved.error());
-    }
-    const std::lock_guard lock(channel_mutex_);
+    if (device) RDMX_TRY(device->attach(channel->poller));
+    if (raw) RDMX_TRY(as_step_of("migrate an id", raw->migrate(*channel->file)));
+    if (std::ranges::count(former_mutexes_, channel_->mutex) == 0) former_mutexes_.push_back(channel_->mutex);
     channel_ = std::move(channel);
+    mutex = channel_->mutex.get();
     return {};
 }
 
-bool IdImpl::in(std::initializer_list<Phase> phases) const noexcept {
-    return std::ranges::find(phases, phase_) != phases.end();
-}
-
-bool IdImpl::is_iwarp() const noexcept {
-    return location_ && location_->device && location_->device->info.transport == Transport::iwarp;
-}
-
-bool IdImpl::uses_device(std::uint64_t incarnation) const noexcept {
-    return !manual_ && location_ && location_->device && location_->device->incarnation == incarnation;
-}
-
-Result<> IdImpl::require(std::string_view operation, std::initializer_list<Phase> phases,
-                         std::string_view advice) const {
-    if (kernel_ && (manual_ || in(phases))) return {};
-    if (phase_ == Phase::removed) {
-        return Error(Errc::device_removed, operation, "the id's device has been removed; create a new id");
+void IdImpl::set_handler(EventKind event_kind, std::shared_ptr<detail::EventHandler> handler) {
+    for (auto& [known, old] : handlers_) {
+        if (known == event_kind) return channel_->discard(std::exchange(old, std::move(handler)));
     }
-    return Error(Errc::invalid_state, operation,
-                 concat("the id ", describe(phase_), "; ", phase_ == Phase::closed ? "create a new one" : advice));
+    handlers_.emplace_back(event_kind, std::move(handler));
 }
 
-void IdImpl::set_timeout(std::chrono::milliseconds timeout) {
-    timeout_ = timeout;
-    channel_->set_deadline(*this, Wait(timeout).deadline());
-}
-
-Result<Location> IdImpl::locate(std::string_view operation) {
-    if (location_ && (!manual_ || !kernel_)) return *location_;
-    if (!kernel_ || phase_ == Phase::removed) RDMX_TRY(require(operation, {}, "create a new one"));
-    const auto reply = kernel_->run<abi::cm::QueryAddr>({.response = 0, .id = 0, .option = RDMA_USER_CM_QUERY_ADDR});
-    if (!reply) return during(operation, reply.error());
-    return learn_location(*reply);
-}
-
-Result<Location> IdImpl::learn_location(const rdma_ucm_query_addr_resp& reply) {
-    Location found{.local = address_in(reply.src_addr), .peer = address_in(reply.dst_addr), .port = reply.port_num};
-    // A GUID and an index can both be 0, but a port is never.
-    if (found.port != 0) {
-        const auto index =
-            reply.ibdev_index == abi::cm::no_device_index ? std::nullopt : std::optional(reply.ibdev_index);
-        RDMX_ASSIGN(found.device, context_->find_device(index, be64toh(reply.node_guid), found.local.gid()));
-        restore_scopes(*context_, *found.device, found.local, found.peer);
+std::shared_ptr<detail::EventHandler> IdImpl::handler(EventKind event_kind) const {
+    for (const auto& [known, own] : handlers_) {
+        if (known == event_kind) return own;
     }
-    if (passive_) peer_ = found.peer;
-    if (phase_ != Phase::resolving_address) location_ = found;
-    return found;
+    return nullptr;
 }
 
-Result<Location> IdImpl::locate_device(std::string_view operation) {
-    RDMX_ASSIGN(Location location, locate(operation));
-    if (location.device) return location;
+Result<> IdImpl::locate(std::string_view operation) {
+    const auto addresses = raw->addresses();
+    return addresses ? set_location(*addresses) : during(operation, addresses.error());
+}
+
+Result<> IdImpl::set_location(const abi::cm::Addresses& addresses) {
+    RDMX_ASSIGN(location, Location::of(context, addresses));
+    if (passive) peer = location->peer;
+    return {};
+}
+
+Result<> IdImpl::locate_device(std::string_view operation) {
+    RDMX_TRY(locate(operation));
+    if (location->device) return {};
     return Error(Errc::invalid_state, operation,
                  "the id has no device yet; wait for AddressResolved, or bind it to one device's address");
 }
 
-Result<std::shared_ptr<DeviceImpl>> IdImpl::open_device(std::string_view operation) {
-    if (!device_) {
-        RDMX_ASSIGN(const Location location, locate_device(operation));
-        RDMX_ASSIGN(auto device, context_->open_device(location.device));
-        RDMX_TRY(device->attach(channel_->poller));
-        device_ = std::move(device);
+Result<> IdImpl::open_device(std::string_view operation) {
+    if (!device) {
+        RDMX_TRY(locate_device(operation));
+        RDMX_ASSIGN(device, channel_->open_device(location->device));
     }
-    RDMX_TRY(device_->check(operation));
-    return device_;
+    return device->check(operation);
 }
 
 Result<PrivateDataLimits> IdImpl::private_data_limits(std::string_view operation) {
-    RDMX_ASSIGN(const Location location, locate_device(operation));
-    // iWARP: what the command can hold, less the four bytes in which MPA carries the read depths.
-    if (location.device->info.transport == Transport::iwarp) return PrivateDataLimits{251, 251, 251};
-    // InfiniBand's messages, less the bytes in which a request carries IP addresses.
-    const std::size_t addresses = location.local.family() == AddressFamily::infiniband ? 0 : 36;
-    return is_datagram() ? PrivateDataLimits{216 - addresses, 136, 136} : PrivateDataLimits{92 - addresses, 196, 148};
+    RDMX_TRY(locate_device(operation));
+    return location->private_data_limits(is_datagram());
+}
+
+Result<> IdImpl::set_option(std::string_view operation, IdOption option, std::uint8_t value) {
+    if (option == IdOption::ack_timeout && is_datagram()) {
+        return Error(Errc::invalid_argument, operation, "datagrams are not acknowledged", {.system_errno = EINVAL});
+    }
+    return as_step_of(operation, raw->set_option(option, value));
+}
+
+Result<> IdImpl::bind(const Address& address) {
+    const Result<> bound = raw->bind(address);
+    return bound ? bound : bind_error(context, concat("bind to ", address.to_string()), address, bound.error());
+}
+
+Result<> IdImpl::listen(const std::optional<Address>& address, const ListenOptions& options) {
+    if (address) RDMX_TRY(bind(*address));
+    const Result<> listening = raw->listen(options.backlog);
+    if (listening) return {};
+    const Address local = raw->addresses().value_or(abi::cm::Addresses{}).local;
+    return bind_error(context, concat("listen on ", local.to_string()), local, listening.error());
+}
+
+Result<> IdImpl::resolve_address(const Address& to, const ResolveOptions& options) {
+    RDMX_ASSIGN(const std::uint32_t timeout, naming(to, kernel_timeout("resolve", options.timeout)));
+    if (const auto sent = raw->resolve_address(options.source, to, timeout); !sent) {
+        return resolve_error(context, concat("resolve ", to.to_string()), options.source, sent.error().system_errno(),
+                             Stage::resolve_address);
+    }
+    peer = to;
+    return {};
+}
+
+Result<> IdImpl::resolve_name(std::string_view name, const ResolveOptions& /*options*/) {
+    return Error(Errc::invalid_argument, concat("resolve ", quote(name)),
+                 "a manual id takes no host name; use NameLookup");
+}
+
+Result<> IdImpl::resolve_route(std::chrono::milliseconds timeout) {
+    constexpr std::string_view verb = "resolve the route to";
+    RDMX_ASSIGN(const std::uint32_t milliseconds, naming(peer, kernel_timeout(verb, timeout)));
+    const Result<> sent = raw->resolve_route(milliseconds);
+    return sent ? sent
+                : naming<void>(peer,
+                               resolve_error(context, verb, {}, sent.error().system_errno(), Stage::resolve_route));
+}
+
+Result<> IdImpl::set_path(const PathRecord& path) {
+    constexpr std::string_view operation = "set an id's path";
+    RDMX_TRY(locate(operation));
+    if (location->on_iwarp()) {
+        return Error(Errc::not_supported, operation, "iWARP has no path records; use resolve_route()");
+    }
+    RDMX_ASSIGN(const auto encoded, path.encode());
+    return as_step_of(operation, raw->set_path(encoded));
+}
+
+Result<std::vector<PathRecord>> IdImpl::paths() {
+    const auto encoded = raw->paths();
+    if (!encoded) return during("get an id's paths", encoded.error());
+    std::vector<PathRecord> records;
+    for (const abi::cm::WirePath& path : *encoded) {
+        RDMX_ASSIGN(records.emplace_back(), PathRecord::decode(path));
+    }
+    return records;
+}
+
+Result<> IdImpl::join(const Address& group, const OwnQueuePair& own, const JoinOptions& options) {
+    const std::string operation = concat("join ", group.to_string());
+    if (own) return Error(Errc::invalid_argument, operation, "a manual id attaches no queue pair");
+    RDMX_TRY(check_multicast_id(operation, is_datagram()));
+    const auto number = raw->join(group, options.send_only, static_cast<std::uint64_t>(key));
+    if (!number) return join_error(operation, group, number.error());
+    groups.push_back({.group = group, .number = *number});
+    return {};
+}
+
+Result<> IdImpl::leave(const Address& group) {
+    const std::string operation = concat("leave ", group.to_string());
+    const auto found = std::ranges::find(groups, group, &Membership::group);
+    if (found == groups.end()) {
+        return Error(Errc::invalid_argument, operation, "the id is not in that group", {.system_errno = EADDRNOTAVAIL});
+    }
+    const Membership membership = std::move(*found);
+    groups.erase(found);
+    membership.detach();
+    return raw ? as_step_of(operation, raw->leave(membership.number)) : Result<>();
+}
+
+IdImpl::Membership* IdImpl::membership_of(const KernelEvent& event) {
+    const auto found = std::ranges::find(groups, event.raw().id, &Membership::number);
+    return found != groups.end() ? &*found : nullptr;
+}
+
+void IdImpl::Membership::detach() const {
+    const auto own = receiver.lock();
+    // It fails only if the queue pair or its device has gone, which detaches it too.
+    if (own && attached) static_cast<void>(own->detach(attached->global.value_or(GlobalRoute{}).gid, attached->lid));
+}
+
+Result<Offer> IdImpl::make_offer(std::string_view operation, ExternalQueuePair named, const HandshakeOptions& options) {
+    RDMX_ASSIGN(const PrivateDataLimits room, private_data_limits(operation));
+    RDMX_TRY(check_private_data(operation, options.private_data, passive ? room.accept : room.connect));
+    return Offer{.queue_pair = named.number,
+                 .qkey = named.qkey,
+                 .responder_resources = options.responder_resources.value_or(offered.responder_resources),
+                 .initiator_depth = options.initiator_depth.value_or(offered.initiator_depth),
+                 .retry_count = options.retry_count,
+                 .receiver_not_ready_retry_count = options.receiver_not_ready_retry_count,
+                 .shared_receive_queue = named.shared_receive_queue,
+                 .flow_control = options.flow_control,
+                 .ece_vendor = options.ece.vendor_id,
+                 .ece_options = options.ece.options};
+}
+
+Result<> IdImpl::connect(const OwnQueuePair& own, ExternalQueuePair named, const HandshakeOptions& options) {
+    constexpr std::string_view verb = "connect to";
+    RDMX_ASSIGN(const Offer offer,
+                naming<Offer>(peer, own ? takes_no_queue_pair(verb) : make_offer(verb, named, options)));
+    const Result<> sent = raw->connect(offer, options.private_data);
+    return sent ? sent : naming<void>(peer, connect_error(verb, Stage::connect, sent.error().system_errno()));
+}
+
+Result<> IdImpl::accept(const OwnQueuePair& own, ExternalQueuePair named, const HandshakeOptions& options) {
+    constexpr std::string_view verb = "accept from";
+    RDMX_ASSIGN(const Offer offer,
+                naming<Offer>(peer, own ? takes_no_queue_pair(verb) : make_offer(verb, named, options)));
+    const Result<> sent = raw->accept(offer, options.private_data, static_cast<std::uint64_t>(key));
+    return sent ? sent : naming<void>(peer, during(verb, sent.error(), Stage::accept));
+}
+
+Result<> IdImpl::reject(std::span<const std::byte> private_data, RejectReason reason) {
+    RDMX_ASSIGN(const PrivateDataLimits room, private_data_limits("reject"));
+    RDMX_TRY(naming(peer, check_private_data("reject", private_data, room.reject)));
+    return naming(peer, as_step_of("reject", raw->reject(private_data, static_cast<std::uint8_t>(reason))));
+}
+
+Result<> IdImpl::establish() { return as_step_of("establish", raw->confirm()); }
+
+Result<> IdImpl::notify_established() { return as_step_of("notify of establishment", raw->notify_established()); }
+
+Result<ib_uverbs_qp_attr> IdImpl::suggested_change(QueuePairState state) const {
+    const auto reply = raw->queue_pair_attributes(static_cast<std::uint32_t>(state));
+    return reply ? reply : during(concat("get the attributes for ", to_string(state)), reply.error());
+}
+
+Result<QueuePairAttributes> IdImpl::queue_pair_attributes(QueuePairState state) {
+    RDMX_ASSIGN(const wire::Change change, suggested_change(state));
+    return wire::decode(change);
+}
+
+Result<> IdImpl::disconnect(std::chrono::milliseconds /*timeout*/) {
+    return naming(peer, as_step_of("disconnect from", raw->disconnect()));
+}
+
+void IdImpl::on_event(const KernelEvent& event) {
+    using enum abi::cm::EventNumber;
+    const bool of_group = event.number() == multicast_join || event.number() == multicast_error;
+    RawEvent decoded = raw_event_of(event.raw(), is_datagram() || of_group);
+    if (of_group) {
+        const Membership* const membership = membership_of(event);
+        if (membership == nullptr) return;
+        decoded.group = membership->group;
+    }
+    emit(std::move(decoded));
+}
+
+bool IdImpl::on_request(const KernelEvent& event, RawId request) {
+    RawEvent decoded = raw_event_of(event.raw(), is_datagram());
+    const auto child = adopt<IdImpl>(decoded.peer, request);
+    decoded.request = detail::Internal::wrap<Id>(child);
+    emit(std::move(decoded), child.get());
+    return true;
 }
 
 }  // namespace rdmx::cm

@@ -3,7 +3,7 @@
 #include <mutex>
 
 #include "base/polling.hpp"
-#include "cm/resolver.hpp"
+#include "base/resolver.hpp"
 #include "verbs/context_impl.hpp"
 
 namespace rdmx::cm {

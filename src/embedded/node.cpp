@@ -129,6 +129,7 @@ void Node::spin_for(const CmEvents& events) {
     for (bool first = true;; first = false) {
         const bool late = !first && Clock::now() >= end;
         const Locked locked(*this);
+        if (first && !events.empty()) return;
         if (first && !spin_backoff_.due()) return expect_sleep();
         // Whoever has armed a queue may be asleep, and needs the thread to stay alert.
         if (adapter.armed_queues.users == 0) count_poll();
@@ -236,7 +237,7 @@ void Node::run() {
         for (const epoll_event& event : std::span(events).first(static_cast<std::size_t>(count))) {
             if (event.data.fd == stop_.fd()) return;
             if (event.data.fd == alarms.fd()) {
-                alarms.ring();
+                alarms.service();
             } else {
                 fabric.handle(event.data.fd);
             }

@@ -115,7 +115,7 @@ public:
 
     const Settings settings;
     GidTable gids;
-    Alarms alarms;
+    Deadlines alarms;
     Fabric fabric;
     Adapter adapter;
     ConnectionManager connections;

@@ -10,8 +10,8 @@
 #include <rdmx/net/message.hpp>
 
 #include "base/gate_page.hpp"
+#include "base/list.hpp"
 #include "base/object.hpp"
-#include "net/list.hpp"
 
 namespace rdmx::net {
 
@@ -27,7 +27,7 @@ H share_handle(const H& handle) {
 }
 
 /// One message buffer, and what is known of the message in it.
-struct Slot : detail::MessageHead, Link {
+struct Slot : detail::MessageHead, ListNode {
     BufferCache* cache = nullptr;
     Completion completion{};
     std::uint64_t receiver = 0;  ///< The token of the queue pair that it arrived on.

@@ -11,9 +11,9 @@ using net::Operation;
 /// Begins an operation of the send queue, and has `start` submit it.
 template <class T = void, class Start>
 Pending<T> transfer(const Connection& connection, std::string_view verb, const Wait& wait, Start start) {
-    auto* const state = net::usable<ConnectionImpl>(connection);
+    auto* const state = detail::Internal::usable<ConnectionImpl>(connection);
     if (state == nullptr) [[unlikely]]
-        return net::refusal<T>(net::unusable(connection, std::string(verb) + " a peer"));
+        return net::refusal<T>(detail::Internal::unusable(connection, std::string(verb) + " a peer"));
     Operation& operation = state->begin_send(verb, wait);
     start(*state, operation);
     return net::pending<T>(operation);
@@ -81,55 +81,56 @@ Pending<std::uint64_t> Connection::compare_swap(const RemoteBuffer& remote, std:
 }
 
 Pending<Message> Connection::receive(const Wait& wait) {
-    auto* const state = net::usable<ConnectionImpl>(*this);
+    auto* const state = detail::Internal::usable<ConnectionImpl>(*this);
     if (state == nullptr) [[unlikely]]
-        return net::refusal<Message>(net::unusable(*this, "receive"));
+        return net::refusal<Message>(detail::Internal::unusable(*this, "receive"));
     return net::pending<Message>(state->receive("receive from", wait));
 }
 
 Result<> Connection::lend(BufferView buffer) {
-    auto* const state = net::usable<ConnectionImpl>(*this);
-    return state != nullptr ? state->lend(buffer) : net::unusable(*this, "lend a buffer");
+    auto* const state = detail::Internal::usable<ConnectionImpl>(*this);
+    return state != nullptr ? state->lend(buffer) : detail::Internal::unusable(*this, "lend a buffer");
 }
 
 Result<std::vector<BufferView>> Connection::reclaim() {
-    RDMX_ASSIGN(const auto state, Internal::use<ConnectionImpl>(*this, "reclaim buffers"));
+    RDMX_ASSIGN(const auto state, detail::Internal::use<ConnectionImpl>(*this, "reclaim buffers"));
     return state->reclaim();
 }
 
 Pending<> Connection::close(const Wait& wait) {
-    auto* const state = net::usable<ConnectionImpl>(*this);
-    return state != nullptr ? net::pending(state->close(wait)) : net::refusal(net::unusable(*this, "close"));
+    auto* const state = detail::Internal::usable<ConnectionImpl>(*this);
+    return state != nullptr ? net::pending(state->close(wait))
+                            : net::refusal(detail::Internal::unusable(*this, "close"));
 }
 
 Result<> Connection::status() const {
-    RDMX_ASSIGN(const auto state, Internal::use<ConnectionImpl>(*this, "get a connection's status"));
+    RDMX_ASSIGN(const auto state, detail::Internal::use<ConnectionImpl>(*this, "get a connection's status"));
     return state->reason() ? Result<>(*state->reason()) : Result<>();
 }
 
 Address Connection::local_address() const noexcept {
-    const auto* state = Internal::peek<ConnectionImpl>(*this);
+    const auto* state = detail::Internal::peek<ConnectionImpl>(*this);
     return state != nullptr ? state->local : Address();
 }
 
 Address Connection::peer_address() const noexcept {
-    const auto* state = Internal::peek<ConnectionImpl>(*this);
+    const auto* state = detail::Internal::peek<ConnectionImpl>(*this);
     return state != nullptr ? state->peer : Address();
 }
 
 std::span<const std::byte> Connection::private_data() const noexcept {
-    const auto* state = Internal::peek<ConnectionImpl>(*this);
+    const auto* state = detail::Internal::peek<ConnectionImpl>(*this);
     return state != nullptr ? state->private_data : std::span<const std::byte>();
 }
 
 cm::ReadDepths Connection::read_depths() const noexcept {
-    const auto* state = Internal::peek<ConnectionImpl>(*this);
+    const auto* state = detail::Internal::peek<ConnectionImpl>(*this);
     return state != nullptr ? state->depths : cm::ReadDepths{};
 }
 
 const Domain& Connection::domain() const noexcept {
     static const Domain none;
-    const auto* state = Internal::peek<ConnectionImpl>(*this);
+    const auto* state = detail::Internal::peek<ConnectionImpl>(*this);
     return state != nullptr ? state->domain() : none;
 }
 

@@ -9,7 +9,6 @@
 namespace rdmx::net {
 namespace {
 
-constexpr std::string_view closing_verb = "close the connection with";
 /// How long flushes may precede the event that explains them.
 constexpr std::chrono::seconds explanation_time{1};
 /// Silence is noticed at the second look, and the probe has until the third.
@@ -54,7 +53,8 @@ Result<> ConnectionImpl::configure(const Device& device, std::uint8_t port, cons
                    .message_size = options.max_message_size,
                    .send_depth = options.send_depth,
                    .receive_depth = options.receive_depth,
-                   .mode = options.receive_mode}));
+                   .mode = options.receive_mode,
+                   .pool_size = options.queue_pair_pool}));
     for (const BufferView& buffer : options.lend) RDMX_TRY(lend(buffer));
     return {};
 }
@@ -143,7 +143,8 @@ void ConnectionImpl::look_again_later() {
 }
 
 Operation& ConnectionImpl::close(const Wait& wait) {
-    Operation& operation = loop->begin(closing_verb, this);
+    Operation& operation = loop->begin("close the connection with", this);
+    operation.closing = true;
     if (has_ended()) {
         loop->finish(operation, close_outcome(*reason()));
         return operation;
@@ -163,7 +164,7 @@ void ConnectionImpl::on_sends_finished() {
 }
 
 void ConnectionImpl::give_up(Operation& operation, const Error& why) {
-    if (operation.verb != closing_verb) return MessageQueuePair::give_up(operation, why);
+    if (!operation.closing) return MessageQueuePair::give_up(operation, why);
     const std::string_view holdup =
         sends_finished() ? " before the peer answered" : " with operations unfinished: the peer is not taking them";
     end(explained(why, why.code(), why.operation(), concat(why.cause(), holdup, "; this side has closed anyway"),

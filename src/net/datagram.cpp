@@ -147,8 +147,8 @@ private:
 
 Pending<AddressHandle> look_up_from(const DatagramSocket& datagram, const Address& target, bool group,
                                     const Wait& wait) {
-    auto* const state = usable<DatagramImpl>(datagram);
-    if (state == nullptr) return refusal<AddressHandle>(unusable(datagram, "look up " + target.to_string()));
+    auto* const state = Internal::usable<DatagramImpl>(datagram);
+    if (state == nullptr) return refusal<AddressHandle>(Internal::unusable(datagram, "look up " + target.to_string()));
     return pending<AddressHandle>(state->look_up(target, group, wait));
 }
 
@@ -195,8 +195,8 @@ Result<AddressHandle> DatagramSocket::sender(const Message& message) const {
 }
 
 Pending<> DatagramSocket::send(const AddressHandle& to, std::span<const std::byte> bytes, const Wait& wait) {
-    auto* const state = net::usable<DatagramImpl>(*this);
-    if (state == nullptr) return net::refusal(net::unusable(*this, "send a datagram"));
+    auto* const state = Internal::usable<DatagramImpl>(*this);
+    if (state == nullptr) return net::refusal(Internal::unusable(*this, "send a datagram"));
     auto target = Internal::use<detail::Object>(to, "send a datagram");
     if (!target) return net::refusal(target.error());
     net::Operation& operation = state->begin_send("send from", wait);
@@ -207,8 +207,8 @@ Pending<> DatagramSocket::send(const AddressHandle& to, std::span<const std::byt
 }
 
 Pending<Message> DatagramSocket::receive(const Wait& wait) {
-    auto* const state = net::usable<DatagramImpl>(*this);
-    if (state == nullptr) return net::refusal<Message>(net::unusable(*this, "receive"));
+    auto* const state = Internal::usable<DatagramImpl>(*this);
+    if (state == nullptr) return net::refusal<Message>(Internal::unusable(*this, "receive"));
     return net::pending<Message>(state->receive("receive at", wait));
 }
 

@@ -197,14 +197,14 @@ Address Listener::local_address() const noexcept {
 }
 
 Pending<IncomingConnection> Listener::next_request(const Wait& wait) {
-    auto* const state = net::usable<net::ListenerImpl>(*this);
-    if (state == nullptr) return net::refusal<IncomingConnection>(net::unusable(*this, "accept"));
+    auto* const state = Internal::usable<net::ListenerImpl>(*this);
+    if (state == nullptr) return net::refusal<IncomingConnection>(Internal::unusable(*this, "accept"));
     return net::pending<IncomingConnection>(state->take(nullptr, wait));
 }
 
 Pending<Connection> Listener::accept(const ConnectionOptions& options, const Wait& wait) {
-    auto* const state = net::usable<net::ListenerImpl>(*this);
-    if (state == nullptr) return net::refusal<Connection>(net::unusable(*this, "accept"));
+    auto* const state = Internal::usable<net::ListenerImpl>(*this);
+    if (state == nullptr) return net::refusal<Connection>(Internal::unusable(*this, "accept"));
     return net::pending<Connection>(state->take(&options, wait));
 }
 

@@ -56,8 +56,8 @@ void Loop::spawn(Task<> task) const { Internal::use<LoopImpl>(*this, "spawn a ta
 
 Pending<> Loop::sleep(Clock::duration duration, const std::stop_token& stop) {
     static Sleeper sleeper;  // It has no state.
-    auto* const state = net::usable<LoopImpl>(*this);
-    if (state == nullptr) return net::refusal(net::unusable(*this, "sleep"));
+    auto* const state = Internal::usable<LoopImpl>(*this);
+    if (state == nullptr) return net::refusal(Internal::unusable(*this, "sleep"));
     net::Operation& operation = state->begin("sleep", &sleeper);
     state->limit(operation, Wait(duration, stop));
     return net::pending(operation);

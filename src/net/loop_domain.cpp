@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "net/message_queue_pair.hpp"
+#include "verbs/queue_pair_creation.hpp"
 
 namespace rdmx::net {
 namespace {
@@ -111,11 +112,29 @@ Result<CompletionReservation> LoopDomain::join(std::uint64_t completions, Buffer
     return reservation;
 }
 
+Result<QueuePair> LoopDomain::create_queue_pair(const CompletionReservation& reservation,
+                                                const QueuePairOptions& options, std::uint32_t pool_size) {
+    SharedCompletionQueue& shared_cq = *reservation.shared_cq;
+    if (pool_size == 0) return domain.protection_domain().create_queue_pair(shared_cq.queue, options);
+    const QueuePairCapacity& room = options.capacity;
+    QueuePairPool& pool = shared_cq.pools[{reservation.shared, pool_size, options.port.value_or(1), room.send_depth,
+                                           room.receive_depth, room.inline_bytes}];
+    if (!pool) {
+        // Filling it would hold the loop up, so it only keeps what comes back.
+        RDMX_ASSIGN(pool, create_empty_pool(domain.protection_domain(), shared_cq.queue, shared_cq.queue,
+                                            {.size = pool_size, .queue_pair = options}));
+    }
+    return pool.take();
+}
+
 void LoopDomain::leave(const CompletionReservation& reservation) noexcept {
     --reservations_;
     reservation.shared_cq->room += reservation.completions;
     if (reservation.shared == nullptr || --reservation.shared->users != 0) return;
     reservation.shared_cq->room += loop_.options.shared_receive_depth;
+    // Resting queue pairs would keep the shared receive queue alive, with buffers that are about to go back.
+    std::erase_if(reservation.shared_cq->pools,
+                  [&reservation](const auto& pool) { return std::get<0>(pool.first) == reservation.shared; });
     reservation.shared_cq->shared.remove_if(
         [&reservation](const SharedReceives& one) { return &one == reservation.shared; });
 }

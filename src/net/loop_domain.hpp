@@ -2,7 +2,10 @@
 
 #include <list>
 #include <map>
+#include <tuple>
 #include <unordered_map>
+
+#include <rdmx/verbs/queue_pair_pool.hpp>
 
 #include "net/loop_impl.hpp"
 
@@ -39,6 +42,10 @@ struct SharedCompletionQueue {
     bool armed = false;
     std::unordered_map<std::uint32_t, MessageQueuePair*> members{};  ///< By the number of their queue pair.
     std::list<SharedReceives> shared{};
+    /// By shared receive queue, size, port, send depth, receive depth and inline bytes.
+    using PoolKey =
+        std::tuple<const SharedReceives*, std::uint32_t, std::uint8_t, std::uint32_t, std::uint32_t, std::uint32_t>;
+    std::map<PoolKey, QueuePairPool> pools{};
 };
 
 /// The room that one queue pair has reserved in a completion queue, and its shared receive queue if it has one.
@@ -62,6 +69,9 @@ public:
     BufferCache& cache(std::uint32_t size);
     /// Reserves room for `completions`; with `shared_buffers`, beside a shared receive queue of those.
     Result<CompletionReservation> join(std::uint64_t completions, BufferCache* shared_buffers);
+    /// From a pool of that size, unless that is 0.
+    Result<QueuePair> create_queue_pair(const CompletionReservation& reservation, const QueuePairOptions& options,
+                                        std::uint32_t pool_size);
     /// The reservation's queue pair must be gone, and its completions drained.
     void leave(const CompletionReservation& reservation) noexcept;
 

@@ -31,7 +31,7 @@ LoopImpl::LoopImpl(Parts parts, const LoopOptions& own_options)
       channel(std::move(parts.channel)),
       epoll_(std::move(parts.epoll)),
       signal_(std::move(parts.signal)),
-      timer_(std::move(parts.timer)) {}
+      deadlines_(std::move(parts.timer)) {}
 
 LoopImpl::~LoopImpl() {
     for (auto& operation : operations_) {
@@ -62,7 +62,7 @@ void LoopImpl::destroy_tasks() noexcept {
 
 void LoopImpl::set_deadline(Timed& target, Clock::time_point deadline) {
     deadlines_.set(target, deadline);
-    if (watched_ && !running_) program_timer();
+    if (watched_ && !running_) deadlines_.arm();
 }
 
 Result<> LoopImpl::watch(Watcher& watcher, int fd) {

@@ -20,7 +20,7 @@ class MessageQueuePair;
 class LoopDomain;
 
 /// Waits for a descriptor that becomes readable once.
-class Watcher : public Link {
+class Watcher : public ListNode {
 public:
     /// Some watched descriptor is readable, perhaps another's.
     virtual void on_readable() = 0;
@@ -147,7 +147,6 @@ private:
     Result<> sleep();
     /// Makes the epoll set report whatever happens next. False if something has happened already.
     bool prepare_to_sleep();
-    void program_timer() noexcept;
     /// Tells an outer loop of work that came up while this one was not running.
     void wake() noexcept {
         if (watched_ && !running_ && !std::exchange(woken_, true)) signal_.raise();
@@ -156,14 +155,12 @@ private:
 
     const Epoll epoll_;
     const Signal signal_;
-    const Timer timer_;
 
     std::vector<std::unique_ptr<Operation>> operations_;
     List<Operation> spare_;
     List<Operation> resumable_;
     std::size_t resumable_count_ = 0;  // At least the length of `resumable_`, from which operations can leave unseen.
     Deadlines deadlines_;
-    Clock::time_point timer_deadline_ = never;
     List<Watcher> watchers_;
 
     std::vector<Domain> domains_;

@@ -192,10 +192,7 @@ Result<> LoopImpl::serve(std::uint32_t ready) {
         signal_.clear();
         woken_ = false;
     }
-    if ((ready & timed) != 0) {
-        timer_deadline_ = never;
-        timer_.set(never);
-    }
+    if ((ready & timed) != 0) deadlines_.disarm();
     if ((ready & completions) != 0) {
         for (const auto& loop_domain : loop_domains_) loop_domain->read_notification();
     }
@@ -217,15 +214,8 @@ Result<> LoopImpl::serve(std::uint32_t ready) {
 bool LoopImpl::prepare_to_sleep() {
     for (const auto& loop_domain : loop_domains_) loop_domain->arm();
     if (poll_loop_domains() || has_work()) return false;
-    program_timer();
+    deadlines_.arm();
     return true;
-}
-
-void LoopImpl::program_timer() noexcept {
-    // The timer is never put back when a deadline goes: one idle wake-up is cheaper than a system call for each.
-    if (deadlines_.earliest() >= timer_deadline_) return;
-    timer_deadline_ = deadlines_.earliest();
-    timer_.set(timer_deadline_);
 }
 
 Result<> LoopImpl::sleep() {

@@ -84,10 +84,10 @@ Result<> MessageQueuePair::create_queue_pair() {
                                           .inline_bytes = loop_domain_->inline_bytes},
                              .port = shape_.port};
     if (shared) options.shared_receive_queue = &reservation_.shared->queue;
-    auto created = domain_.protection_domain().create_queue_pair(reservation_.shared_cq->queue, options);
+    auto created = loop_domain_->create_queue_pair(reservation_, options, shape_.pool_size);
     if (!created && created.error().code() == Errc::limit_exceeded && options.capacity.inline_bytes != 0) {
         options.capacity.inline_bytes = 0;
-        created = domain_.protection_domain().create_queue_pair(reservation_.shared_cq->queue, options);
+        created = loop_domain_->create_queue_pair(reservation_, options, shape_.pool_size);
         if (created) loop_domain_->inline_bytes = 0;
     }
     RDMX_ASSIGN(queue_pair, std::move(created));

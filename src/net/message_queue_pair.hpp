@@ -20,6 +20,7 @@ public:
         std::uint32_t send_depth = 0;
         std::uint32_t receive_depth = 0;
         ReceiveMode mode = ReceiveMode::pooled;
+        std::uint32_t pool_size = 0;
     };
 
     explicit MessageQueuePair(std::shared_ptr<LoopImpl> own_loop);

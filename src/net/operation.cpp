@@ -76,7 +76,7 @@ void LoopImpl::recycle(Operation& operation) noexcept {
     if (!operation.outcome) operation.outcome = {};
     operation.unlink();
     operation.waiter = {};
-    operation.done = operation.in_use = operation.detached = operation.receiving = false;
+    operation.done = operation.in_use = operation.detached = operation.closing = operation.receiving = false;
     ++operation.generation;
     spare_.push_front(operation);
 }

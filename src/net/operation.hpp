@@ -7,8 +7,8 @@
 
 #include <rdmx/net/pending.hpp>
 
+#include "base/deadlines.hpp"
 #include "net/buffers.hpp"
-#include "net/deadlines.hpp"
 
 namespace rdmx::net {
 
@@ -47,7 +47,7 @@ struct WorkId {
 
 /// What stands behind a Pending. Its loop reuses it, and frees it only when the loop itself goes. It is in one list at
 /// a time: its owner's, then the loop's of those to resume, then the loop's of spare ones.
-struct Operation final : detail::OperationHead, Link, Timed {
+struct Operation final : detail::OperationHead, ListNode, Timed {
     struct Stopper {
         void operator()() const noexcept;
         Operation* operation;
@@ -68,6 +68,7 @@ struct Operation final : detail::OperationHead, Link, Timed {
     bool in_use = false;
     bool posted = false;
     bool detached = false;   ///< It has no Pending.
+    bool closing = false;    ///< It waits for its connection to close.
     bool receiving = false;  ///< `slot` is a message, not the operation's own buffer.
     std::atomic<bool> stop_requested{false};
 
@@ -87,18 +88,6 @@ Pending<T> pending(Operation& operation) noexcept {
 template <class T = void>
 Pending<T> refusal(const Error& error) {
     return pending<T>(Operation::refused(error));
-}
-
-/// Like Internal::use(), without the cost of a reference.
-template <class State>
-State* usable(const Handle& handle) noexcept {
-    State* const state = Internal::peek<State>(handle);
-    return state != nullptr && !state->inherited() ? state : nullptr;
-}
-
-/// Why usable() gave nothing.
-inline Error unusable(const Handle& handle, std::string_view operation) {
-    return handle ? inherited_error(operation) : empty_handle_error(operation);
 }
 
 }  // namespace rdmx::net

@@ -4,6 +4,7 @@
 
 #include "base/text.hpp"
 #include "base/try.hpp"
+#include "providers/driver_quirks.hpp"
 #include "providers/embedded/device.hpp"
 #include "providers/libibverbs/open.hpp"
 #include "providers/rxe/device.hpp"
@@ -66,7 +67,8 @@ Result<Opened> open_device(discovery::Platform& platform, const DeviceRecord& de
 }  // namespace
 
 const Chooser& default_chooser() {
-    static constexpr Chooser chooser{.open = open_device, .borrow = libibverbs::borrow};
+    static constexpr Chooser chooser{
+        .open = open_device, .borrow = libibverbs::borrow, .apply_quirks = apply_driver_quirks};
     return chooser;
 }
 

@@ -126,7 +126,7 @@ void Faults::deliver(const cm::Id& id, EventNumber number, std::int32_t status) 
     const LockedInjector injector(context_, node_);
     // The library gives the device an id's key as its uid.
     const auto* state = detail::Internal::peek<cm::IdImpl>(id);
-    const embedded::CmId* own = state != nullptr && injector.owns(state->context())
+    const embedded::CmId* own = state != nullptr && injector.owns(state->context)
                                     ? injector->find_id(static_cast<std::uint64_t>(state->key))
                                     : nullptr;
     if (own == nullptr) embedded::bad_fault("the id is empty, abandoned, or from another context").raise();

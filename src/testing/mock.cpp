@@ -17,7 +17,7 @@ using detail::Internal;
 /// The library gives the kernel an id's key as its uid.
 mock::KernelId& kernel_id(mock::Kernel& kernel, const cm::Id& id) {
     const auto* state = Internal::peek<cm::IdImpl>(id);
-    if (state != nullptr && &state->context() == kernel.context) {
+    if (state != nullptr && &state->context == kernel.context) {
         for (auto& [number, own] : kernel.ids) {
             if (own.uid == static_cast<std::uint64_t>(state->key)) return own;
         }

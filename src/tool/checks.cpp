@@ -92,7 +92,10 @@ Finding check_transfer(const Context& context, const std::string& device, const 
         return {"transfer", device, Verdict::ok,
                 "sent " + std::to_string(loopback_size) + " bytes to itself at " + address.to_string()};
     } catch (const Exception& error) {
-        const bool unlockable = error.error().message().find("ulimit -l") != std::string_view::npos;
+        const int number = error.error().system_errno();
+        const bool unlockable = error.error().code() == Errc::out_of_resources &&
+                                (number == ENOMEM || number == EPERM) && context.backend() == Backend::kernel &&
+                                check_locked_memory().verdict != Verdict::ok;
         return failure("transfer", device, error.error(),
                        unlockable ? raise_locked_memory : "RDMX_LOG=trace rdmx doctor");
     }

@@ -14,22 +14,20 @@ constexpr std::size_t most_monitored_events = 4096;
 
 Result<std::shared_ptr<ChannelPoller>> ChannelPoller::create(ContextImpl& context, Interest interest) {
     RDMX_ASSIGN(Epoll epoll, Epoll::create());
-    RDMX_ASSIGN(Signal signal, Signal::create());
-    RDMX_TRY(epoll.add(signal.fd(), signal_bit));
+    RDMX_TRY(epoll.add(context.always_ready()->fd(), signal_bit));
+    epoll.enable(context.always_ready()->fd(), signal_bit, false);
     for (const int fd : context.platform().watch_fds()) RDMX_TRY(epoll.add(fd, watch_bit));
-    return std::make_shared<ChannelPoller>(std::move(epoll), std::move(signal), interest);
+    return std::make_shared<ChannelPoller>(std::move(epoll), context.always_ready(), interest);
 }
 
-ChannelPoller::ChannelPoller(Epoll epoll, Signal signal, Interest interest) noexcept
-    : epoll_(std::move(epoll)), signal_(std::move(signal)), interest_(interest) {}
+ChannelPoller::ChannelPoller(Epoll epoll, std::shared_ptr<const Signal> always_ready, Interest interest) noexcept
+    : epoll_(std::move(epoll)), always_ready_(std::move(always_ready)), interest_(interest) {}
 
 Result<> ChannelPoller::add_async_source(int fd) const { return epoll_.add(fd, async_bit); }
 
-std::uint32_t ChannelPoller::service(ContextImpl& context) const {
-    const std::uint32_t ready = epoll_.ready();
+void ChannelPoller::service(ContextImpl& context, std::uint32_t ready) {
     if ((ready & watch_bit) != 0) context.check_devices();
     if ((ready & async_bit) != 0) context.route_async_events();
-    return ready;
 }
 
 void ChannelPoller::post(const Notice& notice) {
@@ -59,13 +57,7 @@ void ChannelPoller::set_pending(bool pending) {
 
 void ChannelPoller::update_signal() {
     const bool wanted = pending_ || !notices_.empty();
-    if (wanted == raised_) return;
-    raised_ = wanted;
-    if (wanted) {
-        signal_.raise();
-    } else {
-        signal_.clear();
-    }
+    if (std::exchange(raised_, wanted) != wanted) epoll_.enable(always_ready_->fd(), signal_bit, wanted);
 }
 
 }  // namespace rdmx

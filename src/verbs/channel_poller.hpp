@@ -31,13 +31,14 @@ public:
     static constexpr std::uint32_t first_own_bit = 1U << 3U;
 
     static Result<std::shared_ptr<ChannelPoller>> create(ContextImpl& context, Interest interest);
-    ChannelPoller(Epoll epoll, Signal signal, Interest interest) noexcept;
+    ChannelPoller(Epoll epoll, std::shared_ptr<const Signal> always_ready, Interest interest) noexcept;
 
     [[nodiscard]] const Epoll& epoll() const noexcept { return epoll_; }
     Result<> add_async_source(int fd) const;
 
-    /// Does the shared work that is due, and returns the bits of the members that were readable. Call it unlocked.
-    std::uint32_t service(ContextImpl& context) const;
+    /// Does the shared work that is due, given the bits of the members that are readable. Call it unlocked.
+    static void service(ContextImpl& context, std::uint32_t ready);
+    void service(ContextImpl& context) const { service(context, epoll_.ready()); }
 
     void post(const Notice& notice);
     std::optional<Notice> take();
@@ -48,7 +49,8 @@ private:
     void update_signal();
 
     Epoll epoll_;
-    Signal signal_;
+    // The channel is made readable by enabling this member of its set, which saves it an eventfd of its own.
+    std::shared_ptr<const Signal> always_ready_;
     Interest interest_;
 
     std::mutex mutex_;

@@ -9,13 +9,16 @@ namespace rdmx {
 Result<Context> ContextImpl::create(std::shared_ptr<discovery::Platform> platform, const provider::Chooser& chooser,
                                     const ContextSettings& settings) {
     RDMX_ASSIGN(GatePage page, GatePage::create());
-    return detail::Internal::wrap<Context>(
-        std::make_shared<ContextImpl>(std::move(page), std::move(platform), chooser, settings));
+    RDMX_ASSIGN(Signal always_ready, Signal::create());
+    always_ready.raise();
+    return detail::Internal::wrap<Context>(std::make_shared<ContextImpl>(std::move(page), std::move(always_ready),
+                                                                         std::move(platform), chooser, settings));
 }
 
-ContextImpl::ContextImpl(GatePage page, std::shared_ptr<discovery::Platform> platform, const provider::Chooser& chooser,
-                         const ContextSettings& settings)
+ContextImpl::ContextImpl(GatePage page, Signal always_ready, std::shared_ptr<discovery::Platform> platform,
+                         const provider::Chooser& chooser, const ContextSettings& settings)
     : page_(std::move(page)),
+      always_ready_(std::make_shared<Signal>(std::move(always_ready))),
       platform_(std::move(platform)),
       chooser_(chooser),
       settings_(settings),
@@ -44,16 +47,19 @@ Result<ContextImpl::Record> ContextImpl::find_device(std::optional<std::uint32_t
 
 ContextImpl::Record ContextImpl::match_device(std::optional<std::uint32_t> index, std::uint64_t guid,
                                               const Gid& local) {
+    const auto matches = [&](const Record& record) {
+        return index && record->info.index ? record->info.index == index : record->info.guid == guid;
+    };
     std::vector<Record> candidates;
     {
         const std::lock_guard lock(mutex_);
-        for (const Record& record : known_) {
-            const bool by_index = index && record->info.index;
-            if (by_index ? record->info.index == index : record->info.guid == guid) candidates.push_back(record);
-        }
+        const auto first = std::ranges::find_if(known_, matches);
+        if (first == known_.end()) return nullptr;
+        if (std::none_of(first + 1, known_.end(), matches)) return *first;
+        std::ranges::copy_if(known_, std::back_inserter(candidates), matches);
     }
-    if (candidates.size() <= 1) return candidates.empty() ? nullptr : candidates.front();
 
+    const NoCancel no_cancel;
     // GUIDs can be equal or zero, so the device that owns the local address decides. iWARP lists no addresses.
     for (const Record& record : candidates) {
         for (unsigned port = 1; port <= record->info.port_count; ++port) {
@@ -85,6 +91,7 @@ std::shared_ptr<DeviceImpl> ContextImpl::find_open(const discovery::DeviceRecord
 
 Result<std::shared_ptr<DeviceImpl>> ContextImpl::add_open(const Record& record, provider::Opened opened) {
     RDMX_ASSIGN(GatePage page, GatePage::create());
+    chooser_.apply_quirks(*record, *opened.device);
     RDMX_ASSIGN(Signal gone, Signal::create());
     auto device =
         std::make_shared<DeviceImpl>(shared_from_this(), record, std::move(opened), std::move(page), std::move(gone));

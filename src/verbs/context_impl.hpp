@@ -11,6 +11,7 @@
 #include "base/gate_page.hpp"
 #include "base/logger.hpp"
 #include "base/object.hpp"
+#include "base/polling.hpp"
 #include "base/workers.hpp"
 #include "discovery/platform.hpp"
 #include "verbs/provider_chooser.hpp"
@@ -35,14 +36,16 @@ public:
     /// `settings.backend` names what `platform` is.
     static Result<Context> create(std::shared_ptr<discovery::Platform> platform, const provider::Chooser& chooser,
                                   const ContextSettings& settings);
-    ContextImpl(GatePage page, std::shared_ptr<discovery::Platform> platform, const provider::Chooser& chooser,
-                const ContextSettings& settings);
+    ContextImpl(GatePage page, Signal always_ready, std::shared_ptr<discovery::Platform> platform,
+                const provider::Chooser& chooser, const ContextSettings& settings);
 
     [[nodiscard]] bool inherited() const noexcept override { return page_.inherited(); }
     [[nodiscard]] discovery::Platform& platform() const noexcept { return *platform_; }
     [[nodiscard]] Backend backend() const noexcept { return settings_.backend; }
     [[nodiscard]] const Logger& logger() const noexcept { return settings_.logger; }
     [[nodiscard]] const Workers& workers() const noexcept { return workers_; }
+    /// A descriptor that is always readable.
+    [[nodiscard]] const std::shared_ptr<const Signal>& always_ready() const noexcept { return always_ready_; }
     /// Never 0, and never the same twice.
     std::uint64_t next_serial() noexcept { return ++serial_; }
 
@@ -69,6 +72,7 @@ private:
     Result<std::shared_ptr<DeviceImpl>> add_open(const Record& record, provider::Opened opened);
 
     GatePage page_;
+    std::shared_ptr<const Signal> always_ready_;
     std::shared_ptr<discovery::Platform> platform_;
     provider::Chooser chooser_;
     ContextSettings settings_;

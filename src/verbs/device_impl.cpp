@@ -1,9 +1,9 @@
 #include "verbs/device_impl.hpp"
 
 #include <algorithm>
+#include <cerrno>
 #include <thread>
 
-#include "verbs/driver_quirks.hpp"
 #include "verbs/resource.hpp"
 
 namespace rdmx {
@@ -36,7 +36,8 @@ DeviceImpl::DeviceImpl(std::shared_ptr<ContextImpl> context, ContextImpl::Record
       gone_(std::move(gone)),
       provider_(opened.provider),
       limits_(opened.device->limits),
-      capabilities_(proven_capabilities(*record_, opened.device->capabilities)),
+      capabilities_(opened.device->capabilities),
+      handshake_quirks_(opened.device->handshake_quirks),
       backing_(std::move(opened.device)) {}
 
 DeviceImpl::~DeviceImpl() {
@@ -45,12 +46,8 @@ DeviceImpl::~DeviceImpl() {
     backing_.reset();
 }
 
-Result<> DeviceImpl::check(std::string_view operation) const {
-    switch (gate().load()) {
-        case Gate::open: return {};
-        case Gate::inherited: return inherited_error(operation);
-        case Gate::removed: break;
-    }
+Error DeviceImpl::closed_error(std::string_view operation) const {
+    if (inherited()) return inherited_error(operation);
     return Error(
         Errc::device_removed, operation,
         concat("device ", quote(name()), " has been removed; destroy its handles, and open it again when it returns"));
@@ -143,9 +140,9 @@ void DeviceImpl::dispatch(const provider::RawAsyncEvent& raw) {
     std::uint64_t owner = 0;
     if (subject_of(raw.kind) == Subject::port) event.port = static_cast<std::uint8_t>(raw.element);
     if (subject_of(raw.kind) == Subject::queue) {
-        const auto found = by_token_.find(raw.element);
-        if (found == by_token_.end()) return;
-        owner = found->second->deliver(event);
+        Resource* const found = by_token_.get(raw.element);
+        if (found == nullptr) return;
+        owner = found->deliver(event);
     }
     context_->logger().log(LogLevel::info, name(), ": ", to_string(event.kind));
     for (const auto& known : pollers_) {
@@ -158,10 +155,30 @@ Result<std::optional<Notification>> DeviceImpl::read_notification(provider::Comp
     for (;;) {
         RDMX_ASSIGN(const auto token, channel.read());
         if (!token) return std::nullopt;
-        if (const auto found = by_token_.find(*token); found != by_token_.end()) {
-            return Notification{found->second->user_data.load(std::memory_order_relaxed)};
+        if (const Resource* const found = by_token_.get(*token)) {
+            return Notification{found->user_data.load(std::memory_order_relaxed)};
         }
     }
+}
+
+const DeviceImpl::FullQueueErrors& DeviceImpl::full_queue_errors(std::uint32_t send_depth,
+                                                                 std::uint32_t receive_depth) {
+    const auto full = [](std::uint32_t depth, std::string_view queue, std::string_view advice) {
+        return Error(Errc::queue_full, "post to a queue pair",
+                     concat("all ", depth, " slots of its ", queue, " queue are taken; poll completions, ", advice),
+                     {.system_errno = ENOMEM, .stage = Stage::transfer});
+    };
+    const std::pair depths(send_depth, receive_depth);
+    if (const auto* last = last_full_queue_errors_.load(); last != nullptr && last->depths == depths) return *last;
+    const std::lock_guard lock(registry_);
+    if (!full_queue_errors_.contains(depths)) {
+        full_queue_errors_.emplace(
+            depths, FullQueueErrors{depths,
+                                    full(send_depth, "send",
+                                         "signal at least one request in every queue depth, or raise send_depth"),
+                                    full(receive_depth, "receive", "or raise receive_depth")});
+    }
+    return *(last_full_queue_errors_ = &full_queue_errors_.at(depths));
 }
 
 void DeviceImpl::revoke() {
@@ -177,10 +194,14 @@ void DeviceImpl::revoke() {
     detach_pollers(true);
     if (exposed_) return;
     const std::lock_guard lock(registry_);
-    for (const Resource* resource : resources_) {
-        while (resource->occupied()) std::this_thread::yield();
+    resources_.for_each([](const Resource& resource) {
+        while (resource.occupied()) std::this_thread::yield();
+    });
+    while (!resources_.empty()) {
+        Resource& newest = resources_.back();
+        newest.unlink();
+        newest.revoke();
     }
-    std::for_each(resources_.rbegin(), resources_.rend(), [](Resource* resource) { resource->revoke(); });
     by_token_.clear();
     backing_.reset();
 }

@@ -1,13 +1,14 @@
 #pragma once
 
 #include <atomic>
-#include <list>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <shared_mutex>
-#include <unordered_map>
 #include <vector>
 
+#include "base/index.hpp"
+#include "base/list.hpp"
 #include "base/no_cancel.hpp"
 #include "base/polling.hpp"
 #include "verbs/channel_poller.hpp"
@@ -45,7 +46,10 @@ public:
     [[nodiscard]] bool inherited() const noexcept override { return page_.inherited(); }
     [[nodiscard]] const std::atomic<Gate>& gate() const noexcept { return page_.gate(); }
     [[nodiscard]] bool removed() const noexcept { return gate().load() == Gate::removed; }
-    Result<> check(std::string_view operation) const;
+    Result<> check(std::string_view operation) const {
+        if (gate().load() != Gate::open) return closed_error(operation);
+        return {};
+    }
     /// Readable for good once the device has been revoked.
     [[nodiscard]] int gone_fd() const noexcept { return gone_.fd(); }
 
@@ -56,6 +60,7 @@ public:
     [[nodiscard]] VerbsProvider provider() const noexcept { return provider_; }
     [[nodiscard]] const DeviceLimits& limits() const noexcept { return limits_; }
     [[nodiscard]] const DeviceCapabilities& capabilities() const noexcept { return capabilities_; }
+    [[nodiscard]] provider::HandshakeQuirks handshake_quirks() const noexcept { return handshake_quirks_; }
 
     Result<> check_port(std::string_view operation, std::uint8_t port) const;
     Result<PortInfo> port(std::uint8_t number);
@@ -78,12 +83,22 @@ public:
     /// it cannot have passed to a newer queue.
     Result<std::optional<Notification>> read_notification(provider::CompletionChannel& channel);
 
+    /// What a post to a full queue of that depth fails with. A full queue is routine, and posting must not allocate, so
+    /// these are made in advance. They last as long as the device.
+    struct FullQueueErrors {
+        std::pair<std::uint32_t, std::uint32_t> depths;
+        Error send;
+        Error receive;
+    };
+    const FullQueueErrors& full_queue_errors(std::uint32_t send_depth, std::uint32_t receive_depth);
+
     /// Closes the gate, waits for calls in progress, and releases all that the kernel's removal waits for.
     void revoke();
 
 private:
     friend class Resource;
 
+    [[nodiscard, gnu::cold]] Error closed_error(std::string_view operation) const;
     void dispatch(const provider::RawAsyncEvent& raw);
     void detach_pollers(bool revoked);
 
@@ -94,15 +109,18 @@ private:
     VerbsProvider provider_;
     DeviceLimits limits_;
     DeviceCapabilities capabilities_;
+    provider::HandshakeQuirks handshake_quirks_;
     std::atomic<bool> exposed_{false};
 
     std::shared_mutex control_;
     std::unique_ptr<provider::Device> backing_;
 
     std::mutex registry_;
-    std::list<Resource*> resources_;  // Oldest first, so every parent comes before its children.
-    std::unordered_map<std::uint64_t, Resource*> by_token_;
+    List<Resource> resources_;  // Oldest first, so every parent comes before its children.
+    Index<Resource> by_token_;
     std::vector<std::weak_ptr<ChannelPoller>> pollers_;
+    std::map<std::pair<std::uint32_t, std::uint32_t>, FullQueueErrors> full_queue_errors_;
+    std::atomic<const FullQueueErrors*> last_full_queue_errors_{nullptr};  // Read without the lock.
 };
 
 }  // namespace rdmx

@@ -9,7 +9,7 @@ namespace {
 using detail::Internal;
 
 Result<> check_binder(std::string_view operation, const MemoryRegionImpl& region, const QueuePairImpl& queue_pair) {
-    if (queue_pair.origin.domain.lock() != region.terms.domain.lock()) {
+    if (queue_pair.parent<Resource>(0) != region.terms.domain.lock()) {
         return Error(Errc::invalid_argument, operation, "the queue pair is not in the region's protection domain");
     }
     if (queue_pair.type != QueuePairType::datagram) return {};

@@ -152,7 +152,7 @@ Error send_refusal(const QueuePairImpl& core, const detail::RawSend& request, in
                        "`fence` and `inline_data`"),
                 {.system_errno = failure}};
     }
-    return provider_refusal(core, failure, core.send_queue_full);
+    return provider_refusal(core, failure, core.full_errors->send);
 }
 
 Result<> check_flushable(QueuePairImpl& core) {
@@ -208,7 +208,7 @@ Result<> QueuePair::recover(detail::RawReceive& request, int failure) {
                      concat("the request has ", request.slice_count, " slices, but receive_slices is ",
                             core->capacity.receive_slices));
     }
-    return provider_refusal(*core, failure, core->receive_queue_full);
+    return provider_refusal(*core, failure, core->full_errors->receive);
 }
 
 BatchResult QueuePair::post(std::span<WorkRequest> requests) {
@@ -336,7 +336,7 @@ Result<RemoteBuffer> QueuePair::bind(const MemoryWindow& window, const BindOptio
     auto& backing = state->backing<provider::MemoryWindow>();
     if (const int failure = backing.bind(core->backing<provider::QueuePair>(), state->region(), request);
         failure != 0) {
-        return provider_refusal(*core, failure, core->send_queue_full);
+        return provider_refusal(*core, failure, core->full_errors->send);
     }
     return RemoteBuffer{.address = request.bind.address, .key = backing.key, .size = options.size};
 }

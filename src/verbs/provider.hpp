@@ -17,6 +17,7 @@
 
 #include "base/errors.hpp"
 #include "base/mapping.hpp"
+#include "verbs/wire.hpp"
 
 /// What a driver must supply. The verbs layer above it checks arguments, words the errors, orders destruction (children
 /// first), holds off pthread_cancel on the control path, and never calls in after a fork or a removal. So a provider
@@ -121,10 +122,11 @@ enum class LateRequests : std::uint8_t {
 /// the type, the state and the device's capabilities arrive.
 class QueuePair : public Object {
 public:
-    virtual Result<> modify(const QueuePairAttributes& attributes) = 0;
-    /// Makes as many of the first changes as it can in one system call, and returns their number; modify() is called
+    Result<> modify(const QueuePairAttributes& attributes) { return apply(wire::encode(attributes)); }
+    virtual Result<> apply(const wire::Change& change) = 0;
+    /// Makes as many of the first changes as it can in one system call, and returns their number; apply() is called
     /// for the rest. They move the queue pair to states from `reset` to `ready_to_send`, and no send is posted.
-    virtual std::size_t modify_together(std::span<const QueuePairAttributes> /*changes*/) { return 0; }
+    virtual std::size_t apply_together(std::span<const wire::Change> /*changes*/) { return 0; }
     /// Every field that the device reports.
     virtual Result<QueuePairAttributes> query() = 0;
     /// Updates `capacity`, and leaves the two entries as they are.
@@ -174,6 +176,14 @@ struct RawAsyncEvent {
 
 template <class T>
 using Created = Result<std::unique_ptr<T>>;
+
+/// Where drivers differ in what they tell the connection manager on iWARP.
+struct HandshakeQuirks {
+    /// The TCP connection is made inside CONNECT, which a closed port fails. Otherwise that arrives later, as a reset.
+    bool connects_in_command = false;
+    /// The driver fits the read depths to the peer's itself, and ESTABLISHED reports each in the other's place.
+    bool swaps_established_depths = false;
+};
 
 /// An open device; destroying it closes it.
 class Device {
@@ -245,6 +255,7 @@ public:
 
     DeviceLimits limits;
     DeviceCapabilities capabilities;
+    HandshakeQuirks handshake_quirks;
 };
 
 }  // namespace rdmx::provider

@@ -19,6 +19,7 @@ struct Opened {
 struct Chooser {
     Result<Opened> (*open)(discovery::Platform& platform, const discovery::DeviceRecord& device, VerbsProvider wanted);
     Result<Opened> (*borrow)(ibv_context* native);
+    void (*apply_quirks)(const discovery::DeviceRecord& record, Device& device);
 };
 
 }  // namespace rdmx::provider

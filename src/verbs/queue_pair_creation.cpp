@@ -21,7 +21,9 @@ Result<QueuePairParents> QueuePairParents::of(std::string_view operation, const 
     const DeviceImpl& device = parents.domain->device();
     RDMX_TRY(device.check(operation));
     RDMX_ASSIGN(parents.send, use_on<CompletionQueueImpl>(device, send, operation, "completion queue"));
-    RDMX_ASSIGN(parents.receive, use_on<CompletionQueueImpl>(device, receive, operation, "completion queue"));
+    RDMX_ASSIGN(parents.receive, &receive == &send
+                                     ? parents.send
+                                     : use_on<CompletionQueueImpl>(device, receive, operation, "completion queue"));
     if (shared == nullptr) return parents;
     RDMX_ASSIGN(parents.shared, use_on<SharedReceiveQueueImpl>(device, *shared, operation, "shared receive queue"));
     if (!parents.shared->number) return parents;
@@ -42,10 +44,12 @@ provider::QueuePairRequest QueuePairParents::request(const QueuePairOptions& opt
 
 std::shared_ptr<QueuePairImpl> QueuePairParents::own(const DeviceImpl::ControlLock& control,
                                                      std::unique_ptr<provider::QueuePair> backing,
-                                                     const QueuePairOptions& options) const {
-    return Resource::create<QueuePairImpl>(control, domain->device(), {domain, send, receive, shared},
-                                           std::move(backing), options,
-                                           QueuePairImpl::Origin{domain, send, receive, shared});
+                                                     const QueuePairOptions& options) && {
+    DeviceImpl& device = domain->device();
+    const bool shares_receives = shared != nullptr;
+    return Resource::create<QueuePairImpl>(control, device,
+                                           {std::move(domain), std::move(send), std::move(receive), std::move(shared)},
+                                           std::move(backing), options, shares_receives);
 }
 
 namespace {
@@ -114,13 +118,18 @@ std::optional<std::uint32_t> probe_inline_limit(const DeviceImpl::ControlLock& c
     return granted;
 }
 
-Result<std::shared_ptr<QueuePairImpl>> create_core(std::string_view operation, const QueuePairParents& parents,
+Result<std::shared_ptr<QueuePairImpl>> create_core(std::string_view operation, QueuePairParents&& parents,
                                                    const QueuePairOptions& options) {
     DeviceImpl& device = parents.domain->device();
+    std::shared_ptr<QueuePairImpl> core;
     const DeviceImpl::ControlLock control(device);
     RDMX_TRY(control.check(operation));
     auto backing = create_in_full(operation, control, device, parents.request(options));
-    if (backing) return parents.own(control, std::move(*backing), options);
+    if (backing) {
+        core = std::move(parents).own(control, std::move(*backing), options);
+        if (options.initialize) RDMX_TRY(core->initialize_new(control));
+        return core;
+    }
     if (backing.error().code() == Errc::limit_exceeded) return backing.error();
     // Some providers give no reason.
     if (const int number = backing.error().system_errno(); number == EINVAL || number == 0) {
@@ -147,7 +156,7 @@ Result<QueuePair> make_target(std::string_view operation, const std::shared_ptr<
         }
         if (!backing) return creation_error(operation, device, backing.error());
         core = Resource::create<QueuePairImpl>(control, device, {domain}, std::move(*backing),
-                                               QueuePairOptions{.port = port}, QueuePairImpl::Origin{.xrc = domain});
+                                               QueuePairOptions{.port = port}, false);
     }
     if (number) {
         RDMX_ASSIGN(const QueuePairAttributes present, core->query());
@@ -161,12 +170,10 @@ Result<QueuePair> make_target(std::string_view operation, const std::shared_ptr<
 }  // namespace
 
 Result<std::shared_ptr<QueuePairImpl>> QueuePairParents::create(std::string_view operation,
-                                                                QueuePairOptions options) const {
+                                                                QueuePairOptions options) && {
     options.port = choose_port(domain->device(), options.port);
     RDMX_TRY(check_queue_pair_options(operation, domain->device(), options));
-    RDMX_ASSIGN(auto core, create_core(operation, *this, options));
-    if (options.initialize) RDMX_TRY(core->initialize());
-    return core;
+    return create_core(operation, std::move(*this), options);
 }
 
 Result<QueuePair> ProtectionDomain::create_queue_pair(const CompletionQueue& completions,
@@ -178,9 +185,9 @@ Result<QueuePair> ProtectionDomain::create_queue_pair(const CompletionQueue& sen
                                                       const CompletionQueue& receive_completions,
                                                       const QueuePairOptions& options) const {
     constexpr std::string_view operation = "create a queue pair";
-    RDMX_ASSIGN(const auto parents, QueuePairParents::of(operation, *this, send_completions, receive_completions,
-                                                         options.shared_receive_queue));
-    RDMX_ASSIGN(auto core, parents.create(operation, options));
+    RDMX_ASSIGN(auto parents, QueuePairParents::of(operation, *this, send_completions, receive_completions,
+                                                   options.shared_receive_queue));
+    RDMX_ASSIGN(auto core, std::move(parents).create(operation, options));
     return QueuePairImpl::handle(std::move(core));
 }
 
@@ -188,10 +195,11 @@ Result<QueuePair> QueuePair::create_similar() const {
     constexpr std::string_view operation = "create a queue pair like another";
     RDMX_ASSIGN(const auto model, Internal::use<QueuePairImpl>(*this, operation));
     const QueuePairImpl::Known known = model->known();
-    const QueuePairImpl::Origin& origin = model->origin;
-    if (const auto xrc = origin.xrc.lock()) return make_target(operation, xrc, std::nullopt, known.port);
-    const QueuePairParents parents{origin.domain.lock(), origin.send.lock(), origin.receive.lock(),
-                                   origin.shared.lock()};
+    if (model->type == QueuePairType::xrc_target) {
+        return make_target(operation, model->parent<XrcDomainImpl>(0), std::nullopt, known.port);
+    }
+    QueuePairParents parents{model->parent<ProtectionDomainImpl>(0), model->parent<CompletionQueueImpl>(1),
+                             model->parent<CompletionQueueImpl>(2), model->parent<SharedReceiveQueueImpl>(3)};
     // What a device grants can be over what it lets one ask for.
     const DeviceLimits& limits = model->device().limits();
     QueuePairCapacity room = model->capacity;
@@ -199,13 +207,12 @@ Result<QueuePair> QueuePair::create_similar() const {
     room.receive_depth = std::min(room.receive_depth, limits.max_queue_depth);
     room.send_slices = std::min(room.send_slices, limits.max_slices);
     room.receive_slices = std::min(room.receive_slices, limits.max_slices);
-    RDMX_ASSIGN(auto core, create_core(operation, parents,
+    RDMX_ASSIGN(auto core, create_core(operation, std::move(parents),
                                        {.type = model->type,
                                         .capacity = room,
                                         .port = known.port,
                                         .pkey_index = known.pkey_index,
                                         .qkey = known.qkey}));
-    RDMX_TRY(core->initialize());
     return QueuePairImpl::handle(std::move(core));
 }
 
@@ -225,14 +232,14 @@ Result<QueuePair> ProtectionDomain::adopt(ibv_qp* native, const CompletionQueue&
                                           const CompletionQueue& receive_completions,
                                           const SharedReceiveQueue* shared_receive_queue) const {
     constexpr std::string_view operation = "adopt a queue pair";
-    RDMX_ASSIGN(const auto parents,
+    RDMX_ASSIGN(auto parents,
                 QueuePairParents::of(operation, *this, send_completions, receive_completions, shared_receive_queue));
     DeviceImpl& device = parents.domain->device();
     const DeviceImpl::ControlLock control(device);
     RDMX_ASSIGN(auto* const library, device.expose_for(control, native, operation));
     RDMX_ASSIGN(auto backing, library->adopt_queue_pair(native, parents.request()));
     const QueuePairAttributes present = backing->query().value_or(QueuePairAttributes{});
-    auto core = parents.own(control, std::move(backing));
+    auto core = std::move(parents).own(control, std::move(backing));
     if (present.state != QueuePairState::reset) core->assume(present);
     return QueuePairImpl::handle(std::move(core));
 }

@@ -1,13 +1,18 @@
 #pragma once
 
+#include <rdmx/verbs/queue_pair_pool.hpp>
+
 #include "verbs/queue_pair_impl.hpp"
 
 namespace rdmx {
 
 class CompletionQueue;
+class CompletionQueueImpl;
 class ProtectionDomain;
+class ProtectionDomainImpl;
+class SharedReceiveQueueImpl;
 
-/// What a queue pair is made from, all on one device.
+/// What a queue pair is made from, all on one device. The queue pair takes these references over.
 struct QueuePairParents {
     std::shared_ptr<ProtectionDomainImpl> domain;
     std::shared_ptr<CompletionQueueImpl> send;
@@ -21,10 +26,15 @@ struct QueuePairParents {
     [[nodiscard]] provider::QueuePairRequest request(const QueuePairOptions& options = {}) const;
     [[nodiscard]] std::shared_ptr<QueuePairImpl> own(const DeviceImpl::ControlLock& control,
                                                      std::unique_ptr<provider::QueuePair> backing,
-                                                     const QueuePairOptions& options = {}) const;
+                                                     const QueuePairOptions& options = {}) &&;
     /// Checks the options, creates the queue pair, and initializes it if they say so.
     [[nodiscard]] Result<std::shared_ptr<QueuePairImpl>> create(std::string_view operation,
-                                                                QueuePairOptions options) const;
+                                                                QueuePairOptions options) &&;
 };
+
+/// ProtectionDomain::create_queue_pair_pool(), without making any queue pair in advance.
+Result<QueuePairPool> create_empty_pool(const ProtectionDomain& domain, const CompletionQueue& send_completions,
+                                        const CompletionQueue& receive_completions,
+                                        const QueuePairPoolOptions& options);
 
 }  // namespace rdmx

@@ -10,6 +10,8 @@
 namespace rdmx {
 namespace {
 
+constexpr std::string_view modifying = "modify a queue pair";
+
 /// The bits of Lane::accepted for a send queue.
 std::uint32_t accepted_sends(QueuePairType type, const DeviceCapabilities& capabilities,
                              const QueuePairImpl::Known& known) {
@@ -51,14 +53,14 @@ Result<> check_attributes(std::string_view operation, const DeviceImpl& device, 
     return within("responder_resources", change.responder_resources, device.limits().max_responder_resources);
 }
 
-QueuePairAttributes initial_attributes(QueuePairType type, const QueuePairImpl::Known& known) {
-    QueuePairAttributes attributes{.state = QueuePairState::init, .port = known.port, .pkey_index = known.pkey_index};
-    if (type == QueuePairType::datagram) {
-        attributes.qkey = known.qkey;
-    } else {
-        attributes.access = Access::local;
-    }
-    return attributes;
+wire::Change initial_change(QueuePairType type, std::uint8_t port, std::uint16_t pkey_index, std::uint32_t qkey) {
+    wire::Change change = wire::change_to(QueuePairState::init);
+    change.qp_attr_mask |= wire::mask::port | wire::mask::pkey_index |
+                           (type == QueuePairType::datagram ? wire::mask::qkey : wire::mask::access);
+    change.port_num = port;
+    change.pkey_index = pkey_index;
+    change.qkey = type == QueuePairType::datagram ? qkey : 0;
+    return change;
 }
 
 /// Some drivers report a receive queue that does not exist.
@@ -69,38 +71,19 @@ QueuePairCapacity usable_capacity(const provider::QueuePair& backing, bool share
     return capacity;
 }
 
-Error send_queue_full_error(std::uint32_t number, const QueuePairCapacity& capacity) {
-    return {Errc::queue_full,
-            concat("post to queue pair ", number),
-            concat("all ", capacity.send_depth,
-                   " slots of its send queue are taken; poll completions, signal at least one request in "
-                   "every queue depth, or raise send_depth"),
-            {.system_errno = ENOMEM, .stage = Stage::transfer}};
-}
-
-Error receive_queue_full_error(std::uint32_t number, const QueuePairCapacity& capacity) {
-    return {Errc::queue_full,
-            concat("post to queue pair ", number),
-            concat("all ", capacity.receive_depth,
-                   " slots of its receive queue are taken; poll completions, or raise receive_depth"),
-            {.system_errno = ENOMEM, .stage = Stage::transfer}};
-}
-
 }  // namespace
 
 QueuePairImpl::QueuePairImpl(DeviceImpl& device, provider::QueuePair& backing, const QueuePairOptions& options,
-                             Origin own_origin)
+                             bool has_shared_receive_queue)
     : Resource(device),
       send_lane{.call = backing.post_send.call, .queue = backing.post_send.queue, .gate = &device.gate()},
       receive_lane{.call = backing.post_receive.call, .queue = backing.post_receive.queue, .gate = &device.gate()},
       number(backing.number),
       type(backing.type),
-      origin(std::move(own_origin)),
-      shares_receives(!origin.shared.expired() || type == QueuePairType::xrc_target),
+      shares_receives(has_shared_receive_queue || type == QueuePairType::xrc_target),
       capacity(usable_capacity(backing, shares_receives)),
       late_requests(backing.late_requests),
-      send_queue_full(send_queue_full_error(number, capacity)),
-      receive_queue_full(receive_queue_full_error(number, capacity)),
+      full_errors(&device.full_queue_errors(capacity.send_depth, capacity.receive_depth)),
       known_{.port = options.port.value_or(1), .pkey_index = options.pkey_index, .qkey = options.qkey} {}
 
 QueuePair QueuePairImpl::handle(std::shared_ptr<QueuePairImpl> core) {
@@ -108,22 +91,26 @@ QueuePair QueuePairImpl::handle(std::shared_ptr<QueuePairImpl> core) {
     return detail::Internal::wrap<QueuePair>(std::move(core), &own.send_lane, &own.receive_lane);
 }
 
-Result<> QueuePairImpl::modify(const QueuePairAttributes& attributes) { return modify_all({&attributes, 1}); }
+Result<> QueuePairImpl::modify(const QueuePairAttributes& attributes) {
+    RDMX_TRY(check_attributes(modifying, device(), attributes));
+    return apply({{wire::encode(attributes)}});
+}
 
-Result<> QueuePairImpl::modify_all(std::span<const QueuePairAttributes> changes) {
-    constexpr std::string_view operation = "modify a queue pair";
+Result<> QueuePairImpl::apply(std::span<const wire::Change> changes) {
     const UseLock use(*this);
-    RDMX_TRY(use.check(operation));
-    for (const QueuePairAttributes& change : changes) RDMX_TRY(check_attributes(operation, device(), change));
+    RDMX_TRY(use.check(modifying));
+    return apply(use.control(), changes);
+}
+
+Result<> QueuePairImpl::apply(const DeviceImpl::ControlLock& /*control*/, std::span<const wire::Change> changes) {
     auto& pair = backing<provider::QueuePair>();
-    const std::size_t together = changes.size() > 1 ? pair.modify_together(changes) : 0;
-    for (const QueuePairAttributes& change : changes.first(together)) assume(change);
-    for (const QueuePairAttributes& change : changes.subspan(together)) {
-        if (const auto done = pair.modify(change); !done) {
-            return modify_error(concat("modify queue pair ", number), change, done.error());
+    for (std::size_t done = changes.size() > 1 ? pair.apply_together(changes) : 0; done < changes.size(); ++done) {
+        if (const Result<> applied = pair.apply(changes[done]); !applied) {
+            record(changes.first(done));
+            return modify_error(concat("modify queue pair ", number), wire::decode(changes[done]), applied.error());
         }
-        assume(change);
     }
+    record(changes);
     return {};
 }
 
@@ -152,10 +139,6 @@ Result<QueuePairAttributes> QueuePairImpl::query() {
     if (!attributes->state || (device().is_iwarp() && attributes->state == QueuePairState::reset)) {
         attributes->state = known().state;
     }
-    if (device().record().driver == discovery::Driver::siw) {
-        // It reports each depth in the other's place.
-        std::swap(attributes->initiator_depth, attributes->responder_resources);
-    }
     // Adapters that store a logarithm report a depth of 0 as 1, so the depth that was set stands.
     const Known before = known();
     const bool depth_known =
@@ -164,13 +147,21 @@ Result<QueuePairAttributes> QueuePairImpl::query() {
     return attributes;
 }
 
-Result<> QueuePairImpl::initialize() { return modify(initial_attributes(type, known())); }
+Result<> QueuePairImpl::initialize() {
+    const Known present = known();
+    return apply({{initial_change(type, present.port, present.pkey_index, present.qkey)}});
+}
+
+Result<> QueuePairImpl::initialize_new(const DeviceImpl::ControlLock& control) {
+    const wire::Change change = initial_change(type, known_.port, known_.pkey_index, known_.qkey);
+    return apply(control, {&change, 1});
+}
 
 Result<> QueuePairImpl::renew(const QueuePairOptions& options) {
     const std::array changes{
-        QueuePairAttributes{.state = QueuePairState::reset},
-        initial_attributes(type, {.port = options.port.value_or(known().port), .pkey_index = options.pkey_index})};
-    RDMX_TRY(modify_all(std::span(changes).first(options.initialize ? 2 : 1)));
+        wire::change_to(QueuePairState::reset),
+        initial_change(type, options.port ? *options.port : known().port, options.pkey_index, options.qkey)};
+    RDMX_TRY(apply(std::span(changes).first(options.initialize ? 2 : 1)));
     user_data = 0;
     return {};
 }
@@ -182,7 +173,8 @@ Result<> QueuePairImpl::activate() {
 
 void QueuePairImpl::flush() {
     // It fails only if there is nothing to flush: the queue pair or its device has gone, or it is in `reset`.
-    static_cast<void>(modify({.state = QueuePairState::error}));
+    static constexpr wire::Change to_error = wire::change_to(QueuePairState::error);
+    static_cast<void>(apply({&to_error, 1}));
 }
 
 Result<> QueuePairImpl::resize(std::uint32_t send_depth, std::uint32_t receive_depth) {
@@ -199,8 +191,7 @@ Result<> QueuePairImpl::resize(std::uint32_t send_depth, std::uint32_t receive_d
         return resize_error(operation, device(), done.error());
     set_recycler({});
     capacity = usable_capacity(pair, shares_receives);
-    send_queue_full = send_queue_full_error(number, capacity);
-    receive_queue_full = receive_queue_full_error(number, capacity);
+    full_errors = &device().full_queue_errors(capacity.send_depth, capacity.receive_depth);
     return {};
 }
 
@@ -227,18 +218,25 @@ Result<Ece> QueuePairImpl::set_ece(const Ece& wanted) {
                      concat(quote(device().name()), " has none; QueuePair::ece() tells beforehand"));
 }
 
-void QueuePairImpl::assume(const QueuePairAttributes& attributes) {
+void QueuePairImpl::assume(const QueuePairAttributes& attributes) { record({{wire::encode(attributes)}}); }
+
+void QueuePairImpl::record(std::span<const wire::Change> changes) {
     const std::lock_guard lock(known_mutex_);
-    if (attributes.state == QueuePairState::reset && known_.state != QueuePairState::reset) {
-        known_ = {.port = known_.port, .pkey_index = known_.pkey_index, .qkey = known_.qkey};
-        owner = 0;
+    for (const wire::Change& change : changes) {
+        const auto has = [&change](std::uint32_t bit) { return (change.qp_attr_mask & bit) != 0; };
+        const QueuePairState state = wire::state_of(change).value_or(known_.state);
+        if (state == QueuePairState::reset && known_.state != QueuePairState::reset) {
+            known_ = {.port = known_.port, .pkey_index = known_.pkey_index, .qkey = known_.qkey};
+            owner = 0;
+        }
+        known_.state = state;
+        if (has(wire::mask::port)) known_.port = change.port_num;
+        if (has(wire::mask::pkey_index)) known_.pkey_index = change.pkey_index;
+        if (has(wire::mask::initiator_depth)) known_.initiator_depth = change.max_rd_atomic;
+        if (has(wire::mask::qkey)) known_.qkey = change.qkey;
+        if (has(wire::mask::ack_timeout)) known_.ack_timeout = wire::decode_ack_timeout(change.timeout);
     }
-    known_.state = attributes.state.value_or(known_.state);
-    known_.port = attributes.port.value_or(known_.port);
-    known_.pkey_index = attributes.pkey_index.value_or(known_.pkey_index);
-    if (attributes.initiator_depth) known_.initiator_depth = attributes.initiator_depth;
-    known_.qkey = attributes.qkey.value_or(known_.qkey);
-    known_.ack_timeout = attributes.ack_timeout.value_or(known_.ack_timeout);
+    state_.store(known_.state, std::memory_order_relaxed);
     // Late requests that the provider would not flush are left to the slow path.
     const auto late = known_.state == QueuePairState::error ? late_requests : provider::LateRequests::flushed;
     const bool sends = late != provider::LateRequests::lost;
@@ -260,12 +258,14 @@ void QueuePairImpl::remember(const Endpoint& endpoint) {
 }
 
 void QueuePairImpl::note_orderly_close() {
+    if (!pooled_) return;
     const std::lock_guard lock(known_mutex_);
     known_.closed_in_order = true;
 }
 
 void QueuePairImpl::set_recycler(std::weak_ptr<Recycler> recycler) {
     const std::lock_guard lock(known_mutex_);
+    pooled_ = !recycler.expired();
     recycler_ = std::move(recycler);
 }
 
@@ -275,7 +275,7 @@ void QueuePairImpl::on_handle_released() noexcept {
         return;
     }
     std::shared_ptr<Recycler> pool;
-    {
+    if (pooled_) {
         const std::lock_guard lock(known_mutex_);
         if (known_.closed_in_order) pool = recycler_.lock();
     }

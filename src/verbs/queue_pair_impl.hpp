@@ -6,11 +6,6 @@
 
 namespace rdmx {
 
-class CompletionQueueImpl;
-class ProtectionDomainImpl;
-class SharedReceiveQueueImpl;
-class XrcDomainImpl;
-
 /// What stands behind a QueuePair. (QueuePairState is the public name of its place in the state machine.)
 class QueuePairImpl final : public Resource, public std::enable_shared_from_this<QueuePairImpl> {
 public:
@@ -37,25 +32,23 @@ public:
         ~Recycler() = default;
     };
 
-    /// What it was made from, all kept alive as its parents. An XRC target has only the last.
-    struct Origin {
-        std::weak_ptr<ProtectionDomainImpl> domain{};
-        std::weak_ptr<CompletionQueueImpl> send{};
-        std::weak_ptr<CompletionQueueImpl> receive{};
-        std::weak_ptr<SharedReceiveQueueImpl> shared{};
-        std::weak_ptr<XrcDomainImpl> xrc{};
-    };
-
-    QueuePairImpl(DeviceImpl& device, provider::QueuePair& backing, const QueuePairOptions& options, Origin own_origin);
+    QueuePairImpl(DeviceImpl& device, provider::QueuePair& backing, const QueuePairOptions& options,
+                  bool has_shared_receive_queue);
     static QueuePair handle(std::shared_ptr<QueuePairImpl> core);
 
+    /// In the order of QueuePairParents. An XRC target has only its XRC domain.
+    using Resource::parent;
+
     Result<> modify(const QueuePairAttributes& attributes);
-    /// In order, and in one system call where the provider can. It stops at the first failure.
-    Result<> modify_all(std::span<const QueuePairAttributes> changes);
+    /// In order, and in one system call where the provider can. It stops at the first failure. The values
+    /// are not checked, so they must come from the kernel or the library.
+    Result<> apply(std::span<const wire::Change> changes);
     /// Also brings known() up to date.
     Result<QueuePairAttributes> query();
     /// Moves to `init`, ready to take receives.
     Result<> initialize();
+    /// The same under the lock that it was made under, while no other thread knows it.
+    Result<> initialize_new(const DeviceImpl::ControlLock& control);
     /// Moves to `reset`, and makes it as these options made it.
     Result<> renew(const QueuePairOptions& options);
     /// Moves a datagram queue pair from `init` to `ready_to_send`.
@@ -76,6 +69,8 @@ public:
         return type != QueuePairType::unreliable && type != QueuePairType::datagram;
     }
     [[nodiscard]] Known known();
+    /// That of known(), without its lock.
+    [[nodiscard]] QueuePairState state() const noexcept { return state_.load(std::memory_order_relaxed); }
     void remember(const Endpoint& endpoint);
     void note_orderly_close();
     void set_recycler(std::weak_ptr<Recycler> recycler);
@@ -90,13 +85,10 @@ public:
     detail::Lane<detail::PostReceive> receive_lane;
     const std::uint32_t number;
     const QueuePairType type;
-    const Origin origin;
     const bool shares_receives;
     QueuePairCapacity capacity;
     const provider::LateRequests late_requests;
-    /// Made in advance, since a full queue is routine and posting must not allocate.
-    Error send_queue_full;
-    Error receive_queue_full;
+    const DeviceImpl::FullQueueErrors* full_errors;
 
     /// The key of the id that it is connected through, or 0.
     std::atomic<std::uint64_t> owner{0};
@@ -114,8 +106,12 @@ private:
     void before_destroy() noexcept override;
     [[nodiscard]] bool occupied() const noexcept override;
     std::uint64_t on_event(AsyncEvent& event) noexcept override;
+    Result<> apply(const DeviceImpl::ControlLock& control, std::span<const wire::Change> changes);
+    void record(std::span<const wire::Change> changes);
     Error modify_error(std::string_view operation, const QueuePairAttributes& attributes, const Error& error);
 
+    std::atomic<QueuePairState> state_{QueuePairState::reset};
+    std::atomic<bool> pooled_{false};  // Whether `recycler_` is set.
     std::mutex known_mutex_;
     Known known_;
     std::weak_ptr<Recycler> recycler_;  // Dropped by any change that a reset does not undo.

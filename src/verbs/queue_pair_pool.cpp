@@ -12,6 +12,8 @@
 namespace rdmx {
 namespace {
 
+constexpr std::string_view creating_a_pool = "create a pool of queue pairs";
+
 /// A pool is a Resource for the sake of its parents, and has nothing in the device.
 class NoBacking final : public provider::Object {
 public:
@@ -78,7 +80,7 @@ private:
     };
 
     Result<std::shared_ptr<QueuePairImpl>> create(std::string_view operation) {
-        RDMX_ASSIGN(auto core, made_from_.create(operation, options_.queue_pair));
+        RDMX_ASSIGN(auto core, QueuePairParents(made_from_).create(operation, options_.queue_pair));
         core->set_recycler(weak_from_this());
         const std::lock_guard lock(pool_mutex_);
         ++counts_.created;
@@ -124,8 +126,16 @@ Result<QueuePairPool> ProtectionDomain::create_queue_pair_pool(const CompletionQ
 Result<QueuePairPool> ProtectionDomain::create_queue_pair_pool(const CompletionQueue& send_completions,
                                                                const CompletionQueue& receive_completions,
                                                                const QueuePairPoolOptions& options) const {
-    constexpr std::string_view operation = "create a pool of queue pairs";
-    RDMX_ASSIGN(const auto parents, QueuePairParents::of(operation, *this, send_completions, receive_completions,
+    RDMX_ASSIGN(QueuePairPool pool, create_empty_pool(*this, send_completions, receive_completions, options));
+    RDMX_TRY(Internal::peek<QueuePairPoolImpl>(pool)->fill(creating_a_pool));
+    return pool;
+}
+
+Result<QueuePairPool> create_empty_pool(const ProtectionDomain& domain, const CompletionQueue& send_completions,
+                                        const CompletionQueue& receive_completions,
+                                        const QueuePairPoolOptions& options) {
+    constexpr std::string_view operation = creating_a_pool;
+    RDMX_ASSIGN(const auto parents, QueuePairParents::of(operation, domain, send_completions, receive_completions,
                                                          options.queue_pair.shared_receive_queue));
     DeviceImpl& device = parents.domain->device();
     if (options.queue_pair.type != QueuePairType::reliable) {
@@ -146,7 +156,6 @@ Result<QueuePairPool> ProtectionDomain::create_queue_pair_pool(const CompletionQ
                                                    {parents.domain, parents.send, parents.receive, parents.shared},
                                                    std::make_unique<NoBacking>(), parents, options);
     }
-    RDMX_TRY(pool->fill(operation));
     parents.send->count_drains();
     parents.receive->count_drains();
     return Internal::wrap<QueuePairPool>(std::move(pool));

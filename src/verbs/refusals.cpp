@@ -6,21 +6,14 @@
 
 namespace rdmx {
 
-Result<> check_limit(std::string_view operation, const DeviceImpl& device, std::string_view field, std::uint64_t asked,
-                     std::uint64_t limit) {
-    if (asked <= limit) return {};
-    return Error(Errc::limit_exceeded, operation,
-                 concat(field, " is ", asked, ", but ", quote(device.name()), " allows at most ", limit));
+Error over_limit(std::string_view operation, const DeviceImpl& device, std::string_view field, std::uint64_t asked,
+                 std::uint64_t limit) {
+    return {Errc::limit_exceeded, operation,
+            concat(field, " is ", asked, ", but ", quote(device.name()), " allows at most ", limit)};
 }
 
-Result<> check_retries(std::string_view operation, std::uint8_t retry_count,
-                       std::uint8_t receiver_not_ready_retry_count) {
-    constexpr std::uint8_t most = 7;
-    if (retry_count <= most && receiver_not_ready_retry_count <= most) return {};
-    const std::string field = retry_count > most
-                                  ? concat("retry_count is ", retry_count)
-                                  : concat("receiver_not_ready_retry_count is ", receiver_not_ready_retry_count);
-    return Error(Errc::limit_exceeded, operation, concat(field, ", but can be at most ", most));
+Error too_many_retries(std::string_view operation, std::string_view field, std::uint8_t count) {
+    return {Errc::limit_exceeded, operation, concat(field, " is ", count, ", but can be at most 7")};
 }
 
 Error lacks(std::string_view operation, const DeviceImpl& device, std::string_view feature) {

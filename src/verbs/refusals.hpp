@@ -8,13 +8,23 @@
 /// The wording of what a device will not do.
 namespace rdmx {
 
+[[gnu::cold]] Error over_limit(std::string_view operation, const DeviceImpl& device, std::string_view field,
+                               std::uint64_t asked, std::uint64_t limit);
+[[gnu::cold]] Error too_many_retries(std::string_view operation, std::string_view field, std::uint8_t count);
+
 /// Fails, naming the field, the request and the limit, if `asked` is over `limit`.
-Result<> check_limit(std::string_view operation, const DeviceImpl& device, std::string_view field, std::uint64_t asked,
-                     std::uint64_t limit);
+inline Result<> check_limit(std::string_view operation, const DeviceImpl& device, std::string_view field,
+                            std::uint64_t asked, std::uint64_t limit) {
+    if (asked > limit) return over_limit(operation, device, field, asked, limit);
+    return {};
+}
 
 /// Both counts have three bits on the wire.
-Result<> check_retries(std::string_view operation, std::uint8_t retry_count,
-                       std::uint8_t receiver_not_ready_retry_count);
+inline Result<> check_retries(std::string_view operation, std::uint8_t retry_count, std::uint8_t not_ready_count) {
+    if (retry_count > 7) return too_many_retries(operation, "retry_count", retry_count);
+    if (not_ready_count > 7) return too_many_retries(operation, "receiver_not_ready_retry_count", not_ready_count);
+    return {};
+}
 
 Error lacks(std::string_view operation, const DeviceImpl& device, std::string_view feature);
 

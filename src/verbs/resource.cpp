@@ -10,22 +10,15 @@ constexpr std::size_t most_kept_events = 16;
 
 }  // namespace
 
-Result<> Resource::UseLock::check(std::string_view operation) const {
-    RDMX_TRY(control_.check(operation));
-    if (!resource_.backing_) return Error(Errc::invalid_state, operation, "it has been destroyed");
-    return {};
-}
-
-void Resource::enrol(std::unique_ptr<provider::Object> backing, Parents parents) {
+void Resource::enrol(std::unique_ptr<provider::Object> backing, Parents&& parents) {
     backing_ = std::move(backing);
-    for (const auto& parent : parents) {
-        if (!parent) continue;
-        parents_.push_back(parent);
-        ++parent->children_;
+    parents_.swap(parents);
+    for (const auto& own : parents_) {
+        if (own) ++own->children_;
     }
     const std::lock_guard lock(device_->registry_);
-    position_ = device_->resources_.insert(device_->resources_.end(), this);
-    if (backing_->token() != 0) device_->by_token_[backing_->token()] = this;
+    device_->resources_.push_back(*this);
+    if (const std::uint64_t token = backing_->token(); token != 0) device_->by_token_[token] = this;
 }
 
 Result<> Resource::destroy(std::string_view operation) {
@@ -40,6 +33,7 @@ Result<> Resource::destroy(std::string_view operation) {
 }
 
 void Resource::release() noexcept {
+    if (retired_.load(std::memory_order_acquire)) return;
     if (const auto retired = retire(true); !retired) {
         device_->context().logger().log(LogLevel::warn, device_->name(),
                                         " did not release an object: ", retired.error().message());
@@ -48,6 +42,7 @@ void Resource::release() noexcept {
 
 void Resource::add_dependant(const std::shared_ptr<Resource>& dependant) {
     const std::lock_guard lock(device_->registry_);
+    had_dependants_ = true;
     // Only when it would grow, so that adding many stays linear.
     if (dependants_.size() == dependants_.capacity()) {
         std::erase_if(dependants_, [](const auto& known) { return known.expired(); });
@@ -57,6 +52,7 @@ void Resource::add_dependant(const std::shared_ptr<Resource>& dependant) {
 
 std::vector<std::shared_ptr<Resource>> Resource::dependants() {
     std::vector<std::shared_ptr<Resource>> alive;
+    if (!had_dependants_) return alive;
     const std::lock_guard lock(device_->registry_);
     for (const auto& known : dependants_) {
         if (auto dependant = known.lock()) alive.push_back(std::move(dependant));
@@ -74,19 +70,22 @@ std::unique_ptr<provider::Object> Resource::exchange_backing(const UseLock& /*us
     return std::exchange(backing_, std::move(backing));
 }
 
-void Resource::exchange_parent(const UseLock& /*use*/, std::shared_ptr<Resource> parent) {
-    ++parent->children_;
+void Resource::exchange_parent(const UseLock& /*use*/, std::shared_ptr<Resource> adopter) {
+    ++adopter->children_;
     --parents_.front()->children_;
-    parents_.front() = std::move(parent);
+    parents_.front() = std::move(adopter);
     // The new parent may be the younger of the two, and must still be revoked later.
     const std::lock_guard lock(device_->registry_);
-    if (position_) device_->resources_.splice(device_->resources_.end(), device_->resources_, *position_);
+    unlink();
+    device_->resources_.push_back(*this);
 }
 
 Result<> Resource::retire(bool regardless) {
-    for (const auto& dependant : dependants()) dependant->release();
+    if (had_dependants_) {
+        for (const auto& dependant : dependants()) dependant->release();
+    }
     // Declared first, so that the parents are let go after the locks.
-    std::vector<std::shared_ptr<Resource>> parents;
+    Parents parents;
     const UseLock use(*this);
     const std::uint64_t token = backing_ ? backing_->token() : 0;
     if (backing_) before_destroy();
@@ -96,8 +95,7 @@ Result<> Resource::retire(bool regardless) {
 
     {
         const std::lock_guard lock(device_->registry_);
-        if (position_) device_->resources_.erase(*position_);
-        position_.reset();
+        unlink();
         // A token can be an address, which a newer object may have been given already.
         const auto found = device_->by_token_.find(token);
         if (found != device_->by_token_.end() && found->second == this) device_->by_token_.erase(found);
@@ -105,7 +103,10 @@ Result<> Resource::retire(bool regardless) {
     if (backing_) on_backing_lost();
     backing_.reset();
     parents.swap(parents_);
-    for (const auto& parent : parents) --parent->children_;
+    for (const auto& former : parents) {
+        if (former) --former->children_;
+    }
+    retired_.store(true, std::memory_order_release);
     return outcome;
 }
 

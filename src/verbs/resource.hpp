@@ -1,7 +1,6 @@
 #pragma once
 
-#include <initializer_list>
-#include <list>
+#include <array>
 #include <memory>
 #include <mutex>
 #include <vector>
@@ -11,22 +10,19 @@
 namespace rdmx {
 
 /// Something made on a device. It keeps its parents alive, and loses its provider object when the device is revoked.
-class Resource : public detail::Object {
+class Resource : public detail::Object, private ListNode {
 public:
-    using Parents = std::initializer_list<std::shared_ptr<Resource>>;
+    /// Any of them may be null.
+    using Parents = std::array<std::shared_ptr<Resource>, 4>;
 
     /// Makes and registers a resource. Keep the pointer until `control` has ended: releasing it takes another.
-    template <class State, class Backing, class... Arguments>
-    static std::shared_ptr<State> create(const DeviceImpl::ControlLock& /*control*/, DeviceImpl& device,
-                                         Parents parents, std::unique_ptr<Backing> backing, Arguments&&... arguments) {
-        // Released before any destructor runs, so that a revocation never meets half an object.
-        std::shared_ptr<State> state(new State(device, *backing, std::forward<Arguments>(arguments)...),
-                                     [](State* own) {
-                                         own->release();
-                                         delete own;
-                                     });
-        state->enrol(std::move(backing), parents);
-        return state;
+    template <class Impl, class Backing, class... Arguments>
+    static std::shared_ptr<Impl> create(const DeviceImpl::ControlLock& /*control*/, DeviceImpl& device,
+                                        Parents&& parents, std::unique_ptr<Backing> backing, Arguments&&... arguments) {
+        auto made =
+            std::allocate_shared<Impl>(Releasing<Impl>(), device, *backing, std::forward<Arguments>(arguments)...);
+        made->enrol(std::move(backing), std::move(parents));
+        return made;
     }
 
     /// A ControlLock, and the resource's own lock, for one call on its provider object.
@@ -34,7 +30,10 @@ public:
     public:
         explicit UseLock(Resource& resource)
             : resource_(resource), control_(*resource.device_), lock_(resource.mutex_) {}
-        Result<> check(std::string_view operation) const;
+        Result<> check(std::string_view operation) const {
+            if (resource_.backing_ || resource_.device_->removed()) return control_.check(operation);
+            return Error(Errc::invalid_state, operation, "it has been destroyed");
+        }
         [[nodiscard]] const DeviceImpl::ControlLock& control() const noexcept { return control_; }
 
     private:
@@ -77,15 +76,35 @@ protected:
     /// Undoes whatever would make the device refuse to destroy the provider object.
     virtual void before_destroy() noexcept {}
 
+    /// The parent that create() was given at that index. It is null once the resource has been released.
+    template <class Impl>
+    [[nodiscard]] std::shared_ptr<Impl> parent(std::size_t index) const noexcept {
+        return std::static_pointer_cast<Impl>(parents_[index]);
+    }
+
     /// Swaps in a provider object that has no token, and returns the old one.
     std::unique_ptr<provider::Object> exchange_backing(const UseLock& use, std::unique_ptr<provider::Object> backing);
-    /// Moves a resource that has no children from its only parent to `parent`. Keep the old one until `use` has ended.
-    void exchange_parent(const UseLock& use, std::shared_ptr<Resource> parent);
+    /// Moves a resource that has no children from its only parent to `adopter`. Keep the old one until `use` has ended.
+    void exchange_parent(const UseLock& use, std::shared_ptr<Resource> adopter);
 
 private:
     friend class DeviceImpl;
+    friend class List<Resource>;
 
-    void enrol(std::unique_ptr<provider::Object> backing, Parents parents);
+    /// Releases a resource before any destructor of it runs, so that a revocation never meets half an object.
+    template <class T>
+    struct Releasing : Recycling<T> {
+        Releasing() = default;
+        template <class Other>
+        explicit(false) Releasing(const Releasing<Other>& /*other*/) noexcept {}
+        template <class Impl>
+        void destroy(Impl* resource) noexcept {
+            resource->release();
+            resource->~Impl();
+        }
+    };
+
+    void enrol(std::unique_ptr<provider::Object> backing, Parents&& parents);
     Result<> retire(bool regardless);
     std::vector<std::shared_ptr<Resource>> dependants();
     void revoke() noexcept;
@@ -96,10 +115,11 @@ private:
 
     std::mutex mutex_;
     std::unique_ptr<provider::Object> backing_;
-    std::vector<std::shared_ptr<Resource>> parents_;
+    Parents parents_;
+    std::atomic<bool> retired_{false};
+    std::atomic<bool> had_dependants_{false};
 
-    // Guarded by the device's registry lock.
-    std::optional<std::list<Resource*>::iterator> position_;
+    // Guarded by the device's registry lock, as is the resource's place in the device's list.
     std::vector<AsyncEvent> events_;
     std::vector<std::weak_ptr<Resource>> dependants_;
 };

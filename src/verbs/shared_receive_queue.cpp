@@ -27,7 +27,7 @@ Result<> check_shared_depth(std::string_view operation, const DeviceImpl& device
 
 SharedReceiveQueue wrap_shared_queue(const DeviceImpl::ControlLock& control, DeviceImpl& device,
                                      Resource::Parents parents, std::unique_ptr<provider::SharedReceiveQueue> backing) {
-    auto state = Resource::create<SharedReceiveQueueImpl>(control, device, parents, std::move(backing));
+    auto state = Resource::create<SharedReceiveQueueImpl>(control, device, std::move(parents), std::move(backing));
     auto* const lane = &state->lane;
     return Internal::wrap<SharedReceiveQueue>(std::move(state), lane);
 }

@@ -67,6 +67,21 @@ std::uint8_t encode(Mtu mtu) noexcept;
 Mtu decode_mtu(std::uint32_t code) noexcept;
 
 /// Both encoders round up, and stop at the longest time that has a code.
+/// A change of a queue pair's attributes. It has the kernel's form from the connection manager down to the provider.
+using Change = ib_uverbs_qp_attr;
+
+inline std::optional<QueuePairState> state_of(const Change& change) noexcept {
+    return (change.qp_attr_mask & mask::state) != 0 ? std::optional(static_cast<QueuePairState>(change.qp_state))
+                                                    : std::nullopt;
+}
+
+constexpr Change change_to(QueuePairState state) noexcept {
+    Change change{};
+    change.qp_attr_mask = mask::state;
+    change.qp_state = static_cast<std::uint32_t>(state);
+    return change;
+}
+
 std::uint8_t encode_ack_timeout(std::chrono::nanoseconds timeout) noexcept;
 std::chrono::nanoseconds decode_ack_timeout(std::uint8_t code) noexcept;
 std::uint8_t encode_receiver_not_ready_delay(std::chrono::microseconds delay) noexcept;

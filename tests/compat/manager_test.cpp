@@ -1,5 +1,6 @@
 // What librdmacm's manual promises. The guest also runs these on the system's library.
 
+#include <fcntl.h>
 #include <netdb.h>
 #include <rdma/rsocket.h>
 
@@ -11,6 +12,7 @@
 #include <thread>
 
 #include "compat/fixture.hpp"
+#include "support/process.hpp"
 
 namespace rdmx::test {
 namespace {
@@ -229,6 +231,39 @@ TEST_F(Manager, MigratedIdTakesItsEventsAlong) {
     must(rdma_resolve_route(client, 2000));
     EXPECT_EQ(client->event->event, RDMA_CM_EVENT_ROUTE_RESOLVED);
     EXPECT_EQ(failure(rdma_migrate_id(client, nullptr)), EINVAL);
+}
+
+TEST_F(Manager, ASynchronousIdTakesOneDescriptor) {
+    const std::size_t before = open_descriptors();
+    must(rdma_create_id(nullptr, &client, nullptr, RDMA_PS_TCP));
+    EXPECT_EQ(open_descriptors() - before, 1U);
+    rdma_destroy_id(std::exchange(client, nullptr));
+    EXPECT_EQ(open_descriptors(), before);
+}
+
+TEST_F(Manager, ASynchronousIdBlocksUnlessItsDescriptorSaysOtherwise) {
+    must(rdma_create_id(nullptr, &client, nullptr, RDMA_PS_TCP));
+    EXPECT_EQ(fcntl(client->channel->fd, F_GETFL) & O_NONBLOCK, 0);
+    must(fcntl(client->channel->fd, F_SETFL, O_NONBLOCK));
+    rdma_cm_event* event = nullptr;
+    EXPECT_EQ(failure(rdma_get_cm_event(client->channel, &event)), EAGAIN);
+}
+
+// librdmacm loses such a request, and wakes nobody.
+using ManagerBeyondLibrdmacm = Ids;
+TEST_F(ManagerBeyondLibrdmacm, AMigratedListenerTakesItsUnreadRequestsAlong) {
+    listen();
+    resolve();
+    give_queue_pair(client);
+    must(rdma_connect(client, nullptr));
+    ASSERT_TRUE(becomes_readable(passive->fd));
+    must(rdma_migrate_id(listener, active));
+    server = expect_event(active, RDMA_CM_EVENT_CONNECT_REQUEST)->id;
+    give_queue_pair(server);
+    must(rdma_accept(server, nullptr));
+    expect_event(active, RDMA_CM_EVENT_ESTABLISHED);
+    expect_event(active, RDMA_CM_EVENT_ESTABLISHED);
+    EXPECT_EQ(carried(client, server, 7), 7U);
 }
 
 TEST_F(Manager, SynchronousEndpointsConnectAndAreRefused) {

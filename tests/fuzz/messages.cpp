@@ -7,10 +7,10 @@
 #include <rdmx/mad/path_query.hpp>
 
 #include "base/errors.hpp"
+#include "codecs/cm_messages.hpp"
 #include "discovery/netlink_devices.hpp"
 #include "discovery/netlink_resources.hpp"
 #include "fuzz/targets.hpp"
-#include "mad/cm_messages.hpp"
 #include "mad/datagram.hpp"
 #include "mad/umad.hpp"
 

@@ -21,12 +21,14 @@ rdmx_add_guest_test(differential GUESTS 6.12-rxe VERBS native COMMAND rdmx-diffe
 rdmx_add_guest_test(mckey GUESTS 6.12-rxe VERBS native COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/mckey.sh)
 rdmx_add_guest_test(wire GUESTS 6.12-rxe VERBS native COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/wire.sh)
 rdmx_add_guest_test(test-device GUESTS 6.12-siw VERBS libibverbs COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/test_device.sh)
+set(connect_counts ${CMAKE_CURRENT_SOURCE_DIR}/connect_counts.sh)
 # With a second processor, how many events each call finds would depend on the load.
-rdmx_add_guest_test(connect-calls GUESTS 6.12-rxe-one-cpu VERBS native COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/connect_calls.sh)
+rdmx_add_guest_test(connect-calls GUESTS 6.12-rxe-one-cpu VERBS native COMMAND ${connect_counts} calls)
 # An instruction count does not depend on the machine's load, but does on optimization and the instruction set.
 if(CMAKE_BUILD_TYPE STREQUAL Release AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   rdmx_add_guest_test(overhead GUESTS 6.12-rxe VERBS libibverbs
     COMMAND ${PROJECT_SOURCE_DIR}/bench/overhead/run $<TARGET_FILE:rdmx-overhead>)
+  rdmx_add_guest_test(connect-instructions GUESTS 6.12-rxe-one-cpu VERBS native COMMAND ${connect_counts} instructions)
 endif()
 
 find_package(PkgConfig REQUIRED)

@@ -66,7 +66,7 @@ test_the_debian_package_names_its_needs_and_builds_an_application() {
   contains depends.out libnl-3-200
   if grep librdmacm depends.out; then fail "it depends on librdmacm"; fi
   dpkg-deb --info package/rdmx_*.deb shlibs | cut -d' ' -f1,2 >provided.out
-  has_lines provided.out 'librdmx 0'
+  has_lines provided.out 'librdmx 1'
   dpkg-deb --extract package/rdmx_*.deb root
   build_application "-DCMAKE_PREFIX_PATH=$PWD/root/usr"
   transfers application/with-rdmx
@@ -77,7 +77,7 @@ test_the_debian_package_names_its_needs_and_builds_an_application() {
 # A line may be added to the list. To remove or change one breaks programs, and needs a new soname.
 test_the_library_exports_what_is_listed_under_a_versioned_soname() {
   readelf --dynamic "$BUILD/lib/librdmx.so" >dynamic.out
-  contains dynamic.out 'soname: .librdmx\.so\.0.$'
+  contains dynamic.out 'soname: .librdmx\.so\.1.$'
   "$here/list-exports" "$BUILD/lib/librdmx.so" | diff "$here/exports.txt" - ||
     fail "if that is meant, run: tests/packaging/list-exports build/lib/librdmx.so >tests/packaging/exports.txt"
 }

@@ -9,7 +9,7 @@
 #include <rdmx/base/address.hpp>
 #include <rdmx/mad/path_query.hpp>
 
-#include "mad/cm_messages.hpp"
+#include "codecs/cm_messages.hpp"
 #include "mad/datagram.hpp"
 #include "mad/umad.hpp"
 #include "support/bytes.hpp"

@@ -81,19 +81,6 @@ TEST_F(UverbsCommand, DriverDataFollowsWithoutPadding) {
     EXPECT_EQ(out, 0xabcdef0123U);
 }
 
-TEST_F(UverbsCommand, ExtendedCommandCountsLongWordsWithoutItsHeaders) {
-    const std::array<std::uint64_t, 2> in{7, 8};
-    std::uint64_t out = 0;
-    file.replies[0x80000001] = image(312, {{180, 4, 304}, {304, 8, 9}});
-    const auto reply =
-        commands::execute<commands::QueryDeviceEx>(file, {}, commands::DriverData::both(in, out)).value();
-    EXPECT_EQ(file.commands[0],
-              image(48, {{0, 4, 0x80000001}, {4, 2, 1}, {6, 2, 38}, {16, 2, 2}, {18, 2, 1}, {32, 8, 7}, {40, 8, 8}},
-                    file.commands[0], 8));
-    EXPECT_EQ(reply->response_length, 304U);
-    EXPECT_EQ(out, 9U);
-}
-
 TEST_F(UverbsCommand, WhatAShortReplyLeavesOutIsZero) {
     std::uint64_t out = 99;
     file.replies[9] = image(4, {{0, 4, 6}});
@@ -131,7 +118,6 @@ TEST_F(UverbsCommand, FailureNamesTheCommand) {
 TEST(UverbsMethod, EachKindOfAttribute) {
     const Bytes nine(9);
     Bytes out(24);
-    std::uint32_t handle = 0;
     int calls = 0;
     File file;
     file.on_ioctl = [&](unsigned long request, void* argument) {
@@ -148,14 +134,12 @@ TEST(UverbsMethod, EachKindOfAttribute) {
             {88, 2, 3}, {90, 2, 24}, {92, 2, 1}, {96, 8, address(out)}}));
         // clang-format on
         if (++calls == 1) return EINTR;
-        store(wire, {{32, 8, 77}});
         return 0;
     };
     commands::MethodCall call(14, 7, 4);
-    call.new_object(0, handle).object(1, 33).value(2, std::uint32_t{0xfeedf00d}).input(0x1000, nine).output(3, out);
+    call.object(0, 0).object(1, 33).value(2, std::uint32_t{0xfeedf00d}).input(0x1000, nine).output(3, out);
     EXPECT_EQ(call.run(file), 0);
     EXPECT_EQ(calls, 2);
-    EXPECT_EQ(handle, 77U);
 }
 
 TEST(UverbsMethod, RefusesWhatDoesNotFit) {

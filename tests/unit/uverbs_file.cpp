@@ -65,8 +65,7 @@ abi::Transfer File::write(std::span<const std::byte> command) {
     const auto number = static_cast<std::uint32_t>(load(command, 0, 4));
     if (const int error = errors[number]; error != 0) return {.error = error};
     if (const Bytes& reply = replies[number]; !reply.empty()) {
-        const bool extended = number >= 0x80000000;
-        const std::size_t room = extended ? (load(command, 6, 2) + load(command, 18, 2)) * 8 : load(command, 6, 2) * 4;
+        const std::size_t room = load(command, 6, 2) * 4;
         if (reply.size() > room) return {.error = ENOSPC};
         std::memcpy(reinterpret_cast<void*>(load(command, 8, 8)), reply.data(), reply.size());
     }

@@ -13,7 +13,7 @@
 
 #include "base/byte_order.hpp"
 #include "base/unique_fd.hpp"
-#include "mad/cm_messages.hpp"
+#include "codecs/cm_messages.hpp"
 #include "mad/datagram.hpp"
 #include "support/testbed.hpp"
 

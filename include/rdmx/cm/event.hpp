@@ -74,8 +74,14 @@ private:
     friend struct detail::Internal;
 
     template <EventType T>
-    Event(IdKey key, T value)
-        : kind_(T::kind), key_(key), value_(new T(std::move(value)), [](void* own) { delete static_cast<T*>(own); }) {}
+    Event(IdKey key, T value) : kind_(T::kind), key_(key), value_(nullptr, nullptr) {
+        if constexpr (std::is_empty_v<T>) {
+            static T the_only_value;
+            value_ = {&the_only_value, [](void* /*own*/) {}};
+        } else {
+            value_ = {new T(std::move(value)), [](void* own) { delete static_cast<T*>(own); }};
+        }
+    }
 
     EventKind kind_;
     IdKey key_;

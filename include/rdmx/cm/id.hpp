@@ -56,7 +56,8 @@ public:
     Result<> resolve_address(const Address& peer, const ResolveOptions& options = {});
     /// The same for `host:port`. A name is looked up on a worker thread, and its addresses are tried in turn.
     Result<> resolve_address(std::string_view peer, const ResolveOptions& options = {});
-    /// Finds the path: RouteResolved, or RouteError.
+    /// Finds the path: RouteResolved, or RouteError. The search begins at the latest when the events that wait now have
+    /// been taken.
     Result<> resolve_route(std::chrono::milliseconds timeout = std::chrono::seconds(2));
     /// In place of resolve_route(), with a path that is known already: RouteResolved follows.
     Result<> set_path(const PathRecord& path);

@@ -55,6 +55,11 @@ struct ConnectionOptions {
     /// As on cm::Id. The peer's side of the connection follows both. Lossless RoCE mostly goes by the type of service.
     std::optional<std::uint8_t> type_of_service{};
     std::optional<std::chrono::nanoseconds> ack_timeout{};
+
+    // For accepting too.
+    /// How many queue pairs of closed connections the loop keeps for later ones with the same depths; 0 keeps none.
+    /// That saves much of a connection's cost, on the terms of QueuePairPool.
+    std::uint32_t queue_pair_pool = 0;
 };
 
 /// A reliable connection that carries whole messages in order, and reads and writes the peer's memory.

@@ -5,7 +5,9 @@
 #include <algorithm>
 #include <cstring>
 
-#include "cm/location.hpp"
+#include <rdmx/cm/path_record.hpp>
+
+#include "cm/address_diagnosis.hpp"
 #include "compat/rdmacm/objects.hpp"
 #include "verbs/wire.hpp"
 
@@ -50,9 +52,7 @@ ibv_sa_path_rec raw_path(const PathRecord& path) noexcept {
     return raw;
 }
 
-std::chrono::milliseconds timeout_of(int milliseconds) noexcept {
-    return std::chrono::milliseconds(std::max(milliseconds, 1));
-}
+std::uint32_t timeout_of(int milliseconds) noexcept { return static_cast<std::uint32_t>(std::max(milliseconds, 1)); }
 
 template <class T>
 Result<T> option_value(std::span<const std::byte> bytes) {
@@ -62,25 +62,23 @@ Result<T> option_value(std::span<const std::byte> bytes) {
     return value;
 }
 
-Result<> set_id_option(cm::Id& id, int name, std::span<const std::byte> bytes) {
+Result<> set_id_option(const abi::cm::RawId& id, int name, std::span<const std::byte> bytes) {
+    if (name < RDMA_OPTION_ID_TOS || name > RDMA_OPTION_ID_ACK_TIMEOUT)
+        return refusal(ENOSYS, "there is no such option");
+    const auto option = static_cast<abi::cm::IdOption>(name);
     if (name == RDMA_OPTION_ID_REUSEADDR || name == RDMA_OPTION_ID_AFONLY) {
         RDMX_ASSIGN(const int flag, option_value<int>(bytes));
-        return name == RDMA_OPTION_ID_AFONLY ? id.set_ipv6_only(flag != 0) : id.set_reuse_address(flag != 0);
+        return id.set_option(option, flag != 0 ? 1 : 0);
     }
-    if (name != RDMA_OPTION_ID_TOS && name != RDMA_OPTION_ID_ACK_TIMEOUT)
-        return refusal(ENOSYS, "there is no such option");
     RDMX_ASSIGN(const std::uint8_t code, option_value<std::uint8_t>(bytes));
-    return name == RDMA_OPTION_ID_TOS ? id.set_type_of_service(code)
-                                      : id.set_ack_timeout(wire::decode_ack_timeout(code));
+    return id.set_option(option, code);
 }
 
-Result<> set_path_option(cm::Id& id, std::span<const std::byte> bytes) {
+Result<> set_path_option(const abi::cm::RawId& id, std::span<const std::byte> bytes) {
     constexpr std::uint32_t primary = IBV_PATH_FLAG_GMP | IBV_PATH_FLAG_PRIMARY | IBV_PATH_FLAG_BIDIRECTIONAL;
     for (; bytes.size() >= sizeof(ibv_path_data); bytes = bytes.subspan(sizeof(ibv_path_data))) {
         RDMX_ASSIGN(const auto entry, option_value<ibv_path_data>(bytes.first(sizeof(ibv_path_data))));
-        if (entry.flags != primary) continue;
-        const auto path = PathRecord::decode(std::as_bytes(std::span(&entry.path, 1)));
-        return path ? id.set_path(*path) : refusal(EINVAL, path.error().message());
+        if (entry.flags == primary) return id.set_path(std::bit_cast<abi::cm::WirePath>(entry.path));
     }
     return refusal(EINVAL, "it needs an ibv_path_data for a primary path in both directions");
 }
@@ -98,11 +96,13 @@ Result<Address> read_address(const sockaddr* address) {
 }
 
 Result<> update_addresses(Id& id) {
-    RDMX_ASSIGN(const cm::Location location, cm::location_of(id.handle));
+    RDMX_ASSIGN(const auto found, id.raw->addresses());
+    RDMX_ASSIGN(const cm::Location location, cm::Location::of(*id.owner, found));
     rdma_addr& addresses = id.route.addr;
     publish(addresses.src_storage, storage_of(location.local));
     publish(addresses.dst_storage, storage_of(location.peer));
     if (!location.device) return {};
+    id.private_data_limits = location.private_data_limits(id.is_datagram());
     // Elsewhere only the path tells the GIDs.
     if (location.device->info.transport == Transport::roce || location.local.family() == AddressFamily::infiniband) {
         publish(addresses.addr.ibaddr.sgid, raw_gid(location.local.gid()));
@@ -120,10 +120,13 @@ Result<> update_addresses(Id& id) {
 }
 
 Result<> update_paths(Id& id) {
-    RDMX_ASSIGN(const auto records, id.handle.paths());
+    RDMX_ASSIGN(const auto records, id.raw->paths());
     if (records.empty()) return {};
     id.paths.clear();
-    std::ranges::transform(records, std::back_inserter(id.paths), raw_path);
+    for (const abi::cm::WirePath& record : records) {
+        RDMX_ASSIGN(const PathRecord path, PathRecord::decode(record));
+        id.paths.push_back(raw_path(path));
+    }
     id.route.path_rec = id.paths.data();
     id.route.num_paths = static_cast<int>(id.paths.size());
     publish(id.route.addr.addr.ibaddr.sgid, id.paths.front().sgid);
@@ -139,8 +142,8 @@ int rdma_set_option(rdma_cm_id* id, int level, int optname, void* optval, std::s
         return with_id(id, [&](Id& state) -> Result<> {
             if (optval == nullptr) return refusal(EFAULT, "it needs a value");
             const std::span value(static_cast<const std::byte*>(optval), optlen);
-            if (level == RDMA_OPTION_ID) return set_id_option(state.handle, optname, value);
-            if (level == RDMA_OPTION_IB && optname == RDMA_OPTION_IB_PATH) return set_path_option(state.handle, value);
+            if (level == RDMA_OPTION_ID) return set_id_option(*state.raw, optname, value);
+            if (level == RDMA_OPTION_IB && optname == RDMA_OPTION_IB_PATH) return set_path_option(*state.raw, value);
             return refusal(ENOSYS, "there is no such option");
         });
     });
@@ -150,7 +153,9 @@ int rdma_bind_addr(rdma_cm_id* id, sockaddr* addr) {
     return status_call(__func__, [&] {
         return with_id(id, [&](Id& state) -> Result<> {
             RDMX_ASSIGN(const Address local, read_address(addr));
-            RDMX_TRY(state.handle.bind(local));
+            if (const Result<> bound = state.raw->bind(local); !bound) {
+                return cm::bind_error(*state.owner, concat("bind to ", local.to_string()), local, bound.error());
+            }
             return update_addresses(state);
         });
     });
@@ -159,7 +164,8 @@ int rdma_bind_addr(rdma_cm_id* id, sockaddr* addr) {
 int rdma_listen(rdma_cm_id* id, int backlog) {
     return status_call(__func__, [&] {
         return with_id(id, [&](Id& state) -> Result<> {
-            RDMX_TRY(state.handle.listen({.backlog = static_cast<std::uint32_t>(std::max(backlog, 0))}));
+            RDMX_TRY(state.raw->listen(static_cast<std::uint32_t>(std::max(backlog, 0))));
+            state.listening = true;
             return update_addresses(state);
         });
     });
@@ -168,12 +174,15 @@ int rdma_listen(rdma_cm_id* id, int backlog) {
 int rdma_resolve_addr(rdma_cm_id* id, sockaddr* src_addr, sockaddr* dst_addr, int timeout_ms) {
     return status_call(__func__, [&] {
         return with_id_until_answered(id, [&](Id& state, bool& /*waits*/) -> Result<> {
-            cm::ResolveOptions options{.timeout = timeout_of(timeout_ms)};
+            Address source;
             if (src_addr != nullptr && src_addr->sa_family != AF_UNSPEC) {
-                RDMX_ASSIGN(options.source, read_address(src_addr));
+                RDMX_ASSIGN(source, read_address(src_addr));
             }
             RDMX_ASSIGN(const Address peer, read_address(dst_addr));
-            RDMX_TRY(state.handle.resolve_address(peer, options));
+            if (const Result<> sent = state.raw->resolve_address(source, peer, timeout_of(timeout_ms)); !sent) {
+                return cm::resolve_error(*state.owner, concat("resolve ", peer.to_string()), source,
+                                         sent.error().system_errno(), Stage::resolve_address);
+            }
             publish(state.route.addr.dst_storage, storage_of(peer));
             return {};
         });
@@ -183,7 +192,7 @@ int rdma_resolve_addr(rdma_cm_id* id, sockaddr* src_addr, sockaddr* dst_addr, in
 int rdma_resolve_route(rdma_cm_id* id, int timeout_ms) {
     return status_call(__func__, [&] {
         return with_id_until_answered(
-            id, [&](Id& state, bool& /*waits*/) { return state.handle.resolve_route(timeout_of(timeout_ms)); });
+            id, [&](Id& state, bool& /*waits*/) { return state.raw->resolve_route(timeout_of(timeout_ms)); });
     });
 }
 

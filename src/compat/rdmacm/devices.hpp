@@ -7,7 +7,7 @@
 
 #include <rdmx/verbs/context.hpp>
 
-/// librdmacm over manual ids. Everything on a device goes through whichever libibverbs is loaded: the system's for
+/// librdmacm over abi::cm::RawId. Everything on a device goes through whichever libibverbs is loaded: the system's for
 /// kernel devices, and ours for the embedded one.
 namespace rdmx::compat::rdmacm {
 

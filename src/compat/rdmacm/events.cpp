@@ -1,5 +1,7 @@
 // From raw events to the program's, with the work that librdmacm does on the way.
 
+#include <poll.h>
+
 #include <algorithm>
 #include <array>
 
@@ -9,20 +11,24 @@
 namespace rdmx::compat::rdmacm {
 namespace {
 
-void copy_parameters(Event& event, cm::RawEvent& raw) {
+using abi::cm::TakenEvent;
+
+Id& id_of(std::uint64_t uid) noexcept { return *reinterpret_cast<Id*>(uid); }
+
+void copy_parameters(Event& event, TakenEvent& raw) {
     event.private_data = std::move(raw.private_data);
     const void* data = event.private_data.empty() ? nullptr : event.private_data.data();
     const auto size = static_cast<std::uint8_t>(event.private_data.size());
-    if (raw.destination) {
-        event.param.ud = {data, size, {}, raw.destination->queue_pair, raw.destination->qkey};
-        provider::copy_route(event.param.ud.ah_attr, wire::encode(raw.destination->route));
+    const abi::cm::Offer& peer = raw.peer;
+    if (raw.route) {
+        event.param.ud = {data, size, {}, peer.queue_pair, peer.qkey};
+        provider::copy_route(event.param.ud.ah_attr, *raw.route);
         return;
     }
-    const cm::PeerParameters& peer = raw.peer;
     event.param.conn = {.private_data = data,
                         .private_data_len = size,
-                        .responder_resources = peer.depths.responder_resources,
-                        .initiator_depth = peer.depths.initiator_depth,
+                        .responder_resources = peer.responder_resources,
+                        .initiator_depth = peer.initiator_depth,
                         .flow_control = peer.flow_control,
                         .retry_count = peer.retry_count,
                         .rnr_retry_count = peer.receiver_not_ready_retry_count,
@@ -37,21 +43,25 @@ void unless_failed(Event& event, rdma_cm_event_type failure, const Result<>& ste
     event.status = -report("rdma_get_cm_event", step.error());
 }
 
-Result<rdma_cm_id*> adopt_request(const Id& listener, cm::RawEvent& raw) {
+Result<rdma_cm_id*> adopt_request(const Id& listener, TakenEvent& raw) {
     const auto id = std::make_shared<Id>();
     id->owner = listener.owner;
-    id->handle = std::move(raw.request);
+    id->file = listener.file;
+    id->raw.emplace(*id->file, raw.subject);
+    // The kernel does not say which file the request came to, and refuses this for any other.
+    for (const auto& former : listener.former_files)
+        static_cast<void>(abi::cm::RawId(*former, raw.subject).migrate(*id->file));
+    if (listener.destroyed) return nullptr;
     id->home = listener.home;
     id->channel = listener.channel;
     id->context = listener.context;
     id->ps = listener.ps;
     id->qp_type = listener.qp_type;
-    id->offered = raw.peer.depths;
-    id->remote_ece = raw.peer.ece;
+    id->offered = {raw.peer.responder_resources, raw.peer.initiator_depth};
+    id->remote_ece = {raw.peer.ece_vendor, raw.peer.ece_options};
     RDMX_TRY(update_addresses(*id));
     RDMX_TRY(update_paths(*id));
     if (listener.synchronous) RDMX_TRY(make_synchronous(*id));
-    id->handle.set_user_data(reinterpret_cast<std::uintptr_t>(id.get()));
     id->self = id;
     return id.get();
 }
@@ -63,11 +73,11 @@ Result<> confirm_connection(Id& id) {
         if (failure != EOPNOTSUPP) RDMX_TRY(checked("ibv_set_ece", failure));
     }
     RDMX_TRY(start_qp(id, std::nullopt));
-    return id.handle.establish();
+    return id.raw->confirm();
 }
 
-void on_response(Id& id, Event& event, const cm::RawEvent& raw) {
-    id.remote_ece = raw.peer.ece;
+void on_response(Id& id, Event& event, const TakenEvent& raw) {
+    id.remote_ece = {raw.peer.ece_vendor, raw.peer.ece_options};
     if (live_qp(id) == nullptr) return;
     const Result<> confirmed = confirm_connection(id);
     event.event = RDMA_CM_EVENT_ESTABLISHED;
@@ -77,8 +87,8 @@ void on_response(Id& id, Event& event, const cm::RawEvent& raw) {
 }
 
 /// False if the id has left the group since.
-bool on_group_event(Id& id, Event& event, const Address& address) {
-    const auto group = std::ranges::find(id.groups, address, &Id::Group::address);
+bool on_group_event(Id& id, Event& event, std::uint32_t number) {
+    const auto group = std::ranges::find(id.groups, number, &Id::Group::number);
     if (group == id.groups.end()) return false;
     event.param.ud.private_data = group->context;
     if (event.event == RDMA_CM_EVENT_MULTICAST_JOIN) {
@@ -88,9 +98,10 @@ bool on_group_event(Id& id, Event& event, const Address& address) {
 }
 
 /// Returns whether the program is to see it.
-bool translate(Id& id, cm::RawEvent& raw, Event& event) {
+bool translate(Id& id, TakenEvent& raw, Event& event) {
     // A newer kernel's events answer calls that this library does not have.
     if (raw.number > RDMA_CM_EVENT_TIMEWAIT_EXIT) return false;
+    if (id.destroyed && raw.number != RDMA_CM_EVENT_CONNECT_REQUEST) return false;
     event.id = &id;
     event.event = static_cast<rdma_cm_event_type>(raw.number);
     event.status = raw.status;
@@ -104,13 +115,13 @@ bool translate(Id& id, cm::RawEvent& raw, Event& event) {
             if (!request) logger().log(LogLevel::warn, "rejected a request: ", request.error().message());
             event.listen_id = &id;
             event.id = request.value_or(nullptr);
-            return request.has_value();
+            return event.id != nullptr;
         }
         case RDMA_CM_EVENT_CONNECT_RESPONSE: on_response(id, event, raw); break;
         case RDMA_CM_EVENT_REJECTED: static_cast<void>(move_qp(id, IBV_QPS_ERR)); return !id.failed_to_connect;
         case RDMA_CM_EVENT_DISCONNECTED: return !id.failed_to_connect;
         case RDMA_CM_EVENT_MULTICAST_JOIN:
-        case RDMA_CM_EVENT_MULTICAST_ERROR: return on_group_event(id, event, raw.group);
+        case RDMA_CM_EVENT_MULTICAST_ERROR: return on_group_event(id, event, raw.subject);
         case RDMA_CM_EVENT_DEVICE_REMOVAL:
             if (id.adapter != nullptr) id.adapter->removed = true;
             break;
@@ -120,20 +131,21 @@ bool translate(Id& id, cm::RawEvent& raw, Event& event) {
 }
 
 Result<std::unique_ptr<Event>> next_event(Channel& channel) {
-    if (is_inherited(channel.owner)) return inherited_error("take an event");
+    if (channel.owner->inherited()) return inherited_error("take an event");
     std::unique_ptr<Event> event;
     RDMX_TRY(channel.reader.take([&]() -> Result<bool> {
         for (;;) {
+            // The file itself may block; see Channel.
+            if (pollfd file{channel.fd, POLLIN, 0}; !channel.epoll && poll(&file, 1, 0) <= 0) return false;
             event = std::make_unique<Event>();
-            RDMX_ASSIGN(auto next, channel.handle.try_next());
-            if (!next) return false;
-            auto* id = reinterpret_cast<Id*>(next->user_data());
-            auto* raw = next->get_if<cm::RawEvent>();
-            if (id == nullptr || raw == nullptr) continue;
-            const std::lock_guard lock(id->mutex);
-            if (!translate(*id, *raw, *event)) continue;
-            id->events.expect();
-            event->debtor = id->shared_from_this();
+            RDMX_ASSIGN(auto raw,
+                        abi::cm::take_event(*channel.file, [](std::uint64_t uid) { return id_of(uid).is_datagram(); }));
+            if (!raw) return false;
+            Id& id = id_of(raw->uid);
+            const std::lock_guard lock(id.mutex);
+            if (!translate(id, *raw, *event)) continue;
+            id.events.expect();
+            event->debtor = id.shared_from_this();
             return true;
         }
     }));
@@ -181,7 +193,7 @@ int rdma_ack_cm_event(rdma_cm_event* event) {
     return status_call(__func__, [&]() -> Result<> {
         if (event == nullptr) return refusal(EINVAL, "it needs an event");
         const std::unique_ptr<Event> owned(static_cast<Event*>(event));
-        if (owned->debtor && !is_inherited(owned->debtor->owner)) owned->debtor->events.receive(1);
+        if (owned->debtor && !owned->debtor->owner->inherited()) owned->debtor->events.receive(1);
         return {};
     });
 }

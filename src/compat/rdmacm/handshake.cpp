@@ -12,14 +12,13 @@ std::span<const std::byte> private_bytes(const void* data, std::uint8_t size) no
     return {static_cast<const std::byte*>(data), data != nullptr ? size : 0U};
 }
 
-struct Handshake {
-    cm::ExternalQueuePair queue_pair;
-    cm::HandshakeOptions options;
-    cm::ReadDepths depths;
-};
+std::span<const std::byte> private_bytes(const rdma_conn_param* given) noexcept {
+    return given != nullptr ? private_bytes(given->private_data, given->private_data_len)
+                            : std::span<const std::byte>();
+}
 
 /// `most` is what the program gets if it asks for the maximum, or passes no parameters.
-Result<Handshake> prepare(Id& id, const rdma_conn_param* given, cm::ReadDepths most) {
+Result<abi::cm::Offer> prepare(Id& id, const rdma_conn_param* given, cm::ReadDepths most) {
     if (id.adapter == nullptr) return refusal(EINVAL, "the id has no device; resolve its address and route first");
     const ibv_qp* qp = live_qp(id);
     if (qp == nullptr && given == nullptr && id.qp_type == IBV_QPT_RC) {
@@ -33,27 +32,27 @@ Result<Handshake> prepare(Id& id, const rdma_conn_param* given, cm::ReadDepths m
         if (wanted <= limit || id.qp_type != IBV_QPT_RC) return wanted;
         return refusal(EINVAL, concat(field, " is ", wanted, ", and the device allows ", limit));
     };
-    Handshake handshake;
-    RDMX_ASSIGN(handshake.depths.responder_resources,
-                choose("responder_resources", asked.responder_resources, most.responder_resources,
-                       id.adapter->max_responder_resources));
-    RDMX_ASSIGN(handshake.depths.initiator_depth, choose("initiator_depth", asked.initiator_depth, most.initiator_depth,
-                                                         id.adapter->max_initiator_depth));
-    handshake.queue_pair.number = qp != nullptr ? qp->qp_num : asked.qp_num;
-    handshake.queue_pair.shared_receive_queue = qp != nullptr ? qp->srq != nullptr : asked.srq != 0;
-    handshake.options = {.private_data = private_bytes(asked.private_data, asked.private_data_len),
-                         .responder_resources = handshake.depths.responder_resources,
-                         .initiator_depth = handshake.depths.initiator_depth,
+    abi::cm::Offer offer{.queue_pair = qp != nullptr ? qp->qp_num : asked.qp_num,
                          .retry_count = asked.retry_count,
                          .receiver_not_ready_retry_count = asked.rnr_retry_count,
+                         .shared_receive_queue = qp != nullptr ? qp->srq != nullptr : asked.srq != 0,
                          .flow_control = asked.flow_control != 0,
-                         .ece = id.local_ece};
-    return handshake;
+                         .ece_vendor = id.local_ece.vendor_id,
+                         .ece_options = id.local_ece.options};
+    RDMX_ASSIGN(offer.responder_resources, choose("responder_resources", asked.responder_resources,
+                                                  most.responder_resources, id.adapter->max_responder_resources));
+    RDMX_ASSIGN(offer.initiator_depth, choose("initiator_depth", asked.initiator_depth, most.initiator_depth,
+                                              id.adapter->max_initiator_depth));
+    return offer;
 }
 
 int reject_with(std::string_view function, rdma_cm_id* id, std::span<const std::byte> data, cm::RejectReason reason) {
-    return status_call(function,
-                       [&] { return with_id(id, [&](Id& state) { return state.handle.reject(data, reason); }); });
+    return status_call(function, [&] {
+        return with_id(id, [&](Id& state) -> Result<> {
+            RDMX_TRY(cm::check_private_data("reject", data, state.private_data_limits.reject));
+            return state.raw->reject(data, static_cast<std::uint8_t>(reason));
+        });
+    });
 }
 
 Result<> require_own_queue_pair(Id& id) {
@@ -69,11 +68,11 @@ extern "C" {
 int rdma_connect(rdma_cm_id* id, rdma_conn_param* conn_param) {
     return status_call(__func__, [&] {
         return with_id_until_answered(id, [&](Id& state, bool& /*waits*/) -> Result<> {
-            RDMX_ASSIGN(Handshake handshake, prepare(state, conn_param, {UINT8_MAX, UINT8_MAX}));
+            RDMX_ASSIGN(const auto offer, prepare(state, conn_param, {UINT8_MAX, UINT8_MAX}));
             std::vector<std::byte> data = state.connect_prefix;
-            data.insert(data.end(), handshake.options.private_data.begin(), handshake.options.private_data.end());
-            handshake.options.private_data = data;
-            return state.handle.connect(handshake.queue_pair, handshake.options);
+            std::ranges::copy(private_bytes(conn_param), std::back_inserter(data));
+            RDMX_TRY(cm::check_private_data("connect", data, state.private_data_limits.connect));
+            return state.raw->connect(offer, data);
         });
     });
 }
@@ -81,13 +80,15 @@ int rdma_connect(rdma_cm_id* id, rdma_conn_param* conn_param) {
 int rdma_accept(rdma_cm_id* id, rdma_conn_param* conn_param) {
     return status_call(__func__, [&] {
         return with_id_until_answered(id, [&](Id& state, bool& waits) -> Result<> {
-            RDMX_ASSIGN(const Handshake handshake, prepare(state, conn_param, state.offered));
+            RDMX_ASSIGN(const auto offer, prepare(state, conn_param, state.offered));
+            const auto data = private_bytes(conn_param);
+            RDMX_TRY(cm::check_private_data("accept", data, state.private_data_limits.accept));
             if (state.qp_type == IBV_QPT_UD) {
                 waits = false;
-                return state.handle.accept(handshake.queue_pair, handshake.options);
+                return state.raw->accept(offer, data, state.uid());
             }
-            RDMX_TRY(start_qp(state, handshake.depths));
-            Result<> accepted = state.handle.accept(handshake.queue_pair, handshake.options);
+            RDMX_TRY(start_qp(state, cm::ReadDepths{offer.responder_resources, offer.initiator_depth}));
+            Result<> accepted = state.raw->accept(offer, data, state.uid());
             if (!accepted) static_cast<void>(move_qp(state, IBV_QPS_ERR));
             return accepted;
         });
@@ -106,7 +107,7 @@ int rdma_establish(rdma_cm_id* id) {
     return status_call(__func__, [&] {
         return with_id(id, [](Id& state) -> Result<> {
             RDMX_TRY(require_own_queue_pair(state));
-            return state.handle.establish();
+            return state.raw->confirm();
         });
     });
 }
@@ -116,7 +117,7 @@ int rdma_notify(rdma_cm_id* id, ibv_event_type event) {
         return with_id(id, [&](Id& state) -> Result<> {
             if (event != IBV_EVENT_COMM_EST)
                 return refusal(EINVAL, "the only event that it takes is IBV_EVENT_COMM_EST");
-            return state.handle.notify_established();
+            return state.raw->notify_established();
         });
     });
 }
@@ -129,7 +130,7 @@ int rdma_disconnect(rdma_cm_id* id) {
             if (state.adapter->info.transport != Transport::iwarp || !move_qp(state, IBV_QPS_SQD)) {
                 static_cast<void>(move_qp(state, IBV_QPS_ERR));
             }
-            return state.handle.disconnect();
+            return state.raw->disconnect();
         });
     });
 }

@@ -1,10 +1,11 @@
 // Making, moving and destroying channels and ids.
 
-#include <sys/epoll.h>
+#include <fcntl.h>
+
+#include <algorithm>
 
 #include "compat/common/per_process.hpp"
 #include "compat/rdmacm/objects.hpp"
-#include "verbs/context_impl.hpp"
 
 namespace rdmx::compat::rdmacm {
 namespace {
@@ -14,60 +15,49 @@ void drop_own_event(Id& id) {
 }
 
 Result<> move_id(Id& id, const std::shared_ptr<Channel>& to) {
-    RDMX_TRY(id.handle.migrate(to->handle));
+    RDMX_TRY(id.raw->migrate(*to->file));
+    if (id.listening && std::ranges::count(id.former_files, id.file) == 0) id.former_files.push_back(id.file);
+    id.file = to->file;
     id.home = to;
     id.channel = to.get();
+    // The kernel wakes nobody for the events that it has moved.
+    if (to->epoll) to->epoll->enable(to->file->fd(), 1, true);
     return {};
 }
 
 Result<std::shared_ptr<Channel>> usable_channel(rdma_event_channel* channel) {
-    if (is_inherited(own(channel).owner)) return inherited_error("use a channel");
-    if (!own(channel).handle) return refusal(EBADF, "the channel has been destroyed");
+    if (own(channel).owner->inherited()) return inherited_error("use a channel");
+    if (!own(channel).file) return refusal(EBADF, "the channel has been destroyed");
     return own(channel).shared_from_this();
-}
-
-/// Runs `body` under the id's lock, at a moment when none of its events is on its way to the program.
-template <class Body>
-Result<> between_events(rdma_cm_id* id, Body body) {
-    std::shared_ptr<Channel> home;
-    RDMX_TRY(with_id(id, [&](Id& state) {
-        home = state.home;
-        return Result<>();
-    }));
-    const auto quiet = home->reader.lock();
-    return with_id(id, body);
 }
 
 }  // namespace
 
-bool is_inherited(const Context* owner) noexcept { return detail::Internal::peek<ContextImpl>(*owner)->inherited(); }
-
-Result<std::shared_ptr<Channel>> Channel::create() {
+Result<std::shared_ptr<Channel>> Channel::create(bool synchronous) {
+    const NoCancel no_cancel;
     auto channel = std::make_shared<Channel>();
-    RDMX_ASSIGN(channel->owner, cm_context());
-    RDMX_ASSIGN(channel->handle, cm::EventChannel::create(*channel->owner));
-    channel->fd = channel->handle.fd();
-    // No device is opened through cm, so there is none to watch; and a program may block once this is readable.
-    for (const int watch : detail::Internal::peek<ContextImpl>(*channel->owner)->platform().watch_fds()) {
-        epoll_ctl(channel->fd, EPOLL_CTL_DEL, watch, nullptr);
+    RDMX_ASSIGN(const Context* context, cm_context());
+    channel->owner = detail::Internal::peek<ContextImpl>(*context);
+    RDMX_ASSIGN(channel->file, channel->owner->platform().open_cm());
+    channel->fd = channel->file->fd();
+    if (synchronous) {
+        fcntl(channel->fd, F_SETFL, 0);
+    } else {
+        RDMX_ASSIGN(channel->epoll, Epoll::create());
+        RDMX_TRY(channel->epoll->add(channel->fd, 1));
+        channel->fd = channel->epoll->fd();
     }
     channel->reader.open(channel->fd, channel->fd);
     return channel;
 }
 
-void Channel::close() {
-    reader.close();
-    handle = {};
-}
-
 Result<rdma_cm_id*> create_id(rdma_event_channel* channel, void* context, rdma_port_space space, ibv_qp_type type) {
     const auto id = std::make_shared<Id>();
     id->synchronous = channel == nullptr;
-    RDMX_ASSIGN(id->home, id->synchronous ? Channel::create() : usable_channel(channel));
-    cm::IdOptions options{.manual = true};
-    if (space == RDMA_PS_IB) options.type = static_cast<QueuePairType>(type);
-    RDMX_ASSIGN(id->handle, id->home->handle.create_id(static_cast<PortSpace>(space), options));
-    id->handle.set_user_data(reinterpret_cast<std::uintptr_t>(id.get()));
+    RDMX_ASSIGN(id->home, id->synchronous ? Channel::create(true) : usable_channel(channel));
+    RDMX_ASSIGN(id->raw, abi::cm::RawId::create(*id->home->file, static_cast<std::uint16_t>(space),
+                                                static_cast<std::uint8_t>(type), id->uid()));
+    id->file = id->home->file;
     id->owner = id->home->owner;
     id->channel = id->home.get();
     id->context = context;
@@ -78,7 +68,7 @@ Result<rdma_cm_id*> create_id(rdma_event_channel* channel, void* context, rdma_p
 }
 
 Result<> make_synchronous(Id& id) {
-    RDMX_ASSIGN(const auto channel, Channel::create());
+    RDMX_ASSIGN(const auto channel, Channel::create(true));
     RDMX_TRY(move_id(id, channel));
     id.synchronous = true;
     return {};
@@ -88,7 +78,7 @@ extern "C" {
 
 rdma_event_channel* rdma_create_event_channel() {
     return pointer_call(__func__, []() -> Result<rdma_event_channel*> {
-        RDMX_ASSIGN(const auto channel, Channel::create());
+        RDMX_ASSIGN(const auto channel, Channel::create(false));
         channel->self = channel;
         return channel.get();
     });
@@ -96,8 +86,10 @@ rdma_event_channel* rdma_create_event_channel() {
 
 void rdma_destroy_event_channel(rdma_event_channel* channel) {
     errno_call(__func__, [&]() -> Result<> {
-        if (channel == nullptr || is_inherited(own(channel).owner) || !own(channel).self) return {};
-        own(channel).close();
+        if (channel == nullptr || own(channel).owner->inherited() || !own(channel).self) return {};
+        own(channel).reader.close();
+        own(channel).epoll.reset();
+        own(channel).file.reset();
         retire(std::move(own(channel).self));
         return {};
     });
@@ -115,19 +107,24 @@ int rdma_create_id(rdma_event_channel* channel, rdma_cm_id** id, void* context, 
 /// Its queue pair is left alone: the program may have destroyed that already, or may do so later.
 int rdma_destroy_id(rdma_cm_id* id) {
     return status_call(__func__, [&]() -> Result<> {
-        if (id != nullptr && is_inherited(own(id).owner)) return {};
+        if (id != nullptr && own(id).owner->inherited()) return {};
         const NoCancel no_cancel;
         RDMX_TRY(between_events(id, [](Id& state) {
-            state.handle.set_user_data(0);
+            state.destroyed = true;
             return Result<>();
         }));
         const std::shared_ptr<Id> last = std::move(own(id).self);
         drop_own_event(*last);
         last->events.settle("rdma_destroy_id");
-        // An event that is still out keeps the struct, but neither the kernel's id nor the channel.
-        return with_id(id, [](Id& state) {
-            state.handle = {};
+        // On iWARP this can take long, so the channel's other ids are not held up for it.
+        if (last->home->epoll) std::exchange(last->raw, std::nullopt)->destroy();
+        // The lock also waits for a reader that has the id's address from its last event. An event that is still out
+        // keeps the struct, but neither the kernel's id nor the channel.
+        return between_events(id, [](Id& state) {
+            if (state.raw) std::exchange(state.raw, std::nullopt)->destroy();
             state.home.reset();
+            state.file.reset();
+            state.former_files.clear();
             return Result<>();
         });
     });

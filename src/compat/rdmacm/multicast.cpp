@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "cm/address_diagnosis.hpp"
 #include "compat/rdmacm/objects.hpp"
 
 namespace rdmx::compat::rdmacm {
@@ -12,8 +13,10 @@ Result<> join_group(rdma_cm_id* id, const sockaddr* address, bool send_only, voi
             return refusal(EADDRINUSE, "the id has joined that group already");
         }
         state.groups.reserve(state.groups.size() + 1);
-        RDMX_TRY(state.handle.join(group, {.send_only = send_only}));
-        state.groups.push_back({.address = group, .context = context, .send_only = send_only});
+        RDMX_TRY(cm::check_multicast_id("join a group", state.is_datagram()));
+        const auto number = state.raw->join(group, send_only, state.uid());
+        if (!number) return cm::join_error("join a group", group, number.error());
+        state.groups.push_back({.address = group, .number = *number, .context = context, .send_only = send_only});
         return {};
     });
 }
@@ -54,14 +57,14 @@ int rdma_join_multicast_ex(rdma_cm_id* id, rdma_cm_join_mc_attr_ex* mc_join_attr
 
 int rdma_leave_multicast(rdma_cm_id* id, sockaddr* addr) {
     return status_call(__func__, [&] {
-        return with_id(id, [&](Id& state) -> Result<> {
+        return between_events(id, [&](Id& state) -> Result<> {
             RDMX_ASSIGN(const Address address, read_address(addr));
             const auto group = std::ranges::find(state.groups, address, &Id::Group::address);
-            if (group != state.groups.end()) {
-                detach_group(state, *group);
-                state.groups.erase(group);
-            }
-            return state.handle.leave(address);
+            if (group == state.groups.end()) return refusal(EADDRNOTAVAIL, "the id is not in that group");
+            const std::uint32_t number = group->number;
+            detach_group(state, *group);
+            state.groups.erase(group);
+            return state.raw->leave(number);
         });
     });
 }

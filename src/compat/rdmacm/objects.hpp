@@ -7,8 +7,7 @@
 #include <optional>
 #include <vector>
 
-#include <rdmx/cm/event_channel.hpp>
-
+#include "cm/location.hpp"
 #include "compat/common/acknowledgements.hpp"
 #include "compat/common/blocking_reader.hpp"
 #include "compat/rdmacm/devices.hpp"
@@ -16,34 +15,54 @@
 /// What stands behind the program's pointers. Locks, outermost first: a channel's reader, then an id.
 namespace rdmx::compat::rdmacm {
 
+/// An `rdma_cm` file. The program's descriptor says whether to block, so an ordinary channel shows it an epoll set and
+/// keeps the file non-blocking. A synchronous id's channel shows the file itself, which is one descriptor, as in
+/// librdmacm. That is polled before each read, under the reader's lock, which all that can take events away holds too.
 struct Channel : rdma_event_channel, std::enable_shared_from_this<Channel> {
-    static Result<std::shared_ptr<Channel>> create();
-    void close();
+    static Result<std::shared_ptr<Channel>> create(bool synchronous);
 
-    const Context* owner = nullptr;
-    cm::EventChannel handle;
+    ContextImpl* owner = nullptr;
+    std::shared_ptr<abi::DeviceFile> file;  ///< Null once the channel has been destroyed, which its ids outlive.
+    std::optional<Epoll> epoll;
     BlockingReader reader;
     std::shared_ptr<Channel> self;  ///< The program's reference, which a synchronous id's channel does not have.
 };
 
-/// Its handle's user data is its address, until it is destroyed.
+/// Its uid is its address.
 struct Id : rdma_cm_id, std::enable_shared_from_this<Id> {
     struct Group {
         Address address;
+        std::uint32_t number = 0;
         void* context = nullptr;
         bool send_only = false;
         std::optional<ibv_ah_attr> attached{};
     };
 
     Id() noexcept : rdma_cm_id{} {}
+    Id(const Id&) = delete;
+    Id& operator=(const Id&) = delete;
+    ~Id() {
+        if (raw) raw->destroy();
+    }
 
-    const Context* owner = nullptr;
+    [[nodiscard]] std::uint64_t uid() const noexcept { return reinterpret_cast<std::uintptr_t>(this); }
+    [[nodiscard]] bool is_datagram() const noexcept {
+        return ps == RDMA_PS_IB ? qp_type == IBV_QPT_UD : ps != RDMA_PS_TCP;
+    }
+
+    ContextImpl* owner = nullptr;
     Acknowledgements events;
     std::shared_ptr<Id> self;  ///< The program's reference.
 
     std::mutex mutex;  ///< Guards the rest.
-    cm::Id handle;
+    std::optional<abi::cm::RawId> raw;
+    bool destroyed = false;  ///< The program sees no more of its events.
     std::shared_ptr<Channel> home;
+    std::shared_ptr<abi::DeviceFile> file;
+    bool listening = false;
+    /// A listener's unread requests move with it, but their ids stay with the file that they came to.
+    std::vector<std::shared_ptr<abi::DeviceFile>> former_files;
+    cm::PrivateDataLimits private_data_limits;
     bool synchronous = false;
     Adapter* adapter = nullptr;
     std::vector<ibv_sa_path_rec> paths;
@@ -68,17 +87,26 @@ struct Event : rdma_cm_event {
 inline Channel& own(rdma_event_channel* channel) noexcept { return *static_cast<Channel*>(channel); }
 inline Id& own(rdma_cm_id* id) noexcept { return *static_cast<Id*>(id); }
 
-/// In a forked child, where not even a lock of the object may be touched.
-bool is_inherited(const Context* owner) noexcept;
-
 /// Runs `body` under the id's lock.
 template <class Body>
 Result<> with_id(rdma_cm_id* id, Body body) {
     if (id == nullptr) return refusal(EINVAL, "it needs an id");
-    if (is_inherited(own(id).owner)) return inherited_error("use an id");
+    if (own(id).owner->inherited()) return inherited_error("use an id");
     const NoCancel no_cancel;
     const std::lock_guard lock(own(id).mutex);
     return body(own(id));
+}
+
+/// The same, at a moment when no event is being read from its channel.
+template <class Body>
+Result<> between_events(rdma_cm_id* id, Body body) {
+    std::shared_ptr<Channel> home;
+    RDMX_TRY(with_id(id, [&](Id& state) {
+        home = state.home;
+        return Result<>();
+    }));
+    const auto quiet = home->reader.lock();
+    return with_id(id, body);
 }
 
 // ids.cpp

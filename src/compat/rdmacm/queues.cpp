@@ -18,8 +18,7 @@ struct Move {
 };
 
 Result<Move> move_to(Id& id, ibv_qp_state state) {
-    RDMX_ASSIGN(const auto suggested, id.handle.queue_pair_attributes(static_cast<QueuePairState>(state)));
-    const ib_uverbs_qp_attr raw = wire::encode(suggested);
+    RDMX_ASSIGN(const ib_uverbs_qp_attr raw, id.raw->queue_pair_attributes(state));
     Move move{.mask = static_cast<int>(raw.qp_attr_mask)};
     provider::copy_attributes(move.attributes, raw);
     provider::copy_route(move.attributes.ah_attr, raw.ah_attr);

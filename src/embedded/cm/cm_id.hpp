@@ -36,7 +36,7 @@ struct CmId {
         time_wait,
     };
 
-    CmId(Alarms& alarms, std::function<void(CmId&)> expire)
+    CmId(Deadlines& alarms, std::function<void(CmId&)> expire)
         : timer(alarms, [this, action = std::move(expire)] { action(*this); }) {}
 
     [[nodiscard]] std::uint32_t number() const noexcept { return static_cast<std::uint32_t>(name); }

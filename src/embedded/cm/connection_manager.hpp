@@ -17,7 +17,7 @@ class Injector;
 /// The rdma_cm half of a node. As in the kernel, it never touches a queue pair. Commands return 0 or an errno.
 class ConnectionManager {
 public:
-    ConnectionManager(Fabric& fabric, Alarms& alarms, GidTable& gids, const Settings& settings) noexcept
+    ConnectionManager(Fabric& fabric, Deadlines& alarms, GidTable& gids, const Settings& settings) noexcept
         : fabric_(fabric), alarms_(alarms), gids_(gids), settings_(settings), ports_(fabric) {}
 
     [[nodiscard]] CmId* find(std::uint32_t number) const noexcept { return ids_.find(number); }
@@ -93,7 +93,7 @@ private:
     void report_disconnect(CmId& id, std::int32_t status = 0);
 
     Fabric& fabric_;
-    Alarms& alarms_;
+    Deadlines& alarms_;
     GidTable& gids_;
     const Settings& settings_;
     Ports ports_;

@@ -29,7 +29,7 @@ bool send_greeting(const Socket& socket, std::uint32_t node, std::vector<int> de
 
 }  // namespace
 
-Fabric::Fabric(Client& client, Alarms& alarms, std::string_view name)
+Fabric::Fabric(Client& client, Deadlines& alarms, std::string_view name)
     : client_(client), rendezvous_(name), accept_again_(alarms, [this] {
           for (Socket& socket : std::exchange(postponed_, {})) await_greeting(std::move(socket));
           accept_all(listener_);

@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "embedded/event_queue.hpp"
+#include "base/event_queue.hpp"
 #include "embedded/fabric/directory.hpp"
 #include "embedded/gid_table.hpp"
 
@@ -53,7 +53,7 @@ private:
 /// return 0 or an errno.
 class Agents {
 public:
-    Agents(Fabric& fabric, Alarms& alarms, GidTable& gids) noexcept
+    Agents(Fabric& fabric, Deadlines& alarms, GidTable& gids) noexcept
         : fabric_(fabric), gids_(gids), timer_(alarms, [this] { expire(); }) {}
 
     int add(MadRecords& file, ib_user_mad_reg_req2& request);

@@ -16,7 +16,7 @@ namespace rdmx::embedded {
 /// The verbs half of a node: its objects, and the packets between its queue pairs and others.
 class Adapter {
 public:
-    Adapter(Fabric& links, Alarms& timers, GidTable& addresses, const Limits& most)
+    Adapter(Fabric& links, Deadlines& timers, GidTable& addresses, const Limits& most)
         : fabric(links), alarms(timers), gids(addresses), limits(most) {
         owing_.reserve(Fabric::run_length);
     }
@@ -55,7 +55,7 @@ public:
     std::uint32_t next_key_byte() noexcept { return keys_ = keys_ % UINT8_MAX + 1; }
 
     Fabric& fabric;
-    Alarms& alarms;
+    Deadlines& alarms;
     GidTable& gids;
     const Limits& limits;
     std::set<AsyncEvents*> files;

@@ -13,7 +13,7 @@
 #include <rdmx/verbs/detail/data_path.hpp>
 #include <rdmx/verbs/route.hpp>
 
-#include "embedded/event_queue.hpp"
+#include "base/event_queue.hpp"
 #include "embedded/fabric/packet.hpp"
 #include "embedded/table.hpp"
 

@@ -63,8 +63,8 @@ int VerbsFile::unframe(std::span<const std::byte> command, Call& call) {
     constexpr std::size_t word = 4;
     if (command.size() < sizeof(ib_uverbs_cmd_hdr)) return EINVAL;
     const auto header = *uverbs::Stored<ib_uverbs_cmd_hdr>(command.first<sizeof(ib_uverbs_cmd_hdr)>());
-    if ((header.command & ~(uverbs::extended | IB_USER_VERBS_CMD_COMMAND_MASK)) != 0) return EINVAL;
-    if ((header.command & uverbs::extended) != 0) return EOPNOTSUPP;
+    if ((header.command & ~(IB_USER_VERBS_CMD_FLAG_EXTENDED | IB_USER_VERBS_CMD_COMMAND_MASK)) != 0) return EINVAL;
+    if ((header.command & IB_USER_VERBS_CMD_FLAG_EXTENDED) != 0) return EOPNOTSUPP;
     if (header.in_words * word != command.size()) return EINVAL;
     call.number = header.command;
     call.request = command.subspan(sizeof header);

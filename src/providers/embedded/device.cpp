@@ -64,8 +64,8 @@ public:
         return {};
     }
 
-    Result<> modify(const QueuePairAttributes& attributes) override {
-        const Result<> outcome = native::QueuePair::modify(attributes);
+    Result<> apply(const wire::Change& change) override {
+        const Result<> outcome = native::QueuePair::apply(change);
         return outcome ? outcome : explain_route(outcome.error());
     }
 

@@ -120,8 +120,7 @@ QueuePair::QueuePair(const Library& library, ibv_qp* verbs, const ibv_qp_cap& gr
     capacity = decode_capacity(granted);
 }
 
-Result<> QueuePair::modify(const QueuePairAttributes& attributes) {
-    const ib_uverbs_qp_attr raw = wire::encode(attributes);
+Result<> QueuePair::apply(const wire::Change& raw) {
     ibv_qp_attr change{};
     copy_attributes(change, raw);
     copy_route(change.ah_attr, raw.ah_attr);

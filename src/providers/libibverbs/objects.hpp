@@ -94,7 +94,7 @@ class QueuePair : public Wrapper<provider::QueuePair, ibv_qp> {
 public:
     QueuePair(const Library& library, ibv_qp* verbs, const ibv_qp_cap& granted) noexcept;
     Result<> destroy() override { return check_status("ibv_destroy_qp", library().destroy_qp(verbs())); }
-    Result<> modify(const QueuePairAttributes& attributes) override;
+    Result<> apply(const wire::Change& change) override;
     Result<QueuePairAttributes> query() override;
     Result<> attach(const Gid& group, std::uint16_t lid) override;
     Result<> detach(const Gid& group, std::uint16_t lid) override;

@@ -14,9 +14,9 @@ RxeQueuePair::RxeQueuePair(const Library& library, ibv_qp* verbs, const ibv_qp_c
     late_requests = LateRequests::receives_wait;
 }
 
-Result<> RxeQueuePair::modify(const QueuePairAttributes& attributes) {
-    const bool resumes = verbs()->state == IBV_QPS_SQD && attributes.state == QueuePairState::ready_to_send;
-    RDMX_TRY(QueuePair::modify(attributes));
+Result<> RxeQueuePair::apply(const wire::Change& change) {
+    const bool resumes = verbs()->state == IBV_QPS_SQD && wire::state_of(change) == QueuePairState::ready_to_send;
+    RDMX_TRY(QueuePair::apply(change));
     if (!resumes) return {};
     // The driver does not look at what was posted during the pause until it is told, and libibverbs rings only for a
     // new request.

@@ -10,7 +10,7 @@ namespace rdmx::provider::libibverbs {
 class RxeQueuePair final : public QueuePair {
 public:
     RxeQueuePair(const Library& library, ibv_qp* verbs, const ibv_qp_cap& granted) noexcept;
-    Result<> modify(const QueuePairAttributes& attributes) override;
+    Result<> apply(const wire::Change& change) override;
 };
 
 }  // namespace rdmx::provider::libibverbs

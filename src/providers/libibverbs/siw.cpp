@@ -94,6 +94,12 @@ int SiwQueuePair::send_checked(detail::RawSend* first, detail::RawSend** refused
     return post_outcome(*refused != nullptr ? ENOMEM : 0, error);
 }
 
+Result<QueuePairAttributes> SiwQueuePair::query() {
+    auto attributes = QueuePair::query();
+    if (attributes) siw::unswap_depths(*attributes);
+    return attributes;
+}
+
 int SiwQueuePair::receive(detail::RawReceive* first, detail::RawReceive** refused) {
     return post_checked(unchecked_receive_, first, refused, [this](const detail::RawReceive& request) {
         return native::check_size(request, capacity.receive_slices);

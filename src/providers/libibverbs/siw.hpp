@@ -33,6 +33,8 @@ class SiwQueuePair final : public QueuePair {
 public:
     SiwQueuePair(const Library& library, ibv_qp* verbs, const ibv_qp_cap& granted) noexcept;
 
+    Result<QueuePairAttributes> query() override;
+
 private:
     int send(detail::RawSend* first, detail::RawSend** refused);
     int send_checked(detail::RawSend* first, detail::RawSend** refused);

@@ -29,13 +29,16 @@ Result<> run_group_command(const QueuePair& pair, const Gid& group, std::uint16_
     return run_command<C>(pair.file(), request);
 }
 
-void encode_change(ib_uverbs_modify_qp& request, std::uint32_t handle, const QueuePairAttributes& attributes) {
-    const ib_uverbs_qp_attr raw = wire::encode(attributes);
+using ModifyFrame = uverbs::Frame<uverbs::ModifyQp>;
+
+std::span<const std::byte> encode_change(ModifyFrame& frame, std::uint32_t handle, const wire::Change& raw) noexcept {
+    ib_uverbs_modify_qp& request = frame.start();
     request.qp_handle = handle;
     request.attr_mask = raw.qp_attr_mask;
     copy_attributes(request, raw);
-    copy_route(request.dest, raw.ah_attr);
-    copy_route(request.alt_dest, raw.alt_ah_attr);
+    if ((raw.qp_attr_mask & wire::mask::route) != 0) copy_route(request.dest, raw.ah_attr);
+    if ((raw.qp_attr_mask & wire::mask::alternate_path) != 0) copy_route(request.alt_dest, raw.alt_ah_attr);
+    return frame.bytes();
 }
 
 std::uint32_t handle_of(provider::XrcDomain& domain) noexcept { return static_cast<XrcDomain&>(domain).handle(); }
@@ -258,22 +261,18 @@ Result<> QueuePair::detach(const Gid& group, std::uint16_t lid) {
 
 Result<> QueuePair::destroy() { return run_command<uverbs::DestroyQp>(file(), {0, handle(), 0}); }
 
-Result<> QueuePair::modify(const QueuePairAttributes& attributes) {
-    ib_uverbs_modify_qp request{};
-    encode_change(request, handle(), attributes);
-    return run_command<uverbs::ModifyQp>(file(), request);
+Result<> QueuePair::apply(const wire::Change& change) {
+    ModifyFrame frame;
+    const int error = abi::submit(file(), encode_change(frame, handle(), change));
+    return error == 0 ? Result<>() : abi::command_error("MODIFY_QP", error);
 }
 
-std::size_t QueuePair::write_changes(std::span<const QueuePairAttributes> changes) {
+std::size_t QueuePair::write_changes(std::span<const wire::Change> changes) {
     constexpr std::size_t most = 3;
-    std::array<std::optional<uverbs::Frame<uverbs::ModifyQp>>, most> frames;
+    std::array<ModifyFrame, most> frames;
     std::array<std::span<const std::byte>, most> commands;
     const std::size_t count = std::min(changes.size(), most);
-    for (std::size_t i = 0; i < count; ++i) {
-        ib_uverbs_modify_qp request{};
-        encode_change(request, handle(), changes[i]);
-        commands[i] = frames[i].emplace(request).bytes();
-    }
+    for (std::size_t i = 0; i < count; ++i) commands[i] = encode_change(frames[i], handle(), changes[i]);
     return abi::submit_batch(file(), std::span(commands).first(count), abi::OnLostErrno::leave).done;
 }
 

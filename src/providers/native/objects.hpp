@@ -128,15 +128,15 @@ public:
     /// Instead of create(): a new XRC target, or the one with that number.
     Result<> open_target(provider::XrcDomain& domain, std::optional<std::uint32_t> existing);
     Result<> destroy() override;
-    Result<> modify(const QueuePairAttributes& attributes) override;
+    Result<> apply(const wire::Change& change) override;
     Result<QueuePairAttributes> query() override;
     Result<> attach(const Gid& group, std::uint16_t lid) override;
     Result<> detach(const Gid& group, std::uint16_t lid) override;
     [[nodiscard]] std::uint64_t token() const noexcept override { return token_; }
 
 protected:
-    /// For modify_together().
-    std::size_t write_changes(std::span<const QueuePairAttributes> changes);
+    /// For apply_together().
+    std::size_t write_changes(std::span<const wire::Change> changes);
     /// For the data path, so these allocate nothing. Each returns 0 or an errno.
     [[nodiscard]] int ring_doorbell() const;
     [[nodiscard]] int read_state(QueuePairState& state) const;

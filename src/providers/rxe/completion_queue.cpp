@@ -29,7 +29,7 @@ Created<provider::CompletionQueue> CompletionQueue::make(native::Device& device,
 }
 
 Result<> CompletionQueue::map(const mminfo& where) {
-    RDMX_ASSIGN(ring_, Ring::map(file(), where, sizeof(ib_uverbs_wc)));
+    RDMX_TRY(ring_.map(file(), where, sizeof(ib_uverbs_wc)));
     capacity = std::min(capacity, ring_.capacity());
     return {};
 }

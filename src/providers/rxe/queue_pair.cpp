@@ -113,8 +113,8 @@ int fill_receives(const Ring& ring, std::uint32_t depth, std::uint32_t slices, R
         write_receive);
 }
 
-Result<Ring> map_receives(abi::DeviceFile& file, const mminfo& where, std::uint32_t slices) {
-    return Ring::map(file, where, sizeof(ReceiveEntry) + (slices * sizeof(rxe_sge)));
+Result<> map_receives(Ring& ring, abi::DeviceFile& file, const mminfo& where, std::uint32_t slices) {
+    return ring.map(file, where, sizeof(ReceiveEntry) + (slices * sizeof(rxe_sge)));
 }
 
 }  // namespace
@@ -134,7 +134,7 @@ Created<provider::SharedReceiveQueue> SharedReceiveQueue::make(native::Device& d
 }
 
 Result<> SharedReceiveQueue::map(const mminfo& where) {
-    RDMX_ASSIGN(ring_, map_receives(file(), where, slices));
+    RDMX_TRY(map_receives(ring_, file(), where, slices));
     depth = ring_.capacity();
     return {};
 }
@@ -176,29 +176,30 @@ Created<provider::QueuePair> QueuePair::make(native::Device& device, const nativ
 Result<> QueuePair::map(const mminfo& sends, const mminfo* receives) {
     const std::size_t payload = std::max<std::size_t>(capacity.send_slices * sizeof(rxe_sge), capacity.inline_bytes);
     if (receives != nullptr) {
-        RDMX_ASSIGN(receives_, map_receives(file(), *receives, capacity.receive_slices));
+        RDMX_TRY(map_receives(receives_, file(), *receives, capacity.receive_slices));
     }
-    RDMX_ASSIGN(sends_, Ring::map(file(), sends, sizeof(SendEntry) + payload));
+    RDMX_TRY(sends_.map(file(), sends, sizeof(SendEntry) + payload));
     capacity.send_depth = std::min(capacity.send_depth, sends_.capacity());
     capacity.receive_depth = std::min(capacity.receive_depth, receives_.capacity());
     return {};
 }
 
-Result<> QueuePair::modify(const QueuePairAttributes& attributes) {
+Result<> QueuePair::apply(const wire::Change& change) {
+    const std::optional<QueuePairState> state = wire::state_of(change);
     // Set first, so that a receive which this flush misses is sure to see it.
     const bool failed_before = failed_;
-    if (attributes.state == QueuePairState::error) failed_ = true;
-    const Result<> outcome = native::QueuePair::modify(attributes);
-    if (attributes.state) failed_ = outcome ? attributes.state == QueuePairState::error : failed_before;
+    if (state == QueuePairState::error) failed_ = true;
+    const Result<> outcome = native::QueuePair::apply(change);
+    if (state) failed_ = outcome ? state == QueuePairState::error : failed_before;
     datagram_limit_ = 0;
     // The driver does not look at what was posted during a pause until it is told. A failure shows at the next post.
-    if (outcome && attributes.state == QueuePairState::ready_to_send && sends_.producer() != sends_.consumer()) {
+    if (outcome && state == QueuePairState::ready_to_send && sends_.producer() != sends_.consumer()) {
         static_cast<void>(ring_doorbell());
     }
     return outcome;
 }
 
-std::size_t QueuePair::modify_together(std::span<const QueuePairAttributes> changes) {
+std::size_t QueuePair::apply_together(std::span<const wire::Change> changes) {
     const std::size_t done = write_changes(changes);
     if (done != 0) failed_ = false;
     datagram_limit_ = 0;

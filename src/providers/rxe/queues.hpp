@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstdint>
 
+#include "base/recycling.hpp"
 #include "providers/native/data_path.hpp"
 #include "providers/native/device.hpp"
 #include "providers/rxe/ring.hpp"
@@ -41,15 +42,15 @@ private:
     Ring ring_;
 };
 
-class QueuePair final : public native::QueuePair {
+class QueuePair final : public native::QueuePair, public Recycled<QueuePair> {
 public:
     static Created<provider::QueuePair> make(native::Device& device, const native::FailureCounts& failures,
                                              const QueuePairRequest& wanted);
     QueuePair(native::Device& device, const native::FailureCounts& failures) noexcept;
     ~QueuePair() override { sends_.unmap_with(receives_); }
 
-    Result<> modify(const QueuePairAttributes& attributes) override;
-    std::size_t modify_together(std::span<const QueuePairAttributes> changes) override;
+    Result<> apply(const wire::Change& change) override;
+    std::size_t apply_together(std::span<const wire::Change> changes) override;
     Result<QueuePairAttributes> query() override;
 
 private:

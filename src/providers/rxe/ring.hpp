@@ -13,8 +13,8 @@ namespace rdmx::provider::rxe {
 /// One queue shared with the driver. Both indices are stored already masked, so one slot always stays empty.
 class Ring {
 public:
-    /// Fails unless the header describes slots of at least `slot_size` bytes that lie within the mapping.
-    static Result<Ring> map(abi::DeviceFile& file, const mminfo& where, std::size_t slot_size);
+    /// Fails, and changes nothing, unless the header describes slots of at least `slot_size` bytes within the mapping.
+    Result<> map(abi::DeviceFile& file, const mminfo& where, std::size_t slot_size);
 
     Ring() noexcept = default;
 
@@ -37,8 +37,6 @@ public:
     void unmap_with(Ring& other) noexcept { Mapping::unmap_both(std::move(memory_), std::move(other.memory_)); }
 
 private:
-    static constexpr std::size_t slot_shift_offset = 0;
-    static constexpr std::size_t mask_offset = 4;
     static constexpr std::size_t producer_offset = 128;
     static constexpr std::size_t consumer_offset = 256;
     static constexpr std::size_t slots_offset = 384;

@@ -126,15 +126,17 @@ Result<> QueuePair::map(const siw_uresp_create_qp& reply) {
     return {};
 }
 
-Result<> QueuePair::modify(const QueuePairAttributes& attributes) {
-    RDMX_TRY(native::QueuePair::modify(attributes));
-    if (attributes.state && is_over(*attributes.state)) ended_ = true;
-    if (attributes.state == QueuePairState::error) flush_leftovers();
+Result<> QueuePair::apply(const wire::Change& change) {
+    RDMX_TRY(native::QueuePair::apply(change));
+    const std::optional<QueuePairState> state = wire::state_of(change);
+    if (state && is_over(*state)) ended_ = true;
+    if (state == QueuePairState::error) flush_leftovers();
     return {};
 }
 
 Result<QueuePairAttributes> QueuePair::query() {
-    RDMX_ASSIGN(const QueuePairAttributes attributes, native::QueuePair::query());
+    RDMX_ASSIGN(QueuePairAttributes attributes, native::QueuePair::query());
+    unswap_depths(attributes);
     if (attributes.state == QueuePairState::error) flush_leftovers();
     return attributes;
 }

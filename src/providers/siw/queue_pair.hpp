@@ -30,7 +30,7 @@ public:
                                              const QueuePairRequest& wanted);
     QueuePair(native::Device& device, const native::FailureCounts& failures, const QueuePairRequest& parents) noexcept;
 
-    Result<> modify(const QueuePairAttributes& attributes) override;
+    Result<> apply(const wire::Change& change) override;
     Result<QueuePairAttributes> query() override;
 
 private:

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <utility>
+
 #include <rdmx/verbs/queue_pair_attributes.hpp>
 
 #include "providers/native/data_path.hpp"
@@ -23,6 +25,11 @@ inline int check_send(const detail::RawSend& request, const QueuePairCapacity& c
         default: return EOPNOTSUPP;
     }
     return native::check_size(request, capacity.send_slices, capacity.inline_bytes);
+}
+
+/// The driver's QUERY_QP reports each read depth in the other's place.
+inline void unswap_depths(QueuePairAttributes& attributes) noexcept {
+    std::swap(attributes.initiator_depth, attributes.responder_resources);
 }
 
 }  // namespace rdmx::provider::siw

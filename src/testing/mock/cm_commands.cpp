@@ -186,7 +186,9 @@ int run_migrate(Kernel& kernel, Channel& channel, Call& call) {
     if (old == kernel.channels.end() || id == nullptr) return ENOENT;
     if (id->channel != *old) return EINVAL;
     // The ids of unread requests stay with the old file, as in the kernel.
-    channel.append((*old)->extract([id](const QueuedEvent& event) { return event.owner == id->number; }));
+    for (const QueuedEvent& event : (*old)->extract([id](const auto& own) { return own.owner == id->number; })) {
+        channel.push(event);
+    }
     id->channel = &channel;
     call.room = sizeof id->events_reported;
     return call.respond(id->events_reported);

@@ -9,8 +9,8 @@
 
 #include <rdmx/testing/mock_traffic.hpp>
 
+#include "base/event_queue.hpp"
 #include "testing/mock/adapter.hpp"
-#include "testing/mock/event_queue.hpp"
 
 namespace rdmx::testing::mock {
 

@@ -117,8 +117,8 @@ public:
 
     abi::Transfer read(std::span<std::byte> record) override {
         const std::lock_guard lock(kernel().mutex);
-        if (records_->events().empty()) return {.error = EAGAIN};
-        const std::vector<std::byte> bytes = records_->events().front().bytes;
+        if (records_->empty()) return {.error = EAGAIN};
+        const std::vector<std::byte> bytes = records_->front().bytes;
         if (record.size() < bytes.size()) return {.error = EINVAL};
         records_->pop();
         std::copy(bytes.begin(), bytes.end(), record.begin());

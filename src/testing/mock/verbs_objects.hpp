@@ -15,8 +15,8 @@
 #include <rdmx/verbs/completion_queue.hpp>
 #include <rdmx/verbs/queue_pair_attributes.hpp>
 
+#include "base/event_queue.hpp"
 #include "testing/mock/adapter.hpp"
-#include "testing/mock/event_queue.hpp"
 #include "testing/mock/ring.hpp"
 
 namespace rdmx::testing::mock {

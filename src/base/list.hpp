@@ -1,14 +1,14 @@
 #pragma once
 
-namespace rdmx::net {
+namespace rdmx {
 
 /// A place in at most one List.
-class Link {
+class ListNode {
 public:
-    Link() noexcept = default;
-    Link(const Link&) = delete;
-    Link& operator=(const Link&) = delete;
-    ~Link() { unlink(); }
+    ListNode() noexcept = default;
+    ListNode(const ListNode&) = delete;
+    ListNode& operator=(const ListNode&) = delete;
+    ~ListNode() { unlink(); }
 
     /// Leaves whichever list it is in.
     void unlink() noexcept {
@@ -21,8 +21,8 @@ private:
     template <class T>
     friend class List;
 
-    Link* previous_ = this;
-    Link* next_ = this;
+    ListNode* previous_ = this;
+    ListNode* next_ = this;
 };
 
 /// A queue of objects that it does not own. It allocates nothing, and they can leave from the middle.
@@ -37,30 +37,31 @@ public:
         first.unlink();
         return first;
     }
+    [[nodiscard]] T& back() const noexcept { return static_cast<T&>(*ends_.previous_); }
     void push_back(T& item) noexcept { insert(item, ends_); }
     void push_front(T& item) noexcept { insert(item, *ends_.next_); }
 
     /// Inserts `item` ahead of the first member for which `later` holds.
     template <class Later>
     void insert_before(T& item, Later later) noexcept {
-        Link* place = ends_.next_;
+        ListNode* place = ends_.next_;
         while (place != &ends_ && !later(static_cast<T&>(*place))) place = place->next_;
         insert(item, *place);
     }
     template <class Visit>
     void for_each(Visit visit) const {
-        for (Link* link = ends_.next_; link != &ends_; link = link->next_) visit(static_cast<T&>(*link));
+        for (ListNode* link = ends_.next_; link != &ends_; link = link->next_) visit(static_cast<T&>(*link));
     }
 
 private:
-    static void insert(Link& item, Link& next) noexcept {
+    static void insert(ListNode& item, ListNode& next) noexcept {
         item.previous_ = next.previous_;
         item.next_ = &next;
         next.previous_->next_ = &item;
         next.previous_ = &item;
     }
 
-    Link ends_;
+    ListNode ends_;
 };
 
-}  // namespace rdmx::net
+}  // namespace rdmx

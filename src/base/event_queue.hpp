@@ -4,10 +4,11 @@
 #include <deque>
 #include <optional>
 #include <utility>
+#include <vector>
 
 #include "base/polling.hpp"
 
-namespace rdmx::embedded {
+namespace rdmx {
 
 /// Events in order, with a descriptor that is readable exactly while there are some.
 template <class Event>
@@ -33,12 +34,18 @@ public:
         return event;
     }
 
-    /// Returns how many went. `unwanted` sees each event once, in order.
+    /// Takes out the events that `chosen` is true of. It sees each event once, in order.
+    template <class Predicate>
+    std::vector<Event> extract(Predicate chosen) {
+        std::vector<Event> taken;
+        std::erase_if(events_, [&](const Event& event) { return chosen(event) && (taken.push_back(event), true); });
+        if (!taken.empty() && events_.empty()) signal_.clear();
+        return taken;
+    }
+    /// The same, and returns how many went.
     template <class Predicate>
     std::uint32_t discard(Predicate unwanted) {
-        const auto count = static_cast<std::uint32_t>(std::erase_if(events_, unwanted));
-        if (count != 0 && events_.empty()) signal_.clear();
-        return count;
+        return static_cast<std::uint32_t>(extract(unwanted).size());
     }
 
 private:
@@ -46,4 +53,4 @@ private:
     std::deque<Event> events_;
 };
 
-}  // namespace rdmx::embedded
+}  // namespace rdmx

@@ -4,9 +4,9 @@
 #include <cstdint>
 #include <vector>
 
-#include <rdmx/base/wait.hpp>
+#include "base/polling.hpp"
 
-namespace rdmx::net {
+namespace rdmx {
 
 inline constexpr Clock::time_point never = Clock::time_point::max();
 
@@ -18,6 +18,7 @@ public:
     Timed& operator=(const Timed&) = delete;
 
     virtual void on_deadline() = 0;
+    [[nodiscard]] Clock::time_point deadline() const noexcept { return position_ != nowhere ? deadline_ : never; }
 
 protected:
     ~Timed() = default;
@@ -30,9 +31,12 @@ private:
     std::size_t position_ = nowhere;
 };
 
-/// A binary heap whose members know their place, so that a deadline comes and goes without an allocation.
+/// Many deadlines behind one timer. They lie in a binary heap whose members know their place, so that one comes and
+/// goes without an allocation.
 class Deadlines {
 public:
+    explicit Deadlines(Timer timer) noexcept : timer_(std::move(timer)) {}
+
     /// Replaces any earlier deadline of `timed`; `never` only removes it.
     void set(Timed& timed, Clock::time_point deadline);
     void remove(Timed& timed) noexcept {
@@ -41,12 +45,27 @@ public:
     [[nodiscard]] Clock::time_point earliest() const noexcept { return heap_.empty() ? never : heap_[0]->deadline_; }
     void expire(Clock::time_point now);
 
+    [[nodiscard]] int fd() const noexcept { return timer_.fd(); }
+    /// Has the descriptor become readable by the earliest deadline. The timer is never put back when a deadline goes:
+    /// one idle wake-up is cheaper than a system call for each.
+    void arm() noexcept {
+        if (earliest() < armed_) timer_.set(armed_ = earliest());
+    }
+    void disarm() noexcept { timer_.set(armed_ = never); }
+    /// Expires what is due, and sets the timer for the rest. Call it when the descriptor is readable.
+    void service() {
+        expire(Clock::now());
+        timer_.set(armed_ = earliest());
+    }
+
 private:
     void erase(Timed& timed) noexcept;
     /// Puts `timed` in the heap, starting from the hole at `position`.
     void settle(Timed& timed, std::size_t position) noexcept;
 
     std::vector<Timed*> heap_;
+    Timer timer_;
+    Clock::time_point armed_ = never;
 };
 
-}  // namespace rdmx::net
+}  // namespace rdmx

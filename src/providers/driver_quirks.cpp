@@ -1,4 +1,4 @@
-#include "verbs/driver_quirks.hpp"
+#include "providers/driver_quirks.hpp"
 
 #include <rdma/ib_user_ioctl_verbs.h>
 #include <sys/utsname.h>
@@ -7,7 +7,7 @@
 #include <string_view>
 #include <utility>
 
-namespace rdmx {
+namespace rdmx::provider {
 namespace {
 
 bool kernel_is_at_least(unsigned major, unsigned minor) {
@@ -23,18 +23,21 @@ bool kernel_is_at_least(unsigned major, unsigned minor) {
 
 }  // namespace
 
-DeviceCapabilities proven_capabilities(const discovery::DeviceRecord& device, DeviceCapabilities claimed) {
-    if (device.driver == discovery::Driver::other) {
+void apply_driver_quirks(const discovery::DeviceRecord& record, Device& device) {
+    DeviceCapabilities& claimed = device.capabilities;
+    if (record.driver == discovery::Driver::siw) {
+        device.handshake_quirks = {.connects_in_command = true, .swaps_established_depths = true};
+    }
+    if (record.driver == discovery::Driver::other) {
         // No flag tells of these two. Of the adapters' drivers, few can leave `ready_to_send` for `drained`.
-        const std::uint32_t id = device.driver_id.value_or(RDMA_DRIVER_UNKNOWN);
+        const std::uint32_t id = record.driver_id.value_or(RDMA_DRIVER_UNKNOWN);
         claimed.pause = claimed.pause && (id == RDMA_DRIVER_MLX4 || id == RDMA_DRIVER_MTHCA);
         if (id == RDMA_DRIVER_EFA || id == RDMA_DRIVER_IRDMA || id == RDMA_DRIVER_BNXT_RE)
             claimed.unreliable_connected = false;
     }
-    if (device.driver != discovery::Driver::rxe) return claimed;
+    if (record.driver != discovery::Driver::rxe) return;
     claimed.path_migration = false;  // It stores an alternate path, and never uses it.
     claimed.last_receive_event = claimed.last_receive_event && kernel_is_at_least(6, 5);
-    return claimed;
 }
 
-}  // namespace rdmx
+}  // namespace rdmx::provider

@@ -1,4 +1,4 @@
-#include "cm/resolver.hpp"
+#include "base/resolver.hpp"
 
 #include <netdb.h>
 
@@ -11,7 +11,7 @@
 #include "base/text.hpp"
 #include "base/try.hpp"
 
-namespace rdmx::cm {
+namespace rdmx {
 namespace {
 
 Result<std::vector<Address>> ask_resolver(std::string_view name) {
@@ -50,4 +50,4 @@ void look_up(const Workers& workers, std::string name, LookupDone done) {
     workers.run([name = std::move(name), done = std::move(done)] { done(ask_resolver(name)); });
 }
 
-}  // namespace rdmx::cm
+}  // namespace rdmx

@@ -1,8 +1,8 @@
-#include "net/deadlines.hpp"
+#include "base/deadlines.hpp"
 
 #include <utility>
 
-namespace rdmx::net {
+namespace rdmx {
 
 void Deadlines::set(Timed& timed, Clock::time_point deadline) {
     remove(timed);
@@ -43,4 +43,4 @@ void Deadlines::expire(Clock::time_point now) {
     }
 }
 
-}  // namespace rdmx::net
+}  // namespace rdmx

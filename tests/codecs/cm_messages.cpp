@@ -1,4 +1,4 @@
-#include "mad/cm_messages.hpp"
+#include "codecs/cm_messages.hpp"
 
 #include <cstring>
 #include <span>
