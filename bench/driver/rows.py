@@ -54,7 +54,7 @@ def make_row(name, settings):
     for key, value in settings.items():
         if key not in types:
             raise ValueError(f"{key!r} is none of {', '.join(types)}")
-        if not isinstance(float(value) if type(value) is int else value, types[key]):
+        if not isinstance(float(value) if type(value) is int and types[key] is not int else value, types[key]):
             raise ValueError(f"{key} cannot be {value!r}")
     row = Row(name, **settings)
     if row.better not in ("lower", "higher"):

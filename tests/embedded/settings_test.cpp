@@ -176,7 +176,7 @@ TEST(DeviceCommands, VerbsCheckAsTheKernelDoes) {
     const std::uint32_t handle = execute<RegMr>(*file, region).value()->mr_handle;
     EXPECT_EQ(errno_of(execute<DeallocPd>(*file, {domain})), EBUSY);
 
-    Frame<AllocPd> frame({});
+    Frame<AllocPd> frame(ib_uverbs_alloc_pd{});
     for (std::size_t size = 0; size < frame.bytes().size(); ++size) {
         EXPECT_EQ(file->write(frame.bytes().first(size)).error, EINVAL);
     }

@@ -124,7 +124,7 @@ TEST_F(Tracing, DecodesEventsKnownAndUnknown) {
 }
 
 TEST_F(Tracing, DecodesVerbsCommandsAndOnlyTheAttributesInTheMask) {
-    abi::uverbs::Frame<abi::uverbs::AllocPd> allocate({});
+    abi::uverbs::Frame<abi::uverbs::AllocPd> allocate(ib_uverbs_alloc_pd{});
     reply_of<std::uint32_t>(allocate.bytes(), 8) = 6;
     EXPECT_EQ(abi::describe_uverbs_command(allocate.bytes(), true), "ALLOC_PD -> pd_handle=6");
 

@@ -97,7 +97,7 @@ TEST_F(UverbsCommand, TooMuchDriverDataIsRefused) {
 }
 
 TEST_F(UverbsCommand, BatchStopsAtTheCommandThatFails) {
-    commands::Frame<commands::AllocPd> first({});
+    commands::Frame<commands::AllocPd> first(ib_uverbs_alloc_pd{});
     commands::Frame<commands::DeallocPd> second({7});
     commands::Frame<commands::DeregMr> third({8});
     file.replies[3] = image(4, {{0, 4, 21}});
