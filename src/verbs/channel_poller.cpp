@@ -57,7 +57,10 @@ void ChannelPoller::set_pending(bool pending) {
 
 void ChannelPoller::update_signal() {
     const bool wanted = pending_ || !notices_.empty();
-    if (std::exchange(raised_, wanted) != wanted) epoll_.enable(always_ready_->fd(), signal_bit, wanted);
+    if (std::exchange(raised_, wanted) == wanted) return;
+    epoll_.enable(always_ready_->fd(), signal_bit, wanted);
+    // A disabled member stays on the set's ready list until somebody looks, and enabling it there would wake nobody.
+    if (!wanted) static_cast<void>(epoll_.ready());
 }
 
 }  // namespace rdmx

@@ -64,6 +64,11 @@ TEST_F(ManagerMisuse, IdIsDestroyedBeforeItsEventIsAcknowledged) {
     const __be16 port = rdma_get_src_port(listener);
     EXPECT_EQ(rdma_destroy_id(std::exchange(listener, nullptr)), 0);
     EXPECT_EQ(rdma_get_src_port(event->listen_id), port);
+    // The next id may get the destroyed one's number, and must not hear of calls on that.
+    must(rdma_create_id(passive, &listener, nullptr, RDMA_PS_TCP));
+    EXPECT_EQ(failure(rdma_listen(event->listen_id, 0)), EINVAL);
+    EXPECT_EQ(failure(rdma_leave_multicast(event->listen_id, SocketAddress().get())), EINVAL);
+    EXPECT_EQ(rdma_bind_addr(listener, SocketAddress().get()), 0);
 }
 
 TEST_F(ManagerMisuse, ChannelIsDestroyedBeforeItsIds) {

@@ -1,7 +1,10 @@
 // Commands of several ids that are written together, and what each id hears when one of them fails.
 
+#include <sys/epoll.h>
+
 #include <array>
 
+#include "base/unique_fd.hpp"
 #include "support/process.hpp"
 #include "unit/mock_fixture.hpp"
 
@@ -101,6 +104,23 @@ TEST_F(CmBatching, AnIdsEventsKeepTheirOrderAroundItsQueuedCommand) {
     ids[0].connect(queue_pair).value();
     mock.deliver(ids[0], {.number = EventNumber::addr_change});
     EXPECT_EQ(events(), "established address_changed");
+}
+
+TEST_F(CmBatching, AnEdgeTriggeredWaiterHearsOfEachEventThatTheLibraryMakes) {
+    resolve_routes();
+    events();
+    for (cm::Id& one : ids) {
+        mock.withhold(Command::connect);
+        one.connect({.number = 9}).value();
+    }
+    const UniqueFd outer(epoll_create1(EPOLL_CLOEXEC));
+    epoll_event edge{.events = EPOLLIN | EPOLLET, .data = {}};
+    ASSERT_EQ(epoll_ctl(outer.get(), EPOLL_CTL_ADD, channel.fd(), &edge), 0);
+    for (cm::Id& one : ids) {
+        one.disconnect().value();
+        EXPECT_EQ(epoll_wait(outer.get(), &edge, 1, 0), 1);
+        EXPECT_EQ(channel.dispatch().value(), 1U);
+    }
 }
 
 TEST(CmChannel, TakesThreeDescriptors) {

@@ -1,6 +1,7 @@
 // Making, moving and destroying channels and ids.
 
 #include <fcntl.h>
+#include <poll.h>
 
 #include <algorithm>
 
@@ -15,6 +16,8 @@ void drop_own_event(Id& id) {
 }
 
 Result<> move_id(Id& id, const std::shared_ptr<Channel>& to) {
+    // If nothing is unread, no request from an earlier file is.
+    if (pollfd unread{id.file->fd(), POLLIN, 0}; poll(&unread, 1, 0) == 0) id.former_files.clear();
     RDMX_TRY(id.raw->migrate(*to->file));
     if (id.listening && std::ranges::count(id.former_files, id.file) == 0) id.former_files.push_back(id.file);
     id.file = to->file;
@@ -116,17 +119,21 @@ int rdma_destroy_id(rdma_cm_id* id) {
         const std::shared_ptr<Id> last = std::move(own(id).self);
         drop_own_event(*last);
         last->events.settle("rdma_destroy_id");
-        // On iWARP this can take long, so the channel's other ids are not held up for it.
-        if (last->home->epoll) std::exchange(last->raw, std::nullopt)->destroy();
-        // The lock also waits for a reader that has the id's address from its last event. An event that is still out
-        // keeps the struct, but neither the kernel's id nor the channel.
-        return between_events(id, [](Id& state) {
-            if (state.raw) std::exchange(state.raw, std::nullopt)->destroy();
-            state.home.reset();
-            state.file.reset();
-            state.former_files.clear();
+        std::optional<abi::cm::RawId> raw;
+        std::shared_ptr<Channel> home;
+        RDMX_TRY(with_id(id, [&](Id& state) {
+            raw.swap(state.raw);
+            home.swap(state.home);
             return Result<>();
-        });
+        }));
+        // On iWARP this can take long, so an ordinary channel's other ids are not held up for it.
+        if (home->epoll) std::exchange(raw, std::nullopt)->destroy();
+        // The lock also waits for a reader that has the id's address from its last event.
+        const auto quiet = home->reader.lock();
+        if (raw) raw->destroy();
+        last->file.reset();
+        last->former_files.clear();
+        return {};
     });
 }
 

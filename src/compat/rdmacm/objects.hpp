@@ -87,14 +87,23 @@ struct Event : rdma_cm_event {
 inline Channel& own(rdma_event_channel* channel) noexcept { return *static_cast<Channel*>(channel); }
 inline Id& own(rdma_cm_id* id) noexcept { return *static_cast<Id*>(id); }
 
-/// Runs `body` under the id's lock.
+/// Runs `body` under the id's lock. An event that is still out keeps the struct of an id that has been destroyed.
 template <class Body>
-Result<> with_id(rdma_cm_id* id, Body body) {
+Result<> with_any_id(rdma_cm_id* id, Body body) {
     if (id == nullptr) return refusal(EINVAL, "it needs an id");
     if (own(id).owner->inherited()) return inherited_error("use an id");
     const NoCancel no_cancel;
     const std::lock_guard lock(own(id).mutex);
     return body(own(id));
+}
+
+/// The same for an id that the kernel still has. That gives a destroyed id's number to the next at once.
+template <class Body>
+Result<> with_id(rdma_cm_id* id, Body body) {
+    return with_any_id(id, [&](Id& state) -> Result<> {
+        if (!state.raw) return refusal(EINVAL, "the id has been destroyed");
+        return body(state);
+    });
 }
 
 /// The same, at a moment when no event is being read from its channel.

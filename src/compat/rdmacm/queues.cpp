@@ -219,7 +219,7 @@ int rdma_create_qp(rdma_cm_id* id, ibv_pd* pd, ibv_qp_init_attr* qp_init_attr) {
 
 void rdma_destroy_qp(rdma_cm_id* id) {
     errno_call(__func__, [&] {
-        return with_id(id, [](Id& state) {
+        return with_any_id(id, [](Id& state) {
             for (Id::Group& group : state.groups) detach_group(state, group);
             Result<> destroyed = checked("ibv_destroy_qp", live_qp(state) != nullptr ? ibv_destroy_qp(state.qp) : 0);
             state.qp = state.watched_qp = nullptr;
@@ -248,7 +248,7 @@ int rdma_create_srq(rdma_cm_id* id, ibv_pd* pd, ibv_srq_init_attr* attr) {
 
 void rdma_destroy_srq(rdma_cm_id* id) {
     errno_call(__func__, [&] {
-        return with_id(id, [](Id& state) {
+        return with_any_id(id, [](Id& state) {
             if (state.srq == nullptr) return Result<>();
             Result<> destroyed = checked("ibv_destroy_srq", ibv_destroy_srq(std::exchange(state.srq, nullptr)));
             release_completions(state);
