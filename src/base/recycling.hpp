@@ -69,6 +69,10 @@ template <class T>
 struct Recycled {
     static void* operator new(std::size_t /*size*/) { return Recycling<T>::allocate(1); }
     static void operator delete(void* block) noexcept { Recycling<T>::deallocate(static_cast<T*>(block), 1); }
+
+private:
+    friend T;
+    Recycled() = default;
 };
 
 }  // namespace rdmx

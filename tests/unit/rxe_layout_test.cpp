@@ -12,9 +12,11 @@ TEST(RxeLayout, IsThatOfTheKernelsHeader) {
 #if LINUX_VERSION_CODE < KERNEL_VERSION(5, 16, 0)
     GTEST_SKIP() << "the kernel's headers describe all of rxe's entries only from Linux 5.16";
 #else
+// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are types and members.
 #define EXPECT_SAME_PLACE(Ours, field, Theirs, member)          \
     EXPECT_EQ(offsetof(Ours, field), offsetof(Theirs, member)); \
     EXPECT_EQ(sizeof(Ours{}.field), sizeof(Theirs{}.member))
+// NOLINTEND(bugprone-macro-parentheses)
 #define EXPECT_SEND_FIELD(field, member) EXPECT_SAME_PLACE(SendEntry, field, rxe_send_wqe, member)
     EXPECT_SEND_FIELD(id, wr.wr_id);
     EXPECT_SEND_FIELD(opcode, wr.opcode);
