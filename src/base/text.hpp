@@ -7,7 +7,8 @@
 
 namespace rdmx {
 
-inline void append(std::string& text, std::string_view part) { text += part; }
+// Inlined, this only swells the code of errors, and makes GCC 16 warn of sizes that cannot occur.
+[[gnu::noinline]] inline void append(std::string& text, std::string_view part) { text += part; }
 inline void append(std::string& text, char part) { text += part; }
 void append_number(std::string& text, std::int64_t number);
 void append_number(std::string& text, std::uint64_t number);
