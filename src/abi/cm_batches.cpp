@@ -32,10 +32,10 @@ BatchOutcome EventReader::read(DeviceFile& file) {
 
 void EventReader::prefetch(DeviceFile& file) {
     const auto events = std::ranges::subrange(events_.begin(), events_.begin() + static_cast<std::ptrdiff_t>(count_));
-    std::size_t askers = 0;
+    std::size_t calls = 0;
     queries_.clear();
     for (KernelEvent& event : events) {
-        if (event.fetched.address || event.fetched.start_attributes) ++askers;
+        calls += (event.fetched.address ? 1 : 0) + (event.fetched.start_attributes ? 1 : 0);
         if (event.fetched.address) {
             event.address.request().id = event.raw().id;
             queries_.push_back(event.address.bytes());
@@ -44,9 +44,9 @@ void EventReader::prefetch(DeviceFile& file) {
             std::ranges::copy(event.start.commands(event.raw().id), std::back_inserter(queries_));
         }
     }
-    if (askers == 0) return;
-    // One id would save little, and a failure here is not reported.
-    std::size_t answered = askers > 1 ? submit_batch(file, queries_, OnLostErrno::leave).done : 0;
+    if (calls == 0) return;
+    // A single call is left to its id, which can report its failure.
+    std::size_t answered = calls > 1 ? submit_batch(file, queries_, OnLostErrno::leave).done : 0;
     if (answered == queries_.size()) return;
     for (KernelEvent& event : events) {
         const std::size_t asked = (event.fetched.address ? 1 : 0) + (event.fetched.start_attributes ? 3 : 0);
