@@ -77,6 +77,11 @@ Error errno_error(std::string_view operation, int number, Stage stage) {
             {.system_errno = number, .stage = stage}};
 }
 
+Error event_file_error(std::string_view operation, int number) {
+    if (number != EIO) return errno_error(operation, number);
+    return {Errc::device_removed, operation, "the device has been removed", {.system_errno = number}};
+}
+
 Error during(std::string_view operation, const Error& error, Stage stage) {
     return explained(error, error.code(), operation, error.message(), stage);
 }

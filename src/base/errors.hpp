@@ -16,6 +16,9 @@ Errc code_of_errno(int number) noexcept;
 /// An error for a failed system call, with the fix where the errno alone tells it.
 Error errno_error(std::string_view operation, int number, Stage stage = Stage::none);
 
+/// For a failed read of a device's event file. There, and only there, EIO can mean nothing but the device's removal.
+Error event_file_error(std::string_view operation, int number);
+
 /// The same failure, as a step of a larger operation.
 Error during(std::string_view operation, const Error& error, Stage stage = Stage::none);
 

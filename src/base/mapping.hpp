@@ -33,6 +33,9 @@ public:
     /// With one system call if they are neighbours, as two that were made in a row mostly are.
     static void unmap_both(Mapping one, Mapping other) noexcept;
 
+    /// Leaves the pages mapped for the rest of the process's life.
+    void leak() noexcept { bytes_ = {}; }
+
     [[nodiscard]] std::span<std::byte> bytes() const noexcept { return bytes_; }
 
 private:

@@ -1,6 +1,7 @@
 #include <rdmx/mad/agent.hpp>
 
 #include "mad/agent_impl.hpp"
+#include "verbs/refusals.hpp"
 #include "verbs/routing.hpp"
 
 namespace rdmx::mad {
@@ -29,7 +30,9 @@ Result<Agent> Agent::create(const Device& device, const AgentOptions& options) {
     ContextImpl& context = state->device->context();
     state->port = options.port;
     RDMX_ASSIGN(state->file, context.platform().open_mad(state->device->record(), options.port));
-    RDMX_ASSIGN(state->registration, register_agent(*state->file, options));
+    const Result<Registration> registration = register_agent(*state->file, options);
+    if (!registration) return attributed(*state->device, registration.error());
+    state->registration = *registration;
     RDMX_ASSIGN(state->poller, ChannelPoller::create(context, ChannelPoller::Interest::none));
     RDMX_TRY(state->poller->epoll().add(state->file->fd(), ChannelPoller::first_own_bit));
     RDMX_TRY(state->device->attach(state->poller));
@@ -54,7 +57,8 @@ Result<> Agent::send(const Peer& peer, const Header& header, std::span<const std
     RDMX_ASSIGN(const auto state, Internal::use<AgentImpl>(*this, operation));
     RDMX_TRY(state->device->check(operation));
     log_datagram(*state, "sends", header, data.size());
-    return write_datagram(*state->file, state->registration, peer, header, data, options);
+    const Result<> sent = write_datagram(*state->file, state->registration, peer, header, data, options);
+    return sent ? sent : attributed(*state->device, sent.error());
 }
 
 int Agent::fd() const noexcept {

@@ -61,7 +61,7 @@ Result<std::vector<std::byte>> read_record(abi::DeviceFile& file) {
             return record;
         }
         if (transfer.error == EINTR) continue;
-        if (transfer.error != ENOSPC) return errno_error(receiving, transfer.error);
+        if (transfer.error != ENOSPC) return event_file_error(receiving, transfer.error);
         // It came in segments. It stays queued, and its header tells how much room it needs.
         ib_user_mad_hdr raw{};
         std::memcpy(&raw, record.data(), sizeof raw);

@@ -33,7 +33,7 @@ Result<AddressHandle> ProtectionDomain::create_address_handle(const Destination&
     const DeviceImpl::ControlLock control(device);
     RDMX_TRY(control.check(operation));
     auto backing = control->create_address_handle(domain->domain(), destination.route);
-    if (!backing) return route_error(operation, destination.route, backing.error());
+    if (!backing) return route_error(operation, destination.route, attributed(device, backing.error()));
     const detail::RawSend::Datagram datagram{(*backing)->address, destination.queue_pair, destination.qkey};
     return Internal::wrap<AddressHandle>(
         Resource::create<AddressHandleImpl>(control, device, {domain}, std::move(*backing), destination), datagram,

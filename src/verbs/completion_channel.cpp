@@ -14,7 +14,7 @@ Result<std::shared_ptr<CompletionChannelImpl>> CompletionChannelImpl::open(Devic
     const DeviceImpl::ControlLock control(device);
     RDMX_TRY(control.check(operation));
     auto backing = control->create_completion_channel();
-    if (!backing) return during(operation, backing.error());
+    if (!backing) return device_error(operation, device, backing.error());
     state = create<CompletionChannelImpl>(control, device, {}, std::move(*backing), std::move(poller));
     if (state->poller) RDMX_TRY(state->poller->epoll().add(state->fd, notification_bit));
     return state;
@@ -26,7 +26,7 @@ Result<std::optional<Notification>> CompletionChannelImpl::read() {
     RDMX_TRY(use.check(operation));
     if (const auto failure = take_failure()) return failure;
     auto notification = device().read_notification(backing<provider::CompletionChannel>());
-    if (!notification) return during(operation, notification.error());
+    if (!notification) return device_error(operation, device(), notification.error());
     return notification;
 }
 

@@ -39,7 +39,7 @@ Result<> CompletionQueueImpl::arm(NotifyOn what) {
     if (!channel) return polled_only_error(operation);
     const UseLock use(*this);
     RDMX_TRY(use.check(operation));
-    if (const auto done = backing<provider::CompletionQueue>().arm(what); !done) return during(operation, done.error());
+    if (const auto done = backing<provider::CompletionQueue>().arm(what); !done) return device_error(operation, device(), done.error());
     return {};
 }
 

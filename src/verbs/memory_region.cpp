@@ -96,7 +96,7 @@ Result<MemoryRegion> ProtectionDomain::register_dma_buffer(int fd, std::uint64_t
     auto backing = control->register_dma_buffer(domain->domain(), fd, offset, addresses, for_device(device, access));
     if (backing) return wrap_region(control, {domain, access, true}, std::move(*backing));
     if (const int number = backing.error().system_errno(); number != EINVAL && number != EBADF) {
-        return during(operation, backing.error());
+        return device_error(operation, device, backing.error());
     }
     return explained(backing.error(), Errc::invalid_argument, operation,
                      concat("descriptor ", fd, " is not an open dma-buf with that many bytes at offset ", offset));
@@ -129,13 +129,22 @@ Result<> MemoryRegionImpl::reregister(std::string_view operation, const UseLock&
         if (!fresh) return registration_error(operation, device(), fresh.error(), memory.size());
         if (const auto dropped = region().destroy(); !dropped) {
             static_cast<void>((*fresh)->destroy());
-            return during(operation, dropped.error());
+            return device_error(operation, device(), dropped.error());
         }
         exchange_backing(use, std::move(*fresh));
     }
     if (moves) exchange_parent(use, domain);
     terms = {domain, access};
     return {};
+}
+
+std::string_view MemoryRegionImpl::contain_leak() {
+    const bool disarmed = region().reregister(nullptr, std::nullopt, Access::read_only).has_value();
+    const bool allocated = !allocation_.bytes().empty();
+    allocation_.leak();
+    if (disarmed) return "the region stays registered, but now allows no write and no remote access";
+    return allocated ? "peers can still reach the region, so its memory is never freed"
+                     : "the device and its peers can still reach the region, so do not use its memory again";
 }
 
 Result<> MemoryRegion::reregister(const RegionChange& change) {

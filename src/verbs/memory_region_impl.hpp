@@ -27,6 +27,8 @@ public:
     Terms terms;
 
 private:
+    std::string_view contain_leak() override;
+
     Mapping allocation_;
 };
 

@@ -39,7 +39,7 @@ Result<MemoryWindow> make_window(const MemoryRegion& handle, const QueuePair* co
     RDMX_TRY(control.check(operation));
     auto backing = control->create_window(domain->domain(),
                                           queue_pair ? provider::WindowType::connection : provider::WindowType::domain);
-    if (!backing) return during(operation, backing.error());
+    if (!backing) return device_error(operation, device, backing.error());
     window =
         Resource::create<MemoryWindowImpl>(control, device, {domain}, std::move(*backing), *region, queue_pair.get());
     region->add_dependant(window);

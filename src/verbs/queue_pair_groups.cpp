@@ -28,7 +28,7 @@ Result<> QueuePairImpl::attach(const Gid& group, std::uint16_t lid) {
     if (!is_group(group)) return Error(Errc::invalid_argument, operation, "that is not a multicast address");
     if (std::ranges::count(groups_, Group{group, lid}) == 0) {
         if (const auto done = backing<provider::QueuePair>().attach(group, lid); !done)
-            return during(operation, done.error());
+            return device_error(operation, device(), done.error());
     }
     groups_.push_back({group, lid});
     return {};
@@ -42,7 +42,7 @@ Result<> QueuePairImpl::detach(const Gid& group, std::uint16_t lid) {
     if (found == groups_.end()) return Error(Errc::invalid_state, operation, "the queue pair is not attached to it");
     if (std::ranges::count(groups_, *found) == 1) {
         if (const auto done = backing<provider::QueuePair>().detach(group, lid); !done)
-            return during(operation, done.error());
+            return device_error(operation, device(), done.error());
     }
     groups_.erase(found);
     return {};

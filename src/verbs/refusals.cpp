@@ -21,12 +21,30 @@ Error lacks(std::string_view operation, const DeviceImpl& device, std::string_vi
             concat(quote(device.name()), " has no ", feature, "; Device::capabilities() tells beforehand")};
 }
 
+Error attributed(const DeviceImpl& device, const Error& error) {
+    const int number = error.system_errno();
+    if (number != EIO && number != ENXIO) return error;
+    const NoCancel no_cancel;
+    if (device.removed() || !device.context().platform().present(device.record())) {
+        return explained(error, Errc::device_removed, error.operation(),
+                         concat("device ", quote(device.name()),
+                                " has been removed; destroy its handles, and open it again when it returns"));
+    }
+    return explained(error, Errc::system_error, error.operation(),
+                     concat(describe_errno(number), " from ", quote(device.name()),
+                            ", which is still present; see `dmesg` for its driver's reason"));
+}
+
+Error device_error(std::string_view operation, const DeviceImpl& device, const Error& error) {
+    return during(operation, attributed(device, error));
+}
+
 Error creation_error(std::string_view operation, const DeviceImpl& device, const Error& error, std::uint64_t pinned) {
     rlimit limit{};
     const bool limited = device.context().backend() != Backend::embedded && getrlimit(RLIMIT_MEMLOCK, &limit) == 0 &&
                          limit.rlim_cur != RLIM_INFINITY;
     const int number = error.system_errno();
-    if (!limited || (number != ENOMEM && (number != EPERM || limit.rlim_cur != 0))) return during(operation, error);
+    if (!limited || (number != ENOMEM && (number != EPERM || limit.rlim_cur != 0))) return device_error(operation, device, error);
 
     const std::string finding =
         pinned > limit.rlim_cur

@@ -28,6 +28,12 @@ inline Result<> check_retries(std::string_view operation, std::uint8_t retry_cou
 
 Error lacks(std::string_view operation, const DeviceImpl& device, std::string_view feature);
 
+/// A provider's failure, with the right code. EIO is how the kernel answers for a device that has gone, but also how a
+/// healthy adapter reports a failed firmware command, so the platform is asked which it is.
+[[gnu::cold]] Error attributed(const DeviceImpl& device, const Error& error);
+/// The same, as a step of `operation`.
+[[gnu::cold]] Error device_error(std::string_view operation, const DeviceImpl& device, const Error& error);
+
 /// A provider's failure to create something, with the locked-memory limit if that may be the cause. `pinned` is how
 /// many bytes were to be locked, if that is known.
 Error creation_error(std::string_view operation, const DeviceImpl& device, const Error& error,

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cerrno>
 
+#include "verbs/refusals.hpp"
+
 namespace rdmx {
 namespace {
 
@@ -90,8 +92,16 @@ Result<> Resource::retire(bool regardless) {
     const std::uint64_t token = backing_ ? backing_->token() : 0;
     if (backing_) before_destroy();
     Result<> outcome = backing_ ? backing_->destroy() : Result<>();
-    if (!outcome && outcome.error().code() == Errc::device_removed) outcome = {};
-    if (!outcome && !regardless) return outcome;
+    if (!outcome) [[unlikely]] {
+        const Error error = attributed(*device_, outcome.error());
+        if (error.code() == Errc::device_removed) {
+            outcome = {};
+        } else if (!regardless) {
+            return error;
+        } else {
+            outcome = explained(error, error.code(), error.operation(), concat(error.cause(), "; ", contain_leak()));
+        }
+    }
 
     {
         const std::lock_guard lock(device_->registry_);

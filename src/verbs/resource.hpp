@@ -75,6 +75,9 @@ protected:
     virtual void on_backing_lost() noexcept {}
     /// Undoes whatever would make the device refuse to destroy the provider object.
     virtual void before_destroy() noexcept {}
+    /// The device has refused to destroy the provider object, which is dropped all the same. Keeps what it can of the
+    /// fence, and says how things stand.
+    virtual std::string_view contain_leak() { return "it stays until the device is closed"; }
 
     /// The parent that create() was given at that index. It is null once the resource has been released.
     template <class Impl>

@@ -14,7 +14,7 @@ using detail::Internal;
 
 constexpr std::string_view opening_xrc = "open an XRC domain";
 
-Error xrc_domain_error(const Error& error, int fd) {
+Error xrc_domain_error(const Error& error, int fd, int flags) {
     switch (fd < 0 ? 0 : error.system_errno()) {
         case EBADF:
             return explained(error, Errc::invalid_argument, opening_xrc, concat("descriptor ", fd, " is not open"));
@@ -22,6 +22,7 @@ Error xrc_domain_error(const Error& error, int fd) {
             return explained(error, Errc::invalid_state, opening_xrc,
                              "nobody has a domain open on that file; use XrcOpen::create_or_join");
         case EINVAL:
+            if ((flags & O_EXCL) == 0) return during(opening_xrc, error);
             return explained(error, Errc::busy, opening_xrc,
                              "that file has a domain already; use XrcOpen::create_or_join");
         default: return during(opening_xrc, error);
@@ -34,7 +35,7 @@ Result<XrcDomain> make_xrc_domain(const Device& handle, int fd, int flags) {
     RDMX_TRY(control.check(opening_xrc));
     if (!device->capabilities().xrc) return lacks(opening_xrc, *device, "XRC");
     auto backing = control->open_xrc_domain(fd, flags);
-    if (!backing) return xrc_domain_error(backing.error(), fd);
+    if (!backing) return xrc_domain_error(attributed(*device, backing.error()), fd, flags);
     return Internal::wrap<XrcDomain>(Resource::create<XrcDomainImpl>(control, *device, {}, std::move(*backing)));
 }
 

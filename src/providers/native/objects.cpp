@@ -57,7 +57,7 @@ Result<bool> read_record(abi::DeviceFile& events, std::span<std::byte> record, s
     abi::Transfer transfer{.error = EINTR};
     while (transfer.error == EINTR) transfer = events.read(record);
     if (transfer.error == EAGAIN) return false;
-    if (transfer.error != 0) return errno_error(operation, transfer.error);
+    if (transfer.error != 0) return event_file_error(operation, transfer.error);
     if (transfer.bytes != record.size()) {
         return Error(Errc::protocol_error, operation,
                      concat("the device gave ", transfer.bytes, " bytes of a record of ", record.size()));
