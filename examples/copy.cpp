@@ -14,9 +14,12 @@
 #include <cerrno>
 #include <charconv>
 #include <cinttypes>
+#include <climits>
+#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <memory>
+#include <random>
 #include <stdexcept>
 
 #include <rdmx/rdmx.hpp>
@@ -78,6 +81,24 @@ private:
     rdmx::Clock::time_point next_report_;
 };
 
+/// Has the signals that ask a program to stop delete the file first. One that is ignored, as under nohup, stays so.
+void remove_on_signal(const std::string& path) {
+    static std::array<char, PATH_MAX> doomed{};
+    path.copy(doomed.data(), doomed.size() - 1);
+    const auto stop = [](int number) {
+        unlink(doomed.data());
+        std::signal(number, SIG_DFL);
+        sigset_t none;
+        sigemptyset(&none);
+        pthread_sigmask(SIG_SETMASK, &none, nullptr);
+        std::raise(number);
+        _exit(128 + number);  // A container's first process survives that.
+    };
+    for (const int number : {SIGHUP, SIGINT, SIGPIPE, SIGTERM}) {
+        if (std::signal(number, stop) == SIG_IGN) std::signal(number, SIG_IGN);
+    }
+}
+
 /// A regular file takes its name only when it is whole, so a failed copy leaves an earlier file as it was.
 class Output {
 public:
@@ -93,7 +114,8 @@ public:
             check(real != nullptr && access(real.get(), W_OK) == 0, "open", path);
             path_ = real.get();
         }
-        partial_ = path_.substr(0, path_.rfind('/') + 1) + ".rdmx-copy-" + std::to_string(getpid());
+        partial_ = path_.substr(0, path_.rfind('/') + 1) + ".rdmx-copy-" + std::to_string(std::random_device()());
+        remove_on_signal(partial_);
         // Only a trial, so that a server which is stopped while it waits leaves nothing behind.
         check(File(std::fopen(partial_.c_str(), "wxe"), std::fclose) != nullptr, "create", path);
         unlink(partial_.c_str());
@@ -137,6 +159,20 @@ void expect(rdmx::Connection& connection, std::string_view wanted, std::chrono::
     throw std::runtime_error("the receiver says: " + answer);
 }
 
+/// What was read of a file that grew is still a true part of it, but not so after any other change.
+void check_unchanged(std::FILE* file, const struct stat& before, const std::string& path) {
+    struct stat now{};
+    check(fstat(fileno(file), &now) == 0, "examine", path);
+    if (!S_ISREG(now.st_mode) || now.st_size > before.st_size) return;
+    if (now.st_size < before.st_size) {
+        throw std::runtime_error(path + " shrank from " + std::to_string(before.st_size) + " to " +
+                                 std::to_string(now.st_size) + " bytes while it was being copied");
+    }
+    if (now.st_mtim.tv_sec != before.st_mtim.tv_sec || now.st_mtim.tv_nsec != before.st_mtim.tv_nsec) {
+        throw std::runtime_error(path + " was modified while it was being copied");
+    }
+}
+
 void offer(const std::string& path, const std::string& address, std::chrono::seconds patience) {
     const File file = open_file(path, "re");
     struct stat status{};
@@ -169,6 +205,7 @@ void offer(const std::string& path, const std::string& address, std::chrono::sec
         tell(ring.remote(chunk * chunk_size, filled).encode());
         ++unanswered;
     }
+    check_unchanged(file.get(), status, path);
     for (; unanswered != 0; --unanswered) expect(connection, "", patience);
     const std::string summary = tally.summary();
     tell(std::as_bytes(std::span(summary)));
@@ -199,7 +236,7 @@ void take(const std::string& path, const std::string& address, std::chrono::seco
     Output output(path);
     auto loop = rdmx::Loop::create().value();
     auto listener = rdmx::Listener::listen(loop, address).value();
-    std::printf("listening on %s\n", listener.local_address().to_string().c_str());
+    example::print_line("listening on " + listener.local_address().to_string());
 
     rdmx::Connection connection;
     std::uint64_t size = 0;

@@ -16,6 +16,7 @@ rdmx::Task<> echo(rdmx::Connection connection) {
 rdmx::Task<> serve(rdmx::Loop& loop, const char* address) {
     auto listener = rdmx::Listener::listen(loop, address).value();
     std::cout << "listening on " << listener.local_address().to_string() << '\n' << std::flush;
+    if (!std::cout) throw std::runtime_error("cannot write to standard output");
     for (;;) {
         auto connection = co_await listener.accept();
         if (connection) loop.spawn(echo(std::move(*connection)));

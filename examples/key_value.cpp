@@ -81,6 +81,7 @@ void serve(std::string_view address) {
     auto loop = rdmx::Loop::create().value();
     auto listener = rdmx::Listener::listen(loop, address).value();
     std::cout << "listening on " << listener.local_address().to_string() << '\n' << std::flush;
+    if (!std::cout) throw std::runtime_error("cannot write to standard output");
     for (;;) {
         auto client = listener.accept().wait();  // The other clients are served meanwhile.
         if (client) loop.spawn(serve_client(std::move(*client), store));
@@ -91,8 +92,9 @@ void serve(std::string_view address) {
 /// Gives what follows the answer's '+'.
 std::string ask(rdmx::Connection& server, const std::string& request) {
     server.send(request, 10s).wait().value();
-    const std::string answer = server.receive(20s).wait().value().text();
+    std::string answer = server.receive(20s).wait().value().text();
     if (answer.starts_with('+')) return answer.substr(1);
+    std::ranges::replace_if(answer, [](char letter) { return letter < ' ' || letter > '~'; }, '?');
     throw std::runtime_error(answer.starts_with('-') ? answer.substr(1) : "the peer is no key-value server");
 }
 

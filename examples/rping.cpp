@@ -177,7 +177,7 @@ void run_client(const rdmx::Context& context, const Settings& settings) {
         if (settings.validate && std::memcmp(source.bytes().data(), sink.bytes().data(), settings.size) != 0) {
             throw std::runtime_error("data mismatch!");
         }
-        if (settings.verbose) std::printf("ping data: %s\n", text_of(sink.bytes()).c_str());
+        if (settings.verbose) example::print_line("ping data: " + text_of(sink.bytes()));
     }
     link.disconnect();
 }
@@ -198,7 +198,7 @@ void serve(const rdmx::Context& context, const Settings& settings, rdmx::cm::Con
         const rdmx::Slice ping = buffer.slice(0, source->size);
         link.transfer(rdmx::Read{.local = ping, .remote = *source}, rdmx::CompletionKind::read);
         const std::string text = text_of(ping.bytes());
-        if (settings.verbose) std::printf("server ping data: %s\n", text.c_str());
+        if (settings.verbose) example::print_line("server ping data: " + text);
         link.send({});
 
         const rdmx::Slice reply = ping.slice(0, std::min<std::size_t>(text.size() + 1, ping.size()));

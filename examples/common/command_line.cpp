@@ -4,6 +4,7 @@
 #include <charconv>
 #include <cstdio>
 #include <cstdlib>
+#include <stdexcept>
 
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
@@ -41,7 +42,33 @@ void add(CLI::App& parser, const Option& option) {
     }
 }
 
+void flush_output() {
+    if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)
+        throw std::runtime_error("cannot write to standard output");
+}
+
 }  // namespace
+
+std::string printable(std::string_view text) {
+    constexpr std::string_view digits = "0123456789abcdef";
+    const auto at = [text](std::size_t i) { return i < text.size() ? static_cast<unsigned char>(text[i]) : 0U; };
+    const auto high_control = [](unsigned code) { return code >= 0x80 && code < 0xa0; };
+    std::string result;
+    for (std::size_t i = 0; i < text.size(); ++i) {
+        // The codes from 0x80 to 0x9f are controls when they stand alone or follow 0xc2, and otherwise part of a
+        // letter.
+        const unsigned code = at(i);
+        const bool control = code < 0x20 || code == 0x7f || (code == 0xc2 && high_control(at(i + 1))) ||
+                             (high_control(code) && (at(i - 1) < 0x80 || at(i - 1) == 0xc2));
+        result += control ? std::string{'\\', 'x', digits[code / 16], digits[code % 16]} : std::string{text[i]};
+    }
+    return result;
+}
+
+void print_line(std::string_view line) {
+    std::puts(printable(line).c_str());
+    flush_output();
+}
 
 void parse_command_line(int argc, char** argv, const char* description, std::initializer_list<Option> options) {
     // Someone who follows the output through a pipe sees each line as it happens.
@@ -52,10 +79,9 @@ void parse_command_line(int argc, char** argv, const char* description, std::ini
     try {
         parser.parse(argc, argv);
     } catch (const CLI::CallForHelp&) {
-        std::fputs(parser.help().c_str(), stdout);
-        std::exit(0);
+        std::exit(report_errors([&parser] { std::fputs(parser.help().c_str(), stdout); }));
     } catch (const CLI::ParseError& mistake) {
-        std::fprintf(stderr, "%s: %s; see --help\n", program_invocation_short_name, mistake.what());
+        std::fprintf(stderr, "%s: %s; see --help\n", program_invocation_short_name, printable(mistake.what()).c_str());
         std::exit(2);
     }
 }
@@ -63,9 +89,10 @@ void parse_command_line(int argc, char** argv, const char* description, std::ini
 int report_errors(const std::function<void()>& work) {
     try {
         work();
+        flush_output();
         return 0;
     } catch (const std::exception& failure) {
-        std::fprintf(stderr, "%s: %s\n", program_invocation_short_name, failure.what());
+        std::fprintf(stderr, "%s: %s\n", program_invocation_short_name, printable(failure.what()).c_str());
         return 1;
     }
 }

@@ -4,6 +4,8 @@
 
 #include <rdmx/rdmx.hpp>
 
+#include "command_line.hpp"
+
 namespace example {
 
 inline rdmx::Task<> echo_until_closed(rdmx::Connection connection) {
@@ -15,7 +17,7 @@ inline rdmx::Task<> echo_until_closed(rdmx::Connection connection) {
 /// The echo server as a task, for the examples of outer event loops.
 inline rdmx::Task<> serve_echo(rdmx::Loop& loop, std::string address) {
     auto listener = rdmx::Listener::listen(loop, address).value();
-    std::printf("listening on %s\n", listener.local_address().to_string().c_str());
+    print_line("listening on " + listener.local_address().to_string());
     for (;;) {
         if (auto connection = co_await listener.accept()) {
             loop.spawn(echo_until_closed(std::move(*connection)));

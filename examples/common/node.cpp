@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <stdexcept>
 
+#include "command_line.hpp"
 #include "connecting.hpp"
 
 namespace example {
@@ -60,7 +61,7 @@ rdmx::Completion Node::await_all(rdmx::CompletionQueue& queue) const {
 
 int print_status(int status) {
     std::printf("test complete\nreturn status %d\n", status);
-    return status;
+    return status != 0 ? status : report_errors([] {});
 }
 
 }  // namespace example

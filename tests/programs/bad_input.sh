@@ -61,4 +61,10 @@ test_mistyped_settings() {
   RDMX_VERBS=fast refuses 1 'RDMX_VERBS' rdmx-udaddy
 }
 
+test_control_characters_are_never_echoed() {
+  refuses 1 'open \\x1b\[31m\\xc2\\x9bX'$'\xc4\x9b' rdmx-copy $'\e[31m\xc2\x9bX\xc4\x9b' 127.0.0.1:9
+  refuses 2 '\\x1b\[2J' rdmx-rping -s $'\e[2J'
+  refuses 2 "not '.x1b'" rdmx-rping -s -C $'\e'
+}
+
 run_checks "$@"

@@ -69,4 +69,69 @@ test_malformed_addresses() {
   contains program.err "-f takes .*not 'words'"
 }
 
+# serve COMMAND...: starts a server, and sets `address` to where it listens.
+serve() {
+  start server "$@"
+  eventually has_printed server
+  address=$(sed -n 's/^listening on //p' server.out)
+}
+
+into_full_disk() { "$@" >/dev/full; }
+
+test_output_that_cannot_be_written_is_a_failure() {
+  local command
+  serve rdmx-echo-server 127.0.0.1:0
+  for command in "rdmx-echo-client $address hello" 'rdmx-xrc' 'rdmx-rping --help' 'rdmx-echo-server 127.0.0.1:0' \
+    'rdmx-echo-epoll 127.0.0.1:0' 'rdmx-key-value serve 127.0.0.1:0' 'rdmx-copy --listen 127.0.0.1:0 copy'; do
+    # shellcheck disable=SC2086
+    run program 1 into_full_disk $command
+    contains program.err 'cannot write to standard output'
+  done
+}
+
+test_echo_client_escapes_what_comes_back() {
+  serve rdmx-echo-server 127.0.0.1:0
+  run client 0 rdmx-echo-client "$address" $'\e[2J'
+  has_lines client.out '\x1b[2J'
+}
+
+has_partial_copy() { [[ -n $(find . -name '.rdmx-copy-*') ]]; }
+
+test_copy_that_is_terminated_leaves_nothing() {
+  mkfifo pipe
+  serve rdmx-copy --listen 127.0.0.1:0 copy
+  start client rdmx-copy pipe "$address"
+  exec 3>pipe
+  head -c 1000000 /dev/zero >&3
+  eventually has_partial_copy
+  signal TERM server
+  finish server 143
+  if has_partial_copy || [[ -e copy ]]; then fail "a file was left behind"; fi
+}
+
+# The receiver writes to a pipe that is not read until the source has changed.
+copy_while() {
+  head -c 8000000 /dev/zero >original
+  touch -d yesterday original
+  mkfifo pipe
+  exec 3<>pipe
+  serve rdmx-copy --listen 127.0.0.1:0 pipe
+  start client rdmx-copy original "$address"
+  eventually grep -q bytes client.err
+  "$@"
+  start reader cat pipe
+  finish client 1
+  finish server 1
+}
+
+test_copy_of_a_source_that_shrinks_fails() {
+  copy_while truncate -s 1000 original
+  contains client.err 'original shrank from 8000000 to 1000 bytes'
+}
+
+test_copy_of_a_source_that_is_overwritten_fails() {
+  copy_while dd if=/dev/urandom of=original count=1 conv=notrunc
+  contains client.err 'original was modified'
+}
+
 run_checks "$@"
