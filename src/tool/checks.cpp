@@ -2,15 +2,18 @@
 
 #include <linux/capability.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <functional>
+#include <optional>
 
 #include <rdmx/cm/event_channel.hpp>
 #include <rdmx/discovery/devices.hpp>
+#include <rdmx/discovery/resources.hpp>
 #include <rdmx/verbs/context.hpp>
 
 #include "loopback.hpp"
@@ -63,7 +66,11 @@ Finding check_modules() {
     return {"modules", "", Verdict::failed, "not loaded:" + missing, "sudo modprobe -a" + missing};
 }
 
+// The capability counts only in the initial user namespace, whose inode is fixed.
 bool may_lock_any_amount() {
+    constexpr ino_t initial_namespace = 0xeffffffd;
+    if (struct stat status{}; stat("/proc/self/ns/user", &status) == 0 && status.st_ino != initial_namespace)
+        return false;
     __user_cap_header_struct header{.version = _LINUX_CAPABILITY_VERSION_3, .pid = 0};
     std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> sets{};
     return syscall(SYS_capget, &header, sets.data()) == 0 && (sets[0].effective & CAP_TO_MASK(CAP_IPC_LOCK)) != 0;
@@ -101,6 +108,26 @@ Finding check_transfer(const Context& context, const std::string& device, const 
     }
 }
 
+// The connection manager speaks through this queue pair of the kernel's. rxe leaves it failed if the link went down
+// while it was sending.
+std::optional<Finding> check_management(const std::string& device, const PortReport& port) {
+    const auto listed = discovery::list_queue_pairs(device).value_or(std::vector<discovery::QueuePairResource>());
+    if (std::ranges::none_of(listed, [&port](const discovery::QueuePairResource& pair) {
+            return pair.kind == discovery::QueuePairKind::general_services && pair.state == QueuePairState::error &&
+                   pair.port.value_or(port.info.number) == port.info.number;
+        })) {
+        return std::nullopt;
+    }
+    const bool software = access(("/sys/class/infiniband/" + device + "/parent").c_str(), F_OK) == 0;
+    const std::string name = shell_word(device);
+    return Finding{
+        "management", device, Verdict::failed,
+        "the kernel's management queue pair of port " + std::to_string(port.info.number) +
+            " has failed, so no connection can be made until the device is made anew",
+        software ? "sudo rdmx link delete " + name + " && sudo rdmx link add " + name + ' ' + shell_word(port.interface)
+                 : "sudo modprobe -r DRIVER && sudo modprobe DRIVER"};
+}
+
 // True if it is ready for a transfer.
 bool check_port(const std::string& device, const PortReport& port, Findings& findings) {
     const std::string label = "port " + std::to_string(port.info.number);
@@ -113,6 +140,19 @@ bool check_port(const std::string& device, const PortReport& port, Findings& fin
         return false;
     }
     findings.push_back({"port", device, Verdict::ok, label + " is active"});
+    if (port.info.transport == Transport::unknown) {
+        findings.push_back({"transfer", device, Verdict::warning,
+                            "not tested: " + label +
+                                " is neither InfiniBand, RoCE nor iWARP, so it has no connection manager "
+                                "and no reliable queue pairs, and serves only datagrams"});
+        return false;
+    }
+    if (port.addresses.empty() && !port.foreign_gids.empty()) {
+        findings.push_back({"gids", device, Verdict::warning,
+                            label + " has no address in this network namespace: its GIDs belong to another, so run "
+                                    "there, as with `docker run --network host`"});
+        return false;
+    }
     // A RoCE port has a link-local GID even if its interface has no such address.
     if (port.addresses.empty() || port.addresses.front().is_link_local()) {
         findings.push_back({"gids", device, Verdict::warning, label + " has no IP address that is not link-local",
@@ -123,7 +163,8 @@ bool check_port(const std::string& device, const PortReport& port, Findings& fin
     std::vector<std::string> addresses(port.addresses.size());
     std::transform(port.addresses.begin(), port.addresses.end(), addresses.begin(), std::mem_fn(&Address::to_string));
     findings.push_back({"gids", device, Verdict::ok,
-                        label + ": " + std::to_string(port.gids.size()) + " in use, for " + join(addresses)});
+                        label + ": " + std::to_string(port.gids.size() - port.foreign_gids.size()) + " in use, for " +
+                            join(addresses)});
     return true;
 }
 
@@ -133,9 +174,9 @@ void check_device(const Context& context, const std::string& name, bool can_conn
         findings.push_back(
             {"device", name, Verdict::ok, "opens, with the " + name_of(device.provider()) + " provider"});
         for (const PortReport& port : report_ports(device)) {
-            if (check_port(name, port, findings) && can_connect) {
-                findings.push_back(check_transfer(context, name, port.addresses.front()));
-            }
+            if (!check_port(name, port, findings) || !can_connect) continue;
+            const auto fault = context.backend() == Backend::kernel ? check_management(name, port) : std::nullopt;
+            findings.push_back(fault ? *fault : check_transfer(context, name, port.addresses.front()));
         }
     } catch (const Exception& error) {
         findings.push_back(failure("device", name, error.error()));

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <array>
 #include <memory>
 
@@ -80,10 +81,12 @@ Json port_json(const PortReport& port) {
               {"gids", Json::array()}};
     for (const Address& address : port.addresses) json["addresses"].push_back(address.to_string());
     for (const GidEntry& entry : port.gids) {
+        const bool foreign = std::ranges::count(port.foreign_gids, entry.index) != 0;
         json["gids"].push_back({{"index", entry.index},
                                 {"gid", entry.gid.to_string()},
                                 {"type", name_of(entry.type)},
-                                {"interface", text_or_null(interface_name(entry.interface_index))}});
+                                {"interface", text_or_null(foreign ? "" : interface_name(entry.interface_index))},
+                                {"other_namespace", foreign}});
     }
     return json;
 }
@@ -113,7 +116,8 @@ void print_port(const Json& port) {
     std::vector<Row> rows;
     for (const Json& address : port["addresses"]) rows.push_back({"address", cell(address)});
     for (const Json& gid : port["gids"]) {
-        rows.push_back({"gid " + cell(gid["index"]), cell(gid["gid"]), cell(gid["type"]), cell(gid["interface"])});
+        rows.push_back({"gid " + cell(gid["index"]), cell(gid["gid"]), cell(gid["type"]),
+                        gid["other_namespace"].get<bool>() ? "in another network namespace" : cell(gid["interface"])});
     }
     print_table(rows, "    ");
 }

@@ -57,7 +57,8 @@ std::string transfer_to_self(const Context& context, const Address& address) {
     client.resolve_route().value();
     await_event<cm::RouteResolved>(channel);
     LoopbackEnd sender(client.device().value());
-    client.connect(sender.queue_pair).value();
+    // Sooner than the wait for its event, since the id can tell more of why nothing came.
+    client.connect(sender.queue_pair, {.timeout = step_deadline - std::chrono::seconds(1)}).value();
 
     auto request = await_event<cm::ConnectRequest>(channel);
     LoopbackEnd receiver(request.device().value());

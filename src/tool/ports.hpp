@@ -12,7 +12,8 @@ namespace rdmx::tool {
 struct PortReport {
     PortInfo info{};
     std::vector<GidEntry> gids{};
-    std::string interface{};  ///< Empty if there is none.
+    std::vector<std::uint32_t> foreign_gids{};  ///< The indices of those that belong to other network namespaces.
+    std::string interface{};                    ///< Empty if this namespace has none.
     /// Where the connection manager can reach the port: IPv4 first and link-local last.
     std::vector<Address> addresses{};
 };

@@ -84,6 +84,13 @@ test_doctor_warns_of_a_port_that_is_down_or_has_no_address() {
   rdmx link delete spare
 }
 
+test_doctor_and_devices_know_another_namespaces_gids() {
+  run tool 1 unshare --net rdmx doctor --json
+  holds '.checks[-1] | .check == "gids" and .status == "failed" and (.detail | contains("network namespace"))'
+  run tool 0 unshare --net rdmx devices --json
+  holds '.devices[0].ports[0] | .addresses == [] and all(.gids[]; .other_namespace and .interface == null)'
+}
+
 test_link_needs_root_and_says_whom_it_waits_for() {
   run tool 1 as_nobody link add extra eth1 --type "$driver"
   contains tool.err CAP_NET_ADMIN
