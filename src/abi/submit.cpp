@@ -4,6 +4,7 @@
 #include <cerrno>
 
 #include "base/errors.hpp"
+#include "base/text.hpp"
 
 namespace rdmx::abi {
 
@@ -38,6 +39,15 @@ Error command_error(std::string_view command, int number) {
         return {Errc::protocol_error,
                 command,
                 "the device did not take the command at the length that was written",
+                {.system_errno = number}};
+    }
+    if (number == EACCES) {
+        // A security module can refuse a partition, and says so in the same way.
+        return {Errc::permission_denied,
+                command,
+                concat(command == "MODIFY_QP" ? "either a security policy denies the partition, or " : "",
+                       "the process's credentials are not those that opened the device, as after setuid(), setgid() or "
+                       "capset(); change the user before opening the rdmx::Context and before starting threads"),
                 {.system_errno = number}};
     }
     return errno_error(command, number);

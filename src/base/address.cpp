@@ -109,6 +109,11 @@ Result<HostPort> split_host_port(std::string_view text) {
     return parts;
 }
 
+Address unmapped(const Address& address) noexcept {
+    if (address.family() != AddressFamily::ipv6 || !address.gid().is_ipv4()) return address;
+    return Address::from_gid(address.gid()).with_port(address.port());
+}
+
 Result<Address> Address::parse(std::string_view text) {
     if (text.starts_with(infiniband_prefix)) return parse_infiniband(text);
     RDMX_ASSIGN(const HostPort parts, split_host_port(text));

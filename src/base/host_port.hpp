@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include <rdmx/base/result.hpp>
+#include <rdmx/base/address.hpp>
 
 namespace rdmx {
 
@@ -15,5 +15,8 @@ struct HostPort {
 
 /// Takes `host`, `host:port`, `[host]`, `[host]:port` or a bare IPv6 address apart.
 Result<HostPort> split_host_port(std::string_view text);
+
+/// The IPv4 address that an IPv4-mapped one stands for, which the connection manager does not take; any other as it is.
+Address unmapped(const Address& address) noexcept;
 
 }  // namespace rdmx

@@ -25,10 +25,14 @@ void Mapping::unmap_both(Mapping one, Mapping other) noexcept {
     one.bytes_ = {one.bytes_.data(), whole_pages + std::exchange(other.bytes_, {}).size()};
 }
 
-Result<Mapping> Mapping::anonymous(std::size_t size) { return map(MAP_PRIVATE | MAP_ANONYMOUS, -1, 0, size); }
+Result<Mapping> Mapping::anonymous(std::size_t size) {
+    return map(PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0, size);
+}
+
+Result<Mapping> Mapping::reserved(std::size_t size) { return map(PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0, size); }
 
 Result<Mapping> Mapping::shared(int fd, std::uint64_t offset, std::size_t size) {
-    return map(MAP_SHARED, fd, offset, size);
+    return map(PROT_READ | PROT_WRITE, MAP_SHARED, fd, offset, size);
 }
 
 Result<Mapping> Mapping::lent(int fd, std::uint64_t offset, std::size_t size) {
@@ -37,8 +41,8 @@ Result<Mapping> Mapping::lent(int fd, std::uint64_t offset, std::size_t size) {
     return mapping;
 }
 
-Result<Mapping> Mapping::map(int flags, int fd, std::uint64_t offset, std::size_t size) {
-    void* start = mmap(nullptr, size, PROT_READ | PROT_WRITE, flags, fd, static_cast<off_t>(offset));
+Result<Mapping> Mapping::map(int protection, int flags, int fd, std::uint64_t offset, std::size_t size) {
+    void* start = mmap(nullptr, size, protection, flags, fd, static_cast<off_t>(offset));
     if (start == MAP_FAILED) {
         const int number = errno;
         return errno_error(concat("map ", describe_size(size)), number);

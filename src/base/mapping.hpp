@@ -9,7 +9,7 @@
 
 namespace rdmx {
 
-/// Owns a readable and writable memory mapping.
+/// Owns a memory mapping, which is readable and writable unless it is only reserved.
 class Mapping {
 public:
     Mapping() noexcept = default;
@@ -26,6 +26,8 @@ public:
 
     /// Private, zeroed pages.
     static Result<Mapping> anonymous(std::size_t size);
+    /// Addresses with no memory behind them.
+    static Result<Mapping> reserved(std::size_t size);
     static Result<Mapping> shared(int fd, std::uint64_t offset, std::size_t size);
     /// The same, but its pages leave the file with it, and so leave every process that maps them.
     static Result<Mapping> lent(int fd, std::uint64_t offset, std::size_t size);
@@ -41,7 +43,7 @@ public:
 private:
     explicit Mapping(std::span<std::byte> bytes) noexcept : bytes_(bytes) {}
     void unmap() noexcept;
-    static Result<Mapping> map(int flags, int fd, std::uint64_t offset, std::size_t size);
+    static Result<Mapping> map(int protection, int flags, int fd, std::uint64_t offset, std::size_t size);
 
     std::span<std::byte> bytes_;
     bool owns_pages_ = false;

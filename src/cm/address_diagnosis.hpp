@@ -12,6 +12,12 @@ namespace rdmx::cm {
 /// Refuses what the kernel would take and fail on later, or fail on with no explanation.
 Result<> check_address(ContextImpl& context, std::string_view operation, const Address& address, Stage stage);
 
+/// Fails if there are devices, but the connection manager serves none of them.
+Result<> check_managed_device(ContextImpl& context, std::string_view operation);
+
+/// What to do about a handshake on `device` that got no answer.
+std::string_view silence_advice(const ContextImpl& context, const discovery::DeviceRecord& device);
+
 /// The kernel leaves the scope out of a request's link-local addresses, without which they cannot be used again.
 void restore_scopes(ContextImpl& context, const discovery::DeviceRecord& device, Address& local, Address& peer);
 
@@ -29,6 +35,8 @@ Result<T> naming(const Address& address, Result<T> outcome) {
 
 Result<> check_multicast_id(std::string_view operation, bool datagram);
 Error join_error(std::string_view operation, const Address& group, const Error& error);
+/// For a MULTICAST_ERROR event.
+Error group_error(std::string_view operation, int number);
 
 Error bind_error(ContextImpl& context, std::string_view operation, const Address& address, const Error& error);
 

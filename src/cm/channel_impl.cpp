@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cerrno>
 
+#include "cm/address_diagnosis.hpp"
 #include "cm/id_impl.hpp"
 #include "verbs/device_impl.hpp"
 
@@ -62,7 +63,10 @@ private:
 
 Result<std::shared_ptr<ChannelImpl>> ChannelImpl::create(std::shared_ptr<ContextImpl> context) {
     const NoCancel no_cancel;
-    RDMX_ASSIGN(std::shared_ptr<abi::DeviceFile> file, context->platform().open_cm());
+    auto opened = context->platform().open_cm();
+    // Advice on the module or the node would lead nowhere.
+    if (!opened) RDMX_TRY(check_managed_device(*context, opened.error().operation()));
+    RDMX_ASSIGN(std::shared_ptr<abi::DeviceFile> file, std::move(opened));
     RDMX_ASSIGN(auto poller, ChannelPoller::create(*context, ChannelPoller::Interest::owned_queue_pairs));
     RDMX_ASSIGN(Timer timer, Timer::create());
     RDMX_TRY(poller->epoll().add(file->fd(), event_bit));

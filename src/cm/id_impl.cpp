@@ -15,6 +15,15 @@ Result<> as_step_of(std::string_view operation, const Result<>& command) {
     return command ? Result<>() : during(operation, command.error());
 }
 
+/// Binding gives EACCES for a low port, and resolving for a prohibited route. Only if the credentials have changed does
+/// a mere question fail that way too.
+Result<> check_credentials(std::string_view operation, const RawId& raw, const Error& error) {
+    if (error.system_errno() != EACCES) return {};
+    const auto answer = raw.addresses();
+    if (answer || answer.error().system_errno() != EACCES) return {};
+    return explained(error, error.code(), operation, answer.error().cause());
+}
+
 Error takes_no_queue_pair(std::string_view operation) {
     return {Errc::invalid_argument, operation, "a manual id takes only an ExternalQueuePair"};
 }
@@ -118,7 +127,10 @@ Result<> IdImpl::set_option(std::string_view operation, IdOption option, std::ui
 
 Result<> IdImpl::bind(const Address& address) {
     const Result<> bound = raw->bind(address);
-    return bound ? bound : bind_error(context, concat("bind to ", address.to_string()), address, bound.error());
+    if (bound) return {};
+    const std::string operation = concat("bind to ", address.to_string());
+    RDMX_TRY(check_credentials(operation, *raw, bound.error()));
+    return bind_error(context, operation, address, bound.error());
 }
 
 Result<> IdImpl::listen(const std::optional<Address>& address, const ListenOptions& options) {
@@ -132,8 +144,9 @@ Result<> IdImpl::listen(const std::optional<Address>& address, const ListenOptio
 Result<> IdImpl::resolve_address(const Address& to, const ResolveOptions& options) {
     RDMX_ASSIGN(const std::uint32_t timeout, naming(to, kernel_timeout("resolve", options.timeout)));
     if (const auto sent = raw->resolve_address(options.source, to, timeout); !sent) {
-        return resolve_error(context, concat("resolve ", to.to_string()), options.source, sent.error().system_errno(),
-                             Stage::resolve_address);
+        const std::string operation = concat("resolve ", to.to_string());
+        RDMX_TRY(check_credentials(operation, *raw, sent.error()));
+        return resolve_error(context, operation, options.source, sent.error().system_errno(), Stage::resolve_address);
     }
     peer = to;
     return {};

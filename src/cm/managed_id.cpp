@@ -2,6 +2,7 @@
 
 #include <cerrno>
 
+#include "base/host_port.hpp"
 #include "base/resolver.hpp"
 #include "cm/address_diagnosis.hpp"
 #include "cm/event_decoding.hpp"
@@ -70,7 +71,9 @@ void ManagedId::abandon() {
 }
 
 Address ManagedId::complete(const Address& address) const noexcept {
-    if (address.family() != AddressFamily::infiniband || address.service_id() != address.port()) return address;
+    const AddressFamily family = address.family();
+    if (family == AddressFamily::ipv6) return unmapped(address);
+    if (family != AddressFamily::infiniband || address.service_id() != address.port()) return address;
     return Address::infiniband(address.gid(), static_cast<std::uint64_t>(kind.space) << 16U | address.port(),
                                address.pkey());
 }
@@ -116,6 +119,7 @@ Result<> ManagedId::bind(const Address& address) {
 Result<> ManagedId::listen(const std::optional<Address>& address, const ListenOptions& options) {
     if (address) RDMX_TRY(bind(*address));
     RDMX_TRY(require("listen", {Phase::idle, Phase::bound}, "only a new or a bound id can listen"));
+    RDMX_TRY(check_managed_device(context, "listen"));
     RDMX_TRY(renew_raw_id());
     const Result<> listening = IdImpl::listen(std::nullopt, options);
     if (listening) phase = Phase::listening;
@@ -141,7 +145,7 @@ Result<> ManagedId::send_resolve(const Address& to, const ResolveOptions& option
     if (options.source.family() != AddressFamily::none) {
         const std::string operation = concat("resolve ", to.to_string(), " from ", options.source.to_string());
         RDMX_TRY(check_address(context, operation, options.source, stage));
-        if (options.source.family() != to.family()) {
+        if (unmapped(options.source).family() != unmapped(to).family()) {
             return Error(Errc::invalid_argument, operation, "the source is of another address family",
                          {.stage = stage});
         }
@@ -288,7 +292,7 @@ void ManagedId::on_multicast_event(const KernelEvent& event) {
     const std::string operation = concat("join ", group.to_string());
     const Destination destination = destination_of(event.raw().param.ud);
     Result<> outcome =
-        event.number() == abi::cm::EventNumber::multicast_join ? Result<>() : errno_error(operation, event.failure());
+        event.number() == abi::cm::EventNumber::multicast_join ? Result<>() : group_error(operation, event.failure());
     if (const auto receiver = membership->receiver.lock(); outcome && receiver && !membership->attached) {
         const Result<> attached =
             receiver->attach(destination.route.global.value_or(GlobalRoute{}).gid, destination.route.lid);
@@ -450,7 +454,7 @@ void ManagedId::on_deadline() {
         handshake_->drop_raw_id();
         handshake_->fail(late(handshake_->name(),
                               phase == Phase::responded ? "call establish() after ConnectResponse"
-                                                        : "check that the peer runs and handles its events",
+                                                        : silence_advice(context, device->record()),
                               handshake_->stage()));
     } else if (phase == Phase::disconnecting) {
         handshake_->drop_raw_id();

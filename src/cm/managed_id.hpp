@@ -97,7 +97,7 @@ private:
     /// Opens the device, and makes the handshake of its transport.
     Result<> prepare_handshake(std::string_view operation);
     void abandon() override;
-    /// Gives an InfiniBand address that has only a port this id's port space.
+    /// Unmaps an IPv4-mapped address, and gives an InfiniBand one that has only a port this id's port space.
     [[nodiscard]] Address complete(const Address& address) const noexcept;
     Result<> check(std::string_view operation, const Address& address, Stage stage);
     Result<> renew_raw_id();

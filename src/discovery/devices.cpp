@@ -10,6 +10,7 @@
 #include "base/errors.hpp"
 #include "base/no_cancel.hpp"
 #include "base/text.hpp"
+#include "discovery/interfaces.hpp"
 #include "discovery/netlink_devices.hpp"
 #include "discovery/sysfs.hpp"
 
@@ -73,7 +74,9 @@ Result<> add_link(std::string_view device, LinkType type, std::string_view inter
                                                     {RDMA_NLDEV_ATTR_LINK_TYPE, driver},
                                                     {RDMA_NLDEV_ATTR_NDEV_NAME, std::string(interface)}}});
     if (!answer) return explain_refused_link(answer.error(), operation, type);
-    return {};
+    if (type != LinkType::rxe || soft_roce_listens_here()) return {};
+    RDMX_TRY(delete_link(device));
+    return Error(Errc::not_supported, operation, soft_roce_is_elsewhere);
 }
 
 Result<> delete_link(std::string_view device) {

@@ -10,6 +10,7 @@
 #include "base/errors.hpp"
 #include "base/no_cancel.hpp"
 #include "base/text.hpp"
+#include "discovery/interfaces.hpp"
 #include "discovery/netlink_devices.hpp"
 #include "discovery/nodes.hpp"
 #include "discovery/removal_watch.hpp"
@@ -28,6 +29,13 @@ Driver driver_of_id(std::uint32_t id) noexcept {
 
 Error removed_error(std::string_view verb, const DeviceRecord& device) {
     return {Errc::device_removed, concat(verb, ' ', quote(device.info.name)), "the device has been removed"};
+}
+
+/// Interface numbers start afresh in each namespace, and addresses can recur too, so both must agree.
+bool is_gid_of(const Interface& interface, const GidEntry& entry) {
+    if (entry.interface_index != 0 && entry.interface_index != interface.index) return false;
+    return entry.gid == interface.default_gid ||
+           std::ranges::find(interface.addresses, entry.gid, &Address::gid) != interface.addresses.end();
 }
 
 class KernelPlatform final : public Platform {
@@ -107,6 +115,29 @@ public:
         return table;
     }
 
+    std::vector<Address> addresses(const DeviceRecord& device, std::span<const GidEntry> gids) override {
+        const NoCancel no_cancel;
+        const Result<std::vector<Interface>> interfaces = list_interfaces();
+        if (!interfaces) return Platform::addresses(device, gids);
+        std::vector<Address> found;
+        for (const GidEntry& entry : gids) {
+            const auto has_it = [&entry](const Interface& interface) { return is_gid_of(interface, entry); };
+            if (entry.type != GidType::infiniband && std::ranges::any_of(*interfaces, has_it)) {
+                found.push_back(Address::from_gid(entry.gid, entry.interface_index));
+            }
+        }
+        const std::vector<std::uint32_t> own = iwarp_interfaces(device, gids);
+        for (const Interface& interface : *interfaces) {
+            if (device.info.transport == Transport::infiniband ? interface.ipoib
+                                                               : std::ranges::count(own, interface.index) != 0) {
+                found.insert(found.end(), interface.addresses.begin(), interface.addresses.end());
+            }
+        }
+        return found;
+    }
+
+    std::optional<Address> source_towards(const Address& peer) override { return route_source(peer); }
+
     [[nodiscard]] std::span<const int> watch_fds() const noexcept override { return watch_.fds(); }
     bool drain_watch() override { return watch_.drain(); }
 
@@ -138,6 +169,21 @@ private:
         if (!socket) return std::nullopt;
         Result<NodeRecord> node = ask_node(*socket, type, device);
         return node ? std::optional(std::move(*node)) : std::nullopt;
+    }
+
+    // Netlink names a port's interface only if that is in this namespace; sysfs gives a name that may be another's.
+    [[nodiscard]] std::vector<std::uint32_t> iwarp_interfaces(const DeviceRecord& device,
+                                                              std::span<const GidEntry> gids) const {
+        std::vector<std::uint32_t> indices;
+        if (device.info.transport != Transport::iwarp) return indices;
+        for (const GidEntry& entry : gids) indices.push_back(entry.interface_index);
+        if (!options_.netlink) return indices;
+        if (const auto ports = list_ports(device.info.name)) {
+            std::erase_if(indices, [&ports](std::uint32_t index) {
+                return std::ranges::count(*ports, index, &PortStatus::interface_index) == 0;
+            });
+        }
+        return indices;
     }
 
     // The incarnation stays 0 if the device went in the meantime.

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include <rdmx/base/address.hpp>
 #include <rdmx/base/result.hpp>
 #include <rdmx/discovery/device_info.hpp>
 
@@ -49,6 +50,11 @@ public:
     /// These do not open the device.
     virtual Result<std::vector<GidEntry>> gids(const DeviceRecord& device, std::uint8_t port) = 0;
     virtual Result<std::vector<std::uint16_t>> pkeys(const DeviceRecord& device, std::uint8_t port) = 0;
+    /// The IP addresses of this network namespace that lead to the port whose table is `gids`. The kernel lists the
+    /// GIDs of every namespace. By default, a RoCE port has those of its GIDs, and any other has all of the host's.
+    virtual std::vector<Address> addresses(const DeviceRecord& device, std::span<const GidEntry> gids);
+    /// The address that the host's routes would send to `peer` from, where there are routes.
+    virtual std::optional<Address> source_towards(const Address& /*peer*/) { return std::nullopt; }
 
     /// At most four descriptors, fixed for the platform's life, of which one becomes readable when a device may have
     /// come or begun to go. They are not epoll sets, since the kernel limits how those nest.

@@ -123,6 +123,10 @@ public:
     Result<std::vector<std::uint16_t>> pkeys(const DeviceRecord& device, std::uint8_t port) override {
         return platform_->pkeys(device, port);
     }
+    std::vector<Address> addresses(const DeviceRecord& device, std::span<const GidEntry> gids) override {
+        return platform_->addresses(device, gids);
+    }
+    std::optional<Address> source_towards(const Address& peer) override { return platform_->source_towards(peer); }
     [[nodiscard]] std::span<const int> watch_fds() const noexcept override { return platform_->watch_fds(); }
     bool drain_watch() override { return platform_->drain_watch(); }
     bool present(const DeviceRecord& device) override {

@@ -47,7 +47,7 @@ Result<Peer> Agent::peer(const Gid& gid, std::uint16_t lid) const {
         return Error(Errc::invalid_argument, operation, "InfiniBand needs the peer's LID; query_paths() finds it");
     }
     RDMX_ASSIGN(const auto gids, state->device->gids(state->port));
-    RDMX_ASSIGN(const GidEntry source, choose_gid(operation, gids, std::nullopt, gid));
+    RDMX_ASSIGN(const GidEntry source, choose_gid(operation, state->device.get(), gids, std::nullopt, gid));
     return Peer{.route = route_to(port, source, {.gid = gid, .lid = lid})};
 }
 

@@ -28,7 +28,14 @@ constexpr std::uint64_t path_count = 1U << 12U;
 constexpr std::uint64_t pkey = 1U << 13U;
 }  // namespace component
 
-Result<Peer> subnet_manager(const PortInfo& port) {
+/// The administrator is in the default partition. A full member's key is taken before a limited one's.
+std::uint16_t default_partition_index(std::span<const std::uint16_t> pkeys) {
+    auto found = std::ranges::find(pkeys, 0xffff);
+    if (found == pkeys.end()) found = std::ranges::find(pkeys, 0x7fff);
+    return found == pkeys.end() ? 0 : static_cast<std::uint16_t>(found - pkeys.begin());
+}
+
+Result<Peer> subnet_manager(DeviceImpl& device, const PortInfo& port) {
     if (port.transport != Transport::infiniband) {
         return Error(Errc::not_supported, querying_paths,
                      "only InfiniBand has one; on RoCE, cm::Id::paths() gives the path");
@@ -37,9 +44,20 @@ Result<Peer> subnet_manager(const PortInfo& port) {
         return Error(Errc::unreachable, querying_paths,
                      "no subnet manager has configured the port; start one, such as opensm");
     }
-    return Peer{.route = {.port = port.number,
-                          .lid = port.subnet_manager_lid,
-                          .service_level = port.subnet_manager_service_level}};
+    RDMX_ASSIGN(const auto pkeys, device.context().platform().pkeys(device.record(), port.number));
+    Peer peer{.route = {.port = port.number,
+                        .lid = port.subnet_manager_lid,
+                        .service_level = port.subnet_manager_service_level},
+              .pkey_index = default_partition_index(pkeys)};
+    if (!port.global_route_required) return peer;
+
+    constexpr std::uint64_t administrator_guid = 0x0200'0000'0000'0002;
+    RDMX_ASSIGN(const auto gids, device.gids(port.number));
+    RDMX_ASSIGN(const GidEntry own, choose_gid(querying_paths, &device, gids, std::nullopt));
+    Gid in_subnet = own.gid;
+    store_big_endian(std::as_writable_bytes(std::span(in_subnet.bytes)), 8, administrator_guid);
+    peer.route.global = {.gid = in_subnet, .source_gid_index = static_cast<std::uint8_t>(own.index)};
+    return peer;
 }
 
 }  // namespace
@@ -53,7 +71,7 @@ Result<> send_path_query(Agent& agent, const PathQuery& query, std::uint32_t tra
     if (query.port != state->port) return Error(Errc::invalid_argument, querying_paths, "the agent is of another port");
     RDMX_ASSIGN(const PortInfo port, state->device->port(query.port));
     RDMX_ASSIGN(const Peer administrator,
-                query.administrator ? Result<Peer>(*query.administrator) : subnet_manager(port));
+                query.administrator ? Result<Peer>(*query.administrator) : subnet_manager(*state->device, port));
 
     PathRecord wanted{.service_id = query.service_id.value_or(0),
                       .destination_gid = query.destination,
@@ -61,7 +79,8 @@ Result<> send_path_query(Agent& agent, const PathQuery& query, std::uint32_t tra
                       .pkey = query.pkey.value_or(0)};
     if (!query.source) {
         RDMX_ASSIGN(const auto gids, state->device->gids(query.port));
-        RDMX_ASSIGN(const GidEntry source, choose_gid(querying_paths, gids, std::nullopt, query.destination));
+        RDMX_ASSIGN(const GidEntry source,
+                    choose_gid(querying_paths, state->device.get(), gids, std::nullopt, query.destination));
         wanted.source_gid = source.gid;
     }
     RDMX_ASSIGN(auto record, wanted.encode());
@@ -94,8 +113,10 @@ Result<std::vector<PathRecord>> decode_paths(const Message& response) {
     std::vector<PathRecord> paths;
     if (header.status == no_records_status) return paths;
     if (header.status != 0) {
-        return Error(Errc::rejected, querying_paths, concat("it refused, with status ", hex(header.status)),
-                     {.retryable = (header.status & busy_status) != 0});
+        const bool busy = (header.status & busy_status) != 0;
+        return Error(Errc::rejected, querying_paths,
+                     concat(busy ? "it is busy, so ask again" : "it refused", " (status ", hex(header.status), ')'),
+                     {.retryable = busy});
     }
     if (response.data.size() < records_offset) return malformed("the response ends within its header");
 

@@ -8,7 +8,9 @@ namespace {
 std::string_view likely_cause(CompletionStatus status) noexcept {
     using enum CompletionStatus;
     switch (status) {
-        case local_length_error: return "the message is larger than the receive buffer, or than the port allows";
+        case local_length_error:
+            return "the message is larger than the receive buffer, where a datagram needs 40 more bytes for its "
+                   "header, or than the port allows";
         case local_operation_error: return "the request does not suit this queue pair";
         case local_protection_error:
         case local_access_error:
@@ -24,7 +26,9 @@ std::string_view likely_cause(CompletionStatus status) noexcept {
                    "remote_write or remote_atomic";
         case remote_operation_error: return "the peer could not carry it out; check the peer's receive buffers";
         case retries_exceeded:
-        case response_timeout: return "the peer does not answer: it has gone, or its queue pair or the path has failed";
+        case response_timeout:
+            return "the peer does not answer: it has gone, its queue pair or the path has failed, or the path's MTU is "
+                   "less than the connection's";
         case receiver_not_ready:
             return "the peer had no receive posted; post more there, or raise receiver_not_ready_retry_count";
         default: return "the device failed it; see the kernel's log";

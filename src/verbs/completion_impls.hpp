@@ -49,6 +49,9 @@ public:
     /// Until a notification, a removal or an asynchronous event.
     Result<> sleep(const Wait& wait, std::string_view operation);
 
+    /// For a poll that found nothing: looks for an overrun and a removal if that is due, and sets the lane's countdown.
+    bool check_health();
+
     /// From now on, drains() counts the polls that leave the queue empty. The first call belongs to the polling thread.
     void count_drains() noexcept;
     [[nodiscard]] std::uint64_t drains() const noexcept { return drains_.load(std::memory_order_acquire); }
@@ -57,6 +60,8 @@ public:
     std::atomic<std::uint32_t> capacity;
     const std::shared_ptr<CompletionChannelImpl> channel;
     std::atomic<bool> failed{false};
+    /// The least room for a message in any datagram receive that was to complete here.
+    std::atomic<std::uint32_t> least_datagram_room{UINT32_MAX};
 
     // For wait(), which one thread at a time calls.
     bool armed = false;
@@ -70,6 +75,11 @@ private:
 
     provider::Entry<detail::Poll> uncounted_;
     std::atomic<std::uint64_t> drains_{0};
+
+    // For check_health(). The times are those of the coarse clock.
+    std::chrono::nanoseconds last_call_{};
+    std::chrono::nanoseconds last_look_{};
+    std::uint8_t stride_ = 1;
 };
 
 }  // namespace rdmx

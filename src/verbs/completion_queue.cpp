@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <ctime>
 
 #include "verbs/completion_impls.hpp"
 #include "verbs/refusals.hpp"
@@ -22,7 +23,28 @@ Result<> check_queue_options(std::string_view operation, const DeviceImpl& devic
 }
 
 Error polled_only_error(std::string_view operation) {
-    return {Errc::invalid_state, operation, "it was created polled_only, or adopted; use poll()"};
+    return {Errc::invalid_state, operation,
+            "it was created polled_only, or adopted, or on a device that cannot notify; use poll()"};
+}
+
+/// It moves only every few milliseconds, and reading it is never a system call.
+std::chrono::nanoseconds coarse_time() noexcept {
+    timespec now{};
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+    return std::chrono::seconds(now.tv_sec) + std::chrono::nanoseconds(now.tv_nsec);
+}
+
+/// Adapters fail a receive that is too small for its datagram. The software devices leave no trace of it.
+Error with_datagram_advice(CompletionQueueImpl& queue, const Error& error) {
+    const std::uint32_t room = queue.least_datagram_room;
+    if (error.code() != Errc::timed_out || room == UINT32_MAX) return error;
+    if (queue.device().record().driver == discovery::Driver::other) return error;
+    const Result<PortInfo> port = queue.device().port(1);
+    if (!port || room >= static_cast<std::uint32_t>(port->active_mtu)) return error;
+    return explained(
+        error, error.code(), error.operation(),
+        concat(error.cause(), "; a datagram receive was posted with room for only ", room, " bytes after its ",
+               datagram_header_size, "-byte header, and this device drops a longer datagram unnoticed"));
 }
 
 }  // namespace
@@ -39,7 +61,8 @@ Result<> CompletionQueueImpl::arm(NotifyOn what) {
     if (!channel) return polled_only_error(operation);
     const UseLock use(*this);
     RDMX_TRY(use.check(operation));
-    if (const auto done = backing<provider::CompletionQueue>().arm(what); !done) return device_error(operation, device(), done.error());
+    if (const auto done = backing<provider::CompletionQueue>().arm(what); !done)
+        return device_error(operation, device(), done.error());
     return {};
 }
 
@@ -65,6 +88,23 @@ Result<> CompletionQueueImpl::sleep(const Wait& wait, std::string_view operation
         armed = false;
     }
     return {};
+}
+
+bool CompletionQueueImpl::check_health() {
+    constexpr std::chrono::milliseconds between_looks{250};
+    constexpr int longest_stride = 64;
+    // A caller that spins comes here seldom, and one that sleeps between its polls comes every time.
+    const std::chrono::nanoseconds now = coarse_time();
+    const bool spinning = std::exchange(last_call_, now) == now;
+    stride_ = static_cast<std::uint8_t>(spinning ? std::min(2 * stride_, longest_stride) : 1);
+    if (now - last_look_ >= between_looks) {
+        last_look_ = now;
+        device().context().check_devices();
+        device().route_async_events();
+    }
+    const bool healthy = !failed && !device().removed();
+    lane.polls_until_check = healthy ? stride_ : 1;
+    return healthy;
 }
 
 void CompletionQueueImpl::count_drains() noexcept {
@@ -105,6 +145,19 @@ Result<CompletionQueue> Device::create_completion_queue(const CompletionQueueOpt
     RDMX_TRY(control.check(operation));
     auto backing = control->create_completion_queue(
         options.capacity, channel ? &channel->backing<provider::CompletionChannel>() : nullptr, options.vector);
+    if (!backing && channel && backing.error().code() == Errc::not_supported) {
+        // Some EFA devices cannot notify. The queue's own channel was never asked for, so it does without.
+        auto polled = control->create_completion_queue(options.capacity, nullptr, options.vector);
+        if (polled && options.channel == nullptr) {
+            return CompletionQueueImpl::handle(
+                Resource::create<CompletionQueueImpl>(control, *device, {}, std::move(*polled), nullptr));
+        }
+        if (polled && (*polled)->destroy()) {
+            return explained(
+                backing.error(), Errc::not_supported, operation,
+                concat(quote(device->name()), " cannot notify of completions; leave out the channel, and poll()"));
+        }
+    }
     if (!backing) return creation_error(operation, *device, backing.error());
     return CompletionQueueImpl::handle(
         Resource::create<CompletionQueueImpl>(control, *device, {channel}, std::move(*backing), channel));
@@ -137,7 +190,8 @@ Result<std::span<Completion>> CompletionQueue::wait(std::span<Completion> space,
         if (!done.empty()) return done;
         if (state->failed) return poll_failure();
         if (state->armed) {
-            RDMX_TRY(state->sleep(wait, operation));
+            if (const Result<> woken = state->sleep(wait, operation); !woken)
+                return with_datagram_advice(*state, woken.error());
         } else {
             RDMX_TRY(state->arm(NotifyOn::any));
             state->armed = true;
@@ -178,10 +232,14 @@ Result<> CompletionQueue::destroy() { return destroy_handle(*this, "destroy a co
 
 Result<ibv_cq*> CompletionQueue::native() const { return native_of<ibv_cq>(*this); }
 
+bool CompletionQueue::has_failed() const { return !Internal::peek<CompletionQueueImpl>(*this)->check_health(); }
+
 Error CompletionQueue::poll_failure() const {
     constexpr std::string_view operation = "poll a completion queue";
     RDMX_ASSIGN(const auto state, Internal::use<CompletionQueueImpl>(*this, operation));
     RDMX_TRY(state->device().check(operation));
+    if (!state->failed) state->device().route_async_events();
+    if (!state->failed) return {Errc::system_error, operation, "the device's provider failed it; see `dmesg`"};
     return {Errc::invalid_state, operation,
             concat("it has failed, most likely by overrunning its capacity of ", state->capacity.load(),
                    "; give it room for every request that can be outstanding")};

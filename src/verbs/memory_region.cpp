@@ -2,6 +2,7 @@
 
 #include <cerrno>
 
+#include "verbs/memory_diagnosis.hpp"
 #include "verbs/memory_region_impl.hpp"
 #include "verbs/refusals.hpp"
 
@@ -20,10 +21,21 @@ MemoryRegion wrap_region(const DeviceImpl::ControlLock& control, const MemoryReg
         region.bytes, region.local_key, region.remote_key);
 }
 
-Error registration_error(std::string_view operation, const DeviceImpl& device, const Error& error, std::size_t size) {
-    if (error.system_errno() != EFAULT) return creation_error(operation, device, error, size);
-    return explained(error, Errc::invalid_argument, operation,
-                     "not all of it is mapped and writable; for a read-only mapping use register_read_only()");
+Error registration_error(std::string_view operation, const DeviceImpl& device, const Error& error,
+                         std::span<const std::byte> memory, Access access) {
+    if (error.system_errno() == EFAULT) {
+        return explained(error, Errc::invalid_argument, operation,
+                         why_not_pinned(memory, !includes(access, Access::read_only)));
+    }
+    if (error.system_errno() == EINVAL && device.provider() == VerbsProvider::libibverbs) {
+        if (const auto page = split_huge_page(memory)) {
+            return explained(error, Errc::invalid_argument, operation,
+                             concat("it covers only a part of a huge page of ", describe_size(*page),
+                                    ", which libibverbs refuses after ibv_fork_init() or with RDMAV_FORK_SAFE; set "
+                                    "RDMAV_HUGEPAGES_SAFE=1 too, or register whole huge pages"));
+        }
+    }
+    return creation_error(operation, device, error, memory.size());
 }
 
 Result<> check_region(std::string_view operation, const DeviceImpl& device, std::size_t size, Access access) {
@@ -62,7 +74,7 @@ Result<MemoryRegion> make_region(const ProtectionDomain& handle, std::optional<s
         start = allocation.bytes().data();
     }
     auto backing = control->register_memory(domain->domain(), {*start, size}, for_device(domain->device(), access));
-    if (!backing) return registration_error(operation, domain->device(), backing.error(), size);
+    if (!backing) return registration_error(operation, domain->device(), backing.error(), {*start, size}, access);
     return wrap_region(control, {domain, access}, std::move(*backing), std::move(allocation));
 }
 
@@ -82,8 +94,8 @@ Result<MemoryRegion> ProtectionDomain::register_read_only(std::span<const std::b
 
 Result<MemoryRegion> ProtectionDomain::register_dma_buffer(int fd, std::uint64_t offset, std::size_t size,
                                                            Access access) const {
-    // No process has memory there, so that touching the region's bytes faults at once.
-    constexpr std::uint64_t first_address = std::uint64_t{1} << 55U;
+    // An adapter can use large pages only if the address and the offset agree in their low bits.
+    constexpr std::size_t alignment = 2 << 20;
     const std::string operation = concat("register ", describe_size(size), " of a dma-buf");
     RDMX_ASSIGN(const auto domain, Internal::use<ProtectionDomainImpl>(*this, operation));
     DeviceImpl& device = domain->device();
@@ -91,10 +103,14 @@ Result<MemoryRegion> ProtectionDomain::register_dma_buffer(int fd, std::uint64_t
     RDMX_TRY(control.check(operation));
     if (!device.capabilities().dma_buffers) return lacks(operation, device, "dma-buf regions");
     RDMX_TRY(check_region(operation, device, size, access));
-    RDMX_TRY(check_limit(operation, device, "the offset", offset, first_address));
-    const std::span addresses(reinterpret_cast<std::byte*>(first_address + offset), size);
+    RDMX_TRY(check_limit(operation, device, "the offset", offset, INT64_MAX));
+    RDMX_TRY(check_limit(operation, device, "the size", size, SIZE_MAX / 2));
+    // Addresses that nothing else can have, so that touching the region's bytes faults at once.
+    RDMX_ASSIGN(Mapping guard, Mapping::reserved(size + alignment));
+    const std::size_t lead = (offset - reinterpret_cast<std::uintptr_t>(guard.bytes().data())) % alignment;
+    const std::span<std::byte> addresses = guard.bytes().subspan(lead, size);
     auto backing = control->register_dma_buffer(domain->domain(), fd, offset, addresses, for_device(device, access));
-    if (backing) return wrap_region(control, {domain, access, true}, std::move(*backing));
+    if (backing) return wrap_region(control, {domain, access, true}, std::move(*backing), std::move(guard));
     if (const int number = backing.error().system_errno(); number != EINVAL && number != EBADF) {
         return device_error(operation, device, backing.error());
     }
@@ -122,11 +138,11 @@ Result<> MemoryRegionImpl::reregister(std::string_view operation, const UseLock&
         region().reregister(moves ? &domain->domain() : nullptr, pins_again ? memory : change.memory,
                             change.access ? std::optional(granted) : std::nullopt);
     if (!in_place && in_place.error().code() != Errc::not_supported) {
-        return registration_error(operation, device(), in_place.error(), memory.size());
+        return registration_error(operation, device(), in_place.error(), memory, *access);
     }
     if (!in_place) {
         auto fresh = use.control()->register_memory(domain->domain(), memory, granted);
-        if (!fresh) return registration_error(operation, device(), fresh.error(), memory.size());
+        if (!fresh) return registration_error(operation, device(), fresh.error(), memory, *access);
         if (const auto dropped = region().destroy(); !dropped) {
             static_cast<void>((*fresh)->destroy());
             return device_error(operation, device(), dropped.error());
@@ -140,7 +156,7 @@ Result<> MemoryRegionImpl::reregister(std::string_view operation, const UseLock&
 
 std::string_view MemoryRegionImpl::contain_leak() {
     const bool disarmed = region().reregister(nullptr, std::nullopt, Access::read_only).has_value();
-    const bool allocated = !allocation_.bytes().empty();
+    const bool allocated = !allocation_.bytes().empty() && !terms.dma_buffer;
     allocation_.leak();
     if (disarmed) return "the region stays registered, but now allows no write and no remote access";
     return allocated ? "peers can still reach the region, so its memory is never freed"

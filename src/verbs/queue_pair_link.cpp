@@ -57,7 +57,7 @@ Result<Endpoint> QueuePair::endpoint(const std::optional<Gid>& gid) {
                 "port ", port.info.number, " of ", quote(core->device().name()),
                 " is not active; check its link and on InfiniBand the subnet manager, or set QueuePairOptions::port"));
     }
-    RDMX_ASSIGN(const GidEntry source, choose_gid(operation, port.gids, gid));
+    RDMX_ASSIGN(const GidEntry source, choose_gid(operation, &core->device(), port.gids, gid));
     const auto earlier = core->known().endpoint;
     const DeviceLimits& limits = core->device().limits();
     const Endpoint own{.gid = source.gid,
@@ -88,7 +88,7 @@ Result<> QueuePair::connect(const Endpoint& peer, const EndpointOptions& options
     // Checked here since a refusal at the last step would leave it half connected.
     RDMX_TRY(check_retries(operation, options.retry_count, options.receiver_not_ready_retry_count));
     const Endpoint& own = *known.endpoint;
-    RDMX_ASSIGN(const GidEntry source, choose_gid(operation, port.gids, own.gid, peer.gid));
+    RDMX_ASSIGN(const GidEntry source, choose_gid(operation, &core->device(), port.gids, own.gid, peer.gid));
 
     Route route = route_to(port.info, source, peer);
     route.service_level = options.service_level;
@@ -138,9 +138,13 @@ Result<Destination> QueuePair::destination(const Endpoint& peer, std::uint32_t q
     RDMX_ASSIGN(const auto core, use_datagram(*this, operation));
     RDMX_ASSIGN(const LocalPort port, local_port(operation, *core));
     const auto own = core->known().endpoint;
-    const bool own_fits = own && own->gid.is_ipv4() == peer.gid.is_ipv4();
-    RDMX_ASSIGN(const GidEntry source,
-                choose_gid(operation, port.gids, own_fits ? std::optional(own->gid) : std::nullopt, peer.gid));
+    std::optional<Gid> wanted;
+    if (own && own->gid.is_ipv4() == peer.gid.is_ipv4()) {
+        // A GID that the application chose stands. The automatic one was chosen with no peer in mind.
+        RDMX_ASSIGN(const GidEntry automatic, choose_gid(operation, &core->device(), port.gids, std::nullopt));
+        if (own->gid != automatic.gid) wanted = own->gid;
+    }
+    RDMX_ASSIGN(const GidEntry source, choose_gid(operation, &core->device(), port.gids, wanted, peer.gid));
     return Destination{.route = route_to(port.info, source, peer), .queue_pair = peer.queue_pair, .qkey = qkey};
 }
 
@@ -157,8 +161,14 @@ Result<Destination> QueuePair::sender(const Completion& completion, std::span<co
                             datagram_header_size));
     }
     RDMX_ASSIGN(const LocalPort port, local_port(operation, *core));
-    RDMX_ASSIGN(const Route route,
-                route_back(operation, port.info, port.gids, completion.raw_, buffer.first<datagram_header_size>()));
+    if (port.info.transport != Transport::infiniband &&
+        (completion.raw_.flags & detail::RawCompletion::with_header) == 0) {
+        return Error(Errc::not_supported, operation,
+                     "the device gave the datagram no routing header, as EFA never does; have the sender put its "
+                     "endpoint() in the message, and give that to destination()");
+    }
+    RDMX_ASSIGN(const Route route, route_back(operation, port.info, port.gids, completion.raw_,
+                                              buffer.first<datagram_header_size>(), &core->device()));
     return Destination{.route = route, .queue_pair = completion.source_queue_pair(), .qkey = core->known().qkey};
 }
 

@@ -1,10 +1,28 @@
 #include "verbs/refusals.hpp"
 
+#include <linux/capability.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
+#include <array>
 #include <cerrno>
 
 namespace rdmx {
+namespace {
+
+/// CAP_IPC_LOCK counts only in the initial user namespace, whose inode is fixed.
+bool is_exempt_from_memory_limit() {
+    constexpr ino_t initial_namespace = 0xeffffffd;
+    __user_cap_header_struct header{.version = _LINUX_CAPABILITY_VERSION_3, .pid = 0};
+    std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> sets{};
+    struct stat status{};
+    return syscall(SYS_capget, &header, sets.data()) == 0 && (sets[0].effective & CAP_TO_MASK(CAP_IPC_LOCK)) != 0 &&
+           stat("/proc/self/ns/user", &status) == 0 && status.st_ino == initial_namespace;
+}
+
+}  // namespace
 
 Error over_limit(std::string_view operation, const DeviceImpl& device, std::string_view field, std::uint64_t asked,
                  std::uint64_t limit) {
@@ -42,9 +60,11 @@ Error device_error(std::string_view operation, const DeviceImpl& device, const E
 Error creation_error(std::string_view operation, const DeviceImpl& device, const Error& error, std::uint64_t pinned) {
     rlimit limit{};
     const bool limited = device.context().backend() != Backend::embedded && getrlimit(RLIMIT_MEMLOCK, &limit) == 0 &&
-                         limit.rlim_cur != RLIM_INFINITY;
+                         limit.rlim_cur != RLIM_INFINITY &&
+                         (device.context().backend() != Backend::kernel || !is_exempt_from_memory_limit());
     const int number = error.system_errno();
-    if (!limited || (number != ENOMEM && (number != EPERM || limit.rlim_cur != 0))) return device_error(operation, device, error);
+    if (!limited || (number != ENOMEM && (number != EPERM || limit.rlim_cur != 0)))
+        return device_error(operation, device, error);
 
     const std::string finding =
         pinned > limit.rlim_cur
@@ -59,8 +79,9 @@ Error creation_error(std::string_view operation, const DeviceImpl& device, const
 
 Error resize_error(std::string_view operation, const DeviceImpl& device, const Error& error) {
     if (error.system_errno() != EINVAL) return creation_error(operation, device, error);
-    return explained(error, Errc::invalid_argument, operation,
-                     "it holds more entries than would fit; let it drain first");
+    return explained(
+        error, Errc::invalid_argument, operation,
+        "the device refused, as it does while the queue holds more entries than would fit; let it drain first");
 }
 
 }  // namespace rdmx

@@ -10,6 +10,7 @@
 #include "base/errors.hpp"
 #include "base/text.hpp"
 #include "base/try.hpp"
+#include "verbs/device_impl.hpp"
 
 namespace rdmx {
 namespace {
@@ -64,14 +65,27 @@ bool same_subnet(const Gid& left, const Gid& right) {
     return std::ranges::equal(std::span(left.bytes).first<8>(), std::span(right.bytes).first<8>());
 }
 
+/// In fe80::/10 or 169.254.0.0/16.
+bool is_unroutable(const Gid& gid) {
+    return gid.is_ipv4() ? gid.bytes[12] == 169 && gid.bytes[13] == 254 : gid.is_link_local();
+}
+
 }  // namespace
 
-Result<GidEntry> choose_gid(std::string_view operation, std::span<const GidEntry> table,
+Result<GidEntry> choose_gid(std::string_view operation, const DeviceImpl* device, std::span<const GidEntry> table,
                             const std::optional<Gid>& wanted, const std::optional<Gid>& peer) {
-    const auto rank = [&peer](const GidEntry& entry) {
-        const bool link_local_peer = peer && peer->is_link_local();
-        return std::tuple(entry.gid.is_link_local() != link_local_peer, entry.type != GidType::roce_v2,
-                          !entry.gid.is_ipv4(), entry.index);
+    std::vector<Address> own;
+    std::optional<Address> routed;
+    if (device != nullptr && !wanted && table.size() > 1 && table.front().type != GidType::infiniband) {
+        discovery::Platform& platform = device->context().platform();
+        own = platform.addresses(device->record(), table);
+        if (peer) routed = platform.source_towards(Address::from_gid(*peer));
+    }
+    const auto rank = [&](const GidEntry& entry) {
+        return std::tuple(std::ranges::find(own, entry.gid, &Address::gid) == own.end(),
+                          is_unroutable(entry.gid) != (peer && is_unroutable(*peer)),
+                          !routed || routed->gid() != entry.gid, entry.type != GidType::roce_v2, !entry.gid.is_ipv4(),
+                          entry.index);
     };
     std::optional<GidEntry> best;
     std::string listed;
@@ -101,7 +115,7 @@ Route route_to(const PortInfo& port, const GidEntry& source, const Endpoint& pee
 }
 
 Result<Route> route_back(std::string_view operation, const PortInfo& port, std::span<const GidEntry> table,
-                         const detail::RawCompletion& completion, DatagramHeader header) {
+                         const detail::RawCompletion& completion, DatagramHeader header, const DeviceImpl* device) {
     Route route{.port = port.number};
     if (port.transport == Transport::infiniband) {
         route.lid = completion.source_lid;
@@ -116,7 +130,7 @@ Result<Route> route_back(std::string_view operation, const PortInfo& port, std::
     // A datagram to a multicast group names no local address, so any of its family will do.
     const bool unicast = std::ranges::find(same_protocol, fields.destination, &GidEntry::gid) != same_protocol.end();
     RDMX_ASSIGN(const GidEntry source,
-                choose_gid(operation, same_protocol, unicast ? std::optional(fields.destination) : std::nullopt,
+                choose_gid(operation, device, same_protocol, unicast ? std::optional(fields.destination) : std::nullopt,
                            fields.source));
     route.global = {.gid = fields.source,
                     .source_gid_index = static_cast<std::uint8_t>(source.index),
@@ -130,9 +144,13 @@ Error route_error(std::string_view operation, const Route& route, const Error& e
     if (!route.global || (number != ETIMEDOUT && number != ENETUNREACH && number != EHOSTUNREACH)) {
         return during(operation, error);
     }
+    const std::string path =
+        concat("GID ", route.global->gid.to_string(), " from GID index ", route.global->source_gid_index);
     return explained(error, Errc::unreachable, operation,
-                     concat("no neighbour answers for GID ", route.global->gid.to_string(), " from GID index ",
-                            route.global->source_gid_index, "; check that the peer can be pinged: ", error.cause()));
+                     number == ETIMEDOUT
+                         ? concat("no neighbour answers for ", path,
+                                  "; check that the peer can be pinged from that address, or choose another")
+                         : concat("there is no route to ", path, ": ", error.cause()));
 }
 
 }  // namespace rdmx

@@ -12,10 +12,9 @@ public:
     [[nodiscard]] MockOptions logging() {
         MockOptions options = mock_on(Transport::roce);
         options.log_level = LogLevel::warn;
-        options.log_sink = {[](void* text, LogLevel /*level*/, std::string_view line) {
-                                *static_cast<std::string*>(text) += line;
-                            },
-                            &warnings};
+        options.log_sink = {
+            [](void* text, LogLevel /*level*/, std::string_view line) { *static_cast<std::string*>(text) += line; },
+            &warnings};
         return options;
     }
 

@@ -32,7 +32,8 @@ enum class LinkType : std::uint8_t { rxe, siw };
 RDMX_API Result<std::vector<DeviceInfo>> list_devices();
 RDMX_API Result<std::vector<PortStatus>> list_ports(std::string_view device);
 
-/// Makes a software device on a network interface, loading its driver if need be. Needs CAP_NET_ADMIN.
+/// Makes a software device on a network interface, loading its driver if need be. Needs CAP_NET_ADMIN. Fails in a
+/// network namespace where the kernel's Soft-RoCE could carry no packet.
 RDMX_API Result<> add_link(std::string_view device, LinkType type, std::string_view interface);
 /// Removes a software device. Needs CAP_NET_ADMIN. The kernel blocks this call, uninterruptibly, until every process
 /// has closed the device: if this one has it open, another thread must be waiting on a channel, which lets it go.

@@ -14,7 +14,7 @@ struct MockPort {
     /// The local IP addresses that lead to this port.
     std::vector<std::string> addresses{"192.0.2.1", "2001:db8::1"};
     /// The used slots of the GID table. If empty: on RoCE a version 2 entry for each address, otherwise one GID made
-    /// from the device's GUID.
+    /// from the device's GUID. A RoCE GID that is not among `addresses` counts as another network namespace's.
     std::vector<GidEntry> gids{};
     std::vector<std::uint16_t> pkeys{0xffff};
     PortState state = PortState::active;

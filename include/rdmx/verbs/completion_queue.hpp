@@ -37,9 +37,11 @@ class RDMX_API CompletionQueue : public Handle {
 public:
     CompletionQueue() noexcept = default;
 
-    /// Fills the front of `space` with what has completed, which may be nothing. On a kernel device rdmx takes no lock
-    /// and makes no system call here until a queue pair fails; a libibverbs provider may lock. The embedded device
-    /// takes its context's lock and does its work here, which can mean system calls, sched_yield() among them.
+    /// Fills the front of `space` with what has completed, which may be nothing. Once the queue is empty, it fails if
+    /// the queue has overrun or the device has gone. Only an event tells of those, so polls that find nothing read the
+    /// device's events, at most four times a second. Otherwise, on a kernel device rdmx takes no lock and makes no
+    /// system call here until a queue pair fails; a libibverbs provider may lock. The embedded device takes its
+    /// context's lock and does its work here, which can mean system calls, sched_yield() among them.
     Result<std::span<Completion>> poll(std::span<Completion> space) {
         constexpr std::size_t most = 1U << 20U;
         int count = -1;
@@ -48,8 +50,10 @@ public:
             count = lane.call(lane.queue, static_cast<int>(space.size() < most ? space.size() : most),
                               reinterpret_cast<detail::RawCompletion*>(space.data()));
         }
-        if (count < 0) [[unlikely]]
-            return poll_failure();
+        if (count <= 0) [[unlikely]] {
+            if (count < 0 || (--lane.polls_until_check == 0 && has_failed())) return poll_failure();
+            return std::span<Completion>(space.data(), 0);
+        }
         return std::span<Completion>(space.data(), static_cast<unsigned>(count));
     }
 
@@ -77,6 +81,7 @@ private:
 
     explicit CompletionQueue(detail::Lane<detail::Poll>* lane) noexcept
         : lane_(detail::LanePointer<detail::Poll>{lane}) {}
+    [[nodiscard]] bool has_failed() const;
     [[nodiscard, gnu::cold]] Error poll_failure() const;
 
     detail::Cached<detail::LanePointer<detail::Poll>> lane_;

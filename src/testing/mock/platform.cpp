@@ -1,5 +1,6 @@
 // The mock's device files. Everything here takes the kernel's lock itself.
 
+#include <algorithm>
 #include <cerrno>
 
 #include "base/errors.hpp"
@@ -197,6 +198,28 @@ public:
     Result<std::vector<std::uint16_t>> pkeys(const discovery::DeviceRecord& device, std::uint8_t port) override {
         RDMX_ASSIGN(const MockPort own, port_of(device, port));
         return own.pkeys;
+    }
+
+    std::vector<Address> addresses(const discovery::DeviceRecord& device, std::span<const GidEntry> /*gids*/) override {
+        std::vector<Address> found;
+        const std::lock_guard lock(kernel_->mutex);
+        for (const Attachment& attachment : attachments(kernel_->adapters)) {
+            if (attachment.adapter->record.incarnation == device.incarnation) found.push_back(attachment.address);
+        }
+        return found;
+    }
+
+    /// Each address is on a subnet of 24 or 64 bits, and there are no other routes.
+    std::optional<Address> source_towards(const Address& peer) override {
+        const std::ptrdiff_t shared = peer.family() == AddressFamily::ipv4 ? 15 : 8;
+        const Gid wanted = peer.gid();
+        const std::lock_guard lock(kernel_->mutex);
+        for (const Attachment& attachment : attachments(kernel_->adapters)) {
+            const Gid own = attachment.address.gid();
+            if (std::equal(own.bytes.begin(), own.bytes.begin() + shared, wanted.bytes.begin()))
+                return attachment.address;
+        }
+        return std::nullopt;
     }
 
     [[nodiscard]] std::span<const int> watch_fds() const noexcept override { return {&watch_fd_, 1}; }

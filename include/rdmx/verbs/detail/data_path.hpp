@@ -130,6 +130,8 @@ struct alignas(64) Lane {
     /// One bit for each kind of request that the queue takes in its present state.
     std::atomic<std::uint32_t> accepted{0};
     std::atomic<bool> occupied{false};
+    /// Of a completion queue: after how many more empty polls it is checked for a failure.
+    std::uint8_t polls_until_check = 1;
 };
 
 /// Where an empty handle leads, which saves every call a test for null. Nothing reads what is written to it.
