@@ -1,5 +1,7 @@
 #include <rdmx/base/error.hpp>
 
+#include <algorithm>
+#include <array>
 #include <atomic>
 #include <string>
 #include <utility>
@@ -12,17 +14,67 @@ namespace {
 
 constexpr std::string_view message_separator = ": ";
 
-bool usually_retryable(Errc code) noexcept {
-    switch (code) {
-        case Errc::unreachable:
-        case Errc::connection_refused:
-        case Errc::connection_lost:
-        case Errc::timed_out:
-        case Errc::queue_full:
-        case Errc::busy:
-        case Errc::address_in_use: return true;
-        default: return false;
+/// When an error passes by itself. Only code that has checked something more overrides this; docs/errors.md has the
+/// same table.
+enum class Retry : std::uint8_t {
+    never,
+    always,
+    unless_ended,      ///< Not when it is why a connection, or an accepted request, has ended.
+    while_connecting,  ///< A new attempt opens the device anew, which an old handle cannot.
+    without_reason,  ///< Unless the peer sent private data: the kernel also rejects, for a server that is busy or gone.
+};
+
+struct CodeRow {
+    Errc code;
+    std::string_view name;
+    Retry retry;
+};
+
+constexpr auto code_table = std::to_array<CodeRow>({
+    {Errc::invalid_argument, "invalid_argument", Retry::never},
+    {Errc::invalid_state, "invalid_state", Retry::never},
+    {Errc::limit_exceeded, "limit_exceeded", Retry::never},
+    {Errc::not_supported, "not_supported", Retry::never},
+    {Errc::no_device, "no_device", Retry::while_connecting},
+    {Errc::device_removed, "device_removed", Retry::while_connecting},
+    {Errc::permission_denied, "permission_denied", Retry::never},
+    {Errc::out_of_resources, "out_of_resources", Retry::never},
+    {Errc::address_in_use, "address_in_use", Retry::always},
+    {Errc::address_unavailable, "address_unavailable", Retry::unless_ended},
+    {Errc::name_not_found, "name_not_found", Retry::never},
+    {Errc::unreachable, "unreachable", Retry::unless_ended},
+    {Errc::connection_refused, "connection_refused", Retry::unless_ended},
+    {Errc::rejected, "rejected", Retry::without_reason},
+    {Errc::connection_lost, "connection_lost", Retry::unless_ended},
+    {Errc::timed_out, "timed_out", Retry::unless_ended},
+    {Errc::cancelled, "cancelled", Retry::never},
+    {Errc::queue_full, "queue_full", Retry::always},
+    {Errc::busy, "busy", Retry::always},
+    {Errc::inherited, "inherited", Retry::never},
+    {Errc::work_failed, "work_failed", Retry::never},
+    {Errc::flushed, "flushed", Retry::never},
+    {Errc::protocol_error, "protocol_error", Retry::never},
+    {Errc::system_error, "system_error", Retry::never},
+    {Errc::disconnected, "disconnected", Retry::never},
+});
+
+CodeRow row_of(Errc code) noexcept {
+    const auto* const row = std::ranges::find(code_table, code, &CodeRow::code);
+    return row != code_table.end() ? *row : CodeRow{code, "unknown", Retry::never};
+}
+
+bool usually_retryable(Errc code, const ErrorDetails& details) noexcept {
+    const bool connecting = details.stage >= Stage::name_lookup && details.stage <= Stage::connect;
+    switch (row_of(code).retry) {
+        case Retry::never: return false;
+        case Retry::always: return true;
+        case Retry::unless_ended: return connecting || details.stage == Stage::none;
+        case Retry::while_connecting: return connecting;
+        case Retry::without_reason:
+            return connecting &&
+                   std::ranges::all_of(details.private_data, [](std::byte one) { return one == std::byte{}; });
     }
+    return false;
 }
 
 class Category final : public std::error_category {
@@ -76,7 +128,10 @@ std::string_view Error::operation() const noexcept { return message().substr(0, 
 std::string_view Error::cause() const noexcept {
     return message().substr(data().operation_size + message_separator.size());
 }
-bool Error::retryable() const noexcept { return data().details.retryable.value_or(usually_retryable(code())); }
+bool Error::retryable() const noexcept {
+    const ErrorDetails& details = data().details;
+    return details.retryable ? *details.retryable : usually_retryable(code(), details);
+}
 int Error::system_errno() const noexcept { return data().details.system_errno; }
 Stage Error::stage() const noexcept { return data().details.stage; }
 std::optional<std::uint16_t> Error::reject_reason() const noexcept { return data().details.reject_reason; }
@@ -96,35 +151,6 @@ std::error_code make_error_code(Errc code) noexcept {
     return {static_cast<int>(code), category};
 }
 
-std::string_view to_string(Errc code) noexcept {
-    switch (code) {
-        case Errc::invalid_argument: return "invalid_argument";
-        case Errc::invalid_state: return "invalid_state";
-        case Errc::limit_exceeded: return "limit_exceeded";
-        case Errc::not_supported: return "not_supported";
-        case Errc::no_device: return "no_device";
-        case Errc::device_removed: return "device_removed";
-        case Errc::permission_denied: return "permission_denied";
-        case Errc::out_of_resources: return "out_of_resources";
-        case Errc::address_in_use: return "address_in_use";
-        case Errc::address_unavailable: return "address_unavailable";
-        case Errc::name_not_found: return "name_not_found";
-        case Errc::unreachable: return "unreachable";
-        case Errc::connection_refused: return "connection_refused";
-        case Errc::rejected: return "rejected";
-        case Errc::connection_lost: return "connection_lost";
-        case Errc::timed_out: return "timed_out";
-        case Errc::cancelled: return "cancelled";
-        case Errc::queue_full: return "queue_full";
-        case Errc::busy: return "busy";
-        case Errc::inherited: return "inherited";
-        case Errc::work_failed: return "work_failed";
-        case Errc::flushed: return "flushed";
-        case Errc::protocol_error: return "protocol_error";
-        case Errc::system_error: return "system_error";
-        case Errc::disconnected: return "disconnected";
-    }
-    return "unknown";
-}
+std::string_view to_string(Errc code) noexcept { return row_of(code).name; }
 
 }  // namespace rdmx

@@ -73,6 +73,7 @@ void Handshake::begin(const OwnQueuePair& own, const Offer& offer, const Handsha
     id.set_timeout(options.timeout);
     depths = {offer.responder_resources, offer.initiator_depth};
     external = !own;
+    offered_ece = options.ece.vendor_id != 0;
     not_ready_delay_ = options.receiver_not_ready_delay;
     most_retries_ = options.retry_count;
     if (own) take(own);
@@ -173,20 +174,32 @@ void Handshake::on_event(const KernelEvent& event) {
 }
 
 void Handshake::on_async_event(const AsyncEvent& event) {
-    using enum AsyncEventKind;
-    if (event.kind == communication_established && id.phase == Phase::accepting)
+    if (event.kind == AsyncEventKind::communication_established && id.phase == Phase::accepting)
         static_cast<void>(notify_established());
-    const bool fatal = event.kind == queue_pair_fatal || event.kind == queue_pair_request_error ||
-                       event.kind == queue_pair_access_error;
-    if (!fatal || !id.in({Phase::accepting, Phase::established})) return;
-
-    const std::string_view cause = event.kind == queue_pair_access_error
-                                       ? "the peer went outside a region's key, bounds or access flags"
-                                   : event.kind == queue_pair_request_error ? "the peer sent an invalid request"
-                                                                            : "the queue pair failed";
-    failure = Error(Errc::connection_lost, concat("connection with ", id.peer.to_string()),
-                    concat(cause, " (", to_string(event.kind), ')'), {.stage = Stage::transfer});
+    if (!fails_queue_pair(event.kind) || !id.in({Phase::accepting, Phase::established})) return;
+    failure = failure_of(event.kind);
     static_cast<void>(id.disconnect(std::chrono::seconds(5)));
+}
+
+void Handshake::find_failure() {
+    if (!id.device->has_failed_queue_pairs() || failure || !id.in({Phase::accepting, Phase::established})) return;
+    const auto own = queue_pair();
+    if (const auto kind = own ? id.device->failure_of(*own) : std::nullopt) failure = failure_of(*kind);
+}
+
+Error Handshake::failure_of(AsyncEventKind kind) const {
+    std::string_view cause = "the queue pair failed";
+    if (kind == AsyncEventKind::queue_pair_request_error) {
+        cause = "this side's device could not carry out a request of the peer's";
+    } else if (kind == AsyncEventKind::queue_pair_access_error) {
+        cause =
+            "the peer's access went outside the key, bounds or access flags of this side's memory; keep memory "
+            "registered, with that access, until the peer has said that it is done";
+    }
+    return {Errc::connection_lost,
+            concat("connection with ", id.peer.to_string()),
+            concat(cause, " (", to_string(kind), ')'),
+            {.stage = Stage::transfer}};
 }
 
 void Handshake::begin_disconnect(QueuePairImpl& own) {

@@ -8,6 +8,9 @@ namespace rdmx::cm {
 
 class ManagedId;
 
+/// Gives a queue pair what it can take of the peer's vendor options, and returns that. Having none is no error.
+Result<Ece> apply_ece(QueuePairImpl& own, const Ece& peers);
+
 /// A managed id's connection, from the first message to its one Closed, with the transitions of its queue pair. This
 /// class has what the transports share, and each subclass has one transport's messages. It needs the id's device open.
 class Handshake {
@@ -58,6 +61,8 @@ protected:
     /// The transition that comes before DISCONNECT.
     virtual void begin_disconnect(QueuePairImpl& own);
     virtual void on_established(std::vector<std::byte> private_data, Ece ece);
+    /// Sets `failure` if the queue pair has reported one whose notice has not come here yet.
+    void find_failure();
     void on_disconnected(int failure);
     [[nodiscard]] virtual Error error_of(const KernelEvent& event) const;
     /// For a command of the connection manager's that failed after the arguments had been checked.
@@ -69,11 +74,13 @@ protected:
     ManagedId& id;
     ReadDepths depths;  ///< The peer's offer until accept(), this side's until the answer, and then what was agreed.
     bool external = false;
+    bool offered_ece = false;
     bool flushed = false;          ///< The queue pair has been moved to `error`.
     std::optional<Error> failure;  ///< What went wrong first, while the disconnect that it caused is under way.
 
 private:
     Result<Offer> make_offer(const OwnQueuePair& own, ExternalQueuePair named, const HandshakeOptions& options);
+    [[nodiscard]] Error failure_of(AsyncEventKind kind) const;
     void begin(const OwnQueuePair& own, const Offer& offer, const HandshakeOptions& options);
 
     std::weak_ptr<QueuePairImpl> queue_pair_;

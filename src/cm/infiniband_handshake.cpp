@@ -7,6 +7,26 @@
 
 namespace rdmx::cm {
 
+Result<Ece> apply_ece(QueuePairImpl& own, const Ece& peers) {
+    RDMX_ASSIGN(const Ece present, own.ece());
+    if (present.vendor_id == 0) return Ece{};
+    // Another vendor's options mean nothing here, and this side's own must be off if the peer lacks them.
+    auto accepted = own.set_ece(peers.vendor_id == present.vendor_id ? peers : Ece{.vendor_id = present.vendor_id});
+    // mlx5 names its vendor even where the firmware has no options.
+    if (!accepted && accepted.error().code() == Errc::not_supported) return Ece{};
+    return accepted;
+}
+
+std::optional<Mtu> ConnectRequest::path_mtu() const {
+    auto* const state = detail::Internal::usable<ManagedId>(id_);
+    if (state == nullptr) return std::nullopt;
+    const ChannelImpl::Lock lock(*state);
+    if (state->fetched_start) return wire::decode_mtu((*state->fetched_start)[1].path_mtu);
+    if (!state->raw || state->is_datagram() || (state->location && state->location->on_iwarp())) return std::nullopt;
+    const auto change = state->suggested_change(QueuePairState::ready_to_receive);
+    return change ? wire::decode(*change).path_mtu : std::nullopt;
+}
+
 /// `init` is entered again, since only now are the port, the partition and the access flags known.
 Result<> InfinibandHandshake::start_queue_pair(QueuePairImpl& own, abi::cm::StartAttributes* fetched) {
     if (fetched == nullptr) {
@@ -35,9 +55,9 @@ void InfinibandHandshake::on_response(const KernelEvent& event) {
     const auto start = [&]() -> Result<> {
         const auto own = queue_pair();
         if (!own) return as_step(Error(Errc::cancelled, "move the queue pair", "it was destroyed or reset meanwhile"));
-        // The application has no turn between the answer and the moves. A device without such options ignores them.
-        if (peer.ece.vendor_id != 0 && own->ece().value_or(Ece{}).vendor_id == peer.ece.vendor_id) {
-            if (const auto set = own->set_ece(peer.ece); !set) return as_step(set.error());
+        // The application has no turn between the answer and the moves.
+        if (offered_ece || peer.ece.vendor_id != 0) {
+            if (const auto applied = apply_ece(*own, peer.ece); !applied) return as_step(applied.error());
         }
         abi::cm::StartAttributes fetched = event.start.replies();
         return start_queue_pair(*own, event.fetched.start_attributes ? &fetched : nullptr);
@@ -77,6 +97,7 @@ void InfinibandHandshake::on_event(const KernelEvent& event) {
     if (event.number() != disconnected) return Handshake::on_event(event);
 
     const bool unanswered = id.in({Phase::accepting, Phase::established});
+    find_failure();
     const bool orderly = event.status() == 0 && !failure && (unanswered || id.phase == Phase::disconnecting);
     if (const auto own = orderly ? queue_pair() : nullptr) own->note_orderly_close();
     on_disconnected(event.status() == 0 ? 0 : event.failure());

@@ -87,6 +87,14 @@ void IwarpHandshake::on_established(std::vector<std::byte> private_data, Ece ece
 }
 
 Error IwarpHandshake::error_of(const KernelEvent& event) const {
+    if (id.device->record().driver == discovery::Driver::siw && id.phase == Phase::connecting &&
+        event.status() == -EINVAL) {
+        return {Errc::connection_lost,
+                name(),
+                "siw could not use the peer's reply, as when the peer's first message arrives together with it (errno "
+                "22); connect again, or have the connecting side send first",
+                {.system_errno = EINVAL, .stage = stage()}};
+    }
     const bool closed_port = !id.device->handshake_quirks().connects_in_command && id.phase == Phase::connecting &&
                              event.status() == -ECONNRESET && event.raw().param.conn.private_data_len == 0;
     return closed_port ? connect_error(name(), stage(), ECONNREFUSED) : Handshake::error_of(event);
@@ -94,11 +102,15 @@ Error IwarpHandshake::error_of(const KernelEvent& event) const {
 
 void IwarpHandshake::on_event(const KernelEvent& event) {
     using enum abi::cm::EventNumber;
-    if (event.number() == disconnected) return on_disconnected(event.status() == 0 ? 0 : event.failure());
+    if (event.number() == disconnected) {
+        find_failure();
+        return on_disconnected(event.status() == 0 ? 0 : event.failure());
+    }
     if (event.number() != established || !id.in_handshake()) return Handshake::on_event(event);
     const rdma_ucm_conn_param& agreed = event.raw().param.conn;
-    if (id.device->handshake_quirks().swaps_established_depths)
-        depths = {agreed.initiator_depth, agreed.responder_resources};
+    const provider::HandshakeQuirks quirks = id.device->handshake_quirks();
+    if (quirks.swaps_established_depths) depths = {agreed.initiator_depth, agreed.responder_resources};
+    if (quirks.reports_established_depths) depths = {agreed.responder_resources, agreed.initiator_depth};
     on_established(id.passive ? std::vector<std::byte>() : private_data_of(event.raw(), false), {});
 }
 

@@ -50,7 +50,7 @@ Error DeviceImpl::closed_error(std::string_view operation) const {
     if (inherited()) return inherited_error(operation);
     return Error(
         Errc::device_removed, operation,
-        concat("device ", quote(name()), " has been removed; destroy its handles, and open it again when it returns"));
+        concat("device ", quote(name()), ' ', fate(), "; destroy its handles, and open it again when it returns"));
 }
 
 Result<> DeviceImpl::check_port(std::string_view operation, std::uint8_t port) const {
@@ -120,6 +120,7 @@ Result<> DeviceImpl::attach(const std::shared_ptr<ChannelPoller>& poller) {
 
 void DeviceImpl::route_async_events() {
     bool lost = false;
+    bool fatal = false;
     {
         const ControlLock control(*this);
         if (removed()) return;
@@ -129,10 +130,22 @@ void DeviceImpl::route_async_events() {
             // A driver that can disassociate fails every read once its device has gone.
             lost = !raw && raw.error().code() == Errc::device_removed;
             if (!raw || !raw->has_value()) break;
+            fatal = fatal || (*raw)->kind == AsyncEventKind::device_fatal;
             dispatch(**raw);
         }
     }
-    if (lost) revoke();
+    // A removal begins with the same event, and then the next read fails.
+    if (fatal && !lost && context_->platform().present(*record_)) {
+        fatal_ = true;
+        context_->logger().log(LogLevel::warn, name(), ": it has reported a fatal error; see the kernel's log");
+    }
+    if (lost || fatal) revoke();
+}
+
+std::optional<AsyncEventKind> DeviceImpl::failure_of(const Resource& queue_pair) {
+    const std::lock_guard lock(registry_);
+    const auto found = std::ranges::find_if(queue_pair.events_, fails_queue_pair, &AsyncEvent::kind);
+    return found != queue_pair.events_.end() ? std::optional(found->kind) : std::nullopt;
 }
 
 void DeviceImpl::dispatch(const provider::RawAsyncEvent& raw) {
@@ -143,6 +156,7 @@ void DeviceImpl::dispatch(const provider::RawAsyncEvent& raw) {
         Resource* const found = by_token_.get(raw.element);
         if (found == nullptr) return;
         owner = found->deliver(event);
+        if (fails_queue_pair(raw.kind)) has_failed_queue_pairs_ = true;
     }
     context_->logger().log(LogLevel::info, name(), ": ", to_string(event.kind));
     for (const auto& known : pollers_) {

@@ -18,6 +18,12 @@ namespace rdmx {
 
 class Resource;
 
+/// Whether a queue pair is in the error state after this event.
+constexpr bool fails_queue_pair(AsyncEventKind kind) noexcept {
+    return kind == AsyncEventKind::queue_pair_fatal || kind == AsyncEventKind::queue_pair_request_error ||
+           kind == AsyncEventKind::queue_pair_access_error;
+}
+
 /// An open device and the register of all that was made on it, which is what lets it be revoked.
 ///
 /// Locks, outermost first: `control_`, a resource's own, `registry_`, a poller's.
@@ -60,7 +66,7 @@ public:
     [[nodiscard]] VerbsProvider provider() const noexcept { return provider_; }
     [[nodiscard]] const DeviceLimits& limits() const noexcept { return limits_; }
     [[nodiscard]] const DeviceCapabilities& capabilities() const noexcept { return capabilities_; }
-    [[nodiscard]] provider::HandshakeQuirks handshake_quirks() const noexcept { return handshake_quirks_; }
+    [[nodiscard]] const provider::HandshakeQuirks& handshake_quirks() const noexcept { return handshake_quirks_; }
 
     Result<> check_port(std::string_view operation, std::uint8_t port) const;
     Result<PortInfo> port(std::uint8_t number);
@@ -77,8 +83,17 @@ public:
 
     /// Tells `poller` of asynchronous events and of the revocation, and makes it readable for them. May be repeated.
     Result<> attach(const std::shared_ptr<ChannelPoller>& poller);
-    /// Reads the pending asynchronous events and passes each to its owner and to the pollers.
+    /// Reads the pending asynchronous events and passes each to its owner and to the pollers. After a fatal one of the
+    /// device's own, no work completes any more, so the device is revoked.
     void route_async_events();
+    /// The event that failed this queue pair, among those that were routed to it and are still untaken.
+    std::optional<AsyncEventKind> failure_of(const Resource& queue_pair);
+    /// False while failure_of() has never had anything to tell.
+    [[nodiscard]] bool has_failed_queue_pairs() const noexcept { return has_failed_queue_pairs_; }
+    /// Why it was revoked: "has been removed", or "has reported a fatal error".
+    [[nodiscard]] std::string_view fate() const noexcept {
+        return fatal_ ? "has reported a fatal error" : "has been removed";
+    }
     /// The user data of the queue with this token, if it still exists. The token is read under the same lock, so that
     /// it cannot have passed to a newer queue.
     Result<std::optional<Notification>> read_notification(provider::CompletionChannel& channel);
@@ -111,6 +126,8 @@ private:
     DeviceCapabilities capabilities_;
     provider::HandshakeQuirks handshake_quirks_;
     std::atomic<bool> exposed_{false};
+    std::atomic<bool> fatal_{false};
+    std::atomic<bool> has_failed_queue_pairs_{false};
 
     std::shared_mutex control_;
     std::unique_ptr<provider::Device> backing_;

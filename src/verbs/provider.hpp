@@ -183,6 +183,8 @@ struct HandshakeQuirks {
     bool connects_in_command = false;
     /// The driver fits the read depths to the peer's itself, and ESTABLISHED reports each in the other's place.
     bool swaps_established_depths = false;
+    /// The same, but it reports each in its own place.
+    bool reports_established_depths = false;
 };
 
 /// An open device; destroying it closes it.

@@ -25,6 +25,14 @@ TEST(CmEvent, AFailedResolutionKeepsItsErrnoAndCanBeTriedAgain) {
     EXPECT_EQ(rig.events(), "route_resolved");
 }
 
+TEST(CmEvent, AnAccessViolationIsTheReasonEvenIfThePeersDisconnectIsReadFirst) {
+    MockedId rig;
+    rig.connect();
+    rig.mock.deliver(rig.queue_pair, AsyncEventKind::queue_pair_access_error);
+    rig.mock.peer_disconnects(rig.id);
+    EXPECT_TRUE(fails(close_reason(rig.channel), Errc::connection_lost, {"the peer's access"}));
+}
+
 TEST(CmEvent, ARequestIsDecodedFromTheKernelsOffsets) {
     MockedId rig;
     rig.mock.edit_reply(Command::get_event, [](Bytes& reply) {

@@ -3,6 +3,7 @@
 #include <atomic>
 
 #include "unit/mock_fixture.hpp"
+#include "verbs/device_impl.hpp"
 
 namespace rdmx::test {
 namespace {
@@ -286,6 +287,34 @@ TEST(IwarpSequence, ThePassiveSideOnlyAcceptsAndLeavesADisconnectUnanswered) {
     rig.mock.peer_disconnects(peer);
     EXPECT_EQ(rig.events(), "disconnected closed");
     EXPECT_TRUE(rig.mock.commands(Command::disconnect).empty());
+}
+
+// Each driver reports the agreed depths in its own way. The mock's event has each in the other's place.
+TEST(IwarpSequence, TheAgreedDepthsAreReadAsTheDriverReportsThem) {
+    const auto agreed = [](provider::HandshakeQuirks quirks) {
+        MockedId rig(mock_on(Transport::iwarp));
+        const_cast<provider::HandshakeQuirks&>(detail::Internal::peek<DeviceImpl>(rig.device)->handshake_quirks()) =
+            quirks;
+        rig.begin_connect();
+        rig.mock.peer_accepts(rig.id, {.parameters = {.depths = {4, 0}}});
+        const cm::ReadDepths depths = rig.take<cm::Established>().depths;
+        EXPECT_EQ(rig.queue_pair.post(Read{}).has_value(), depths.initiator_depth != 0);
+        return depths;
+    };
+    EXPECT_EQ(agreed({.swaps_established_depths = true}), (cm::ReadDepths{4, 0}));
+    EXPECT_EQ(agreed({.reports_established_depths = true}), (cm::ReadDepths{0, 4}));
+    EXPECT_EQ(agreed({}), (cm::ReadDepths{16, 16}));
+}
+
+TEST(IwarpSequence, AReplyThatSiwCannotUseIsRetryableAndExplained) {
+    MockedId rig(mock_on(Transport::iwarp));
+    const_cast<discovery::DeviceRecord&>(detail::Internal::peek<DeviceImpl>(rig.device)->record()).driver =
+        discovery::Driver::siw;
+    rig.begin_connect();
+    rig.mock.deliver(rig.id, {.number = EventNumber::connect_error, .status = -EINVAL});
+    const Error error = close_reason(rig.channel).error();
+    EXPECT_TRUE(fails(error, Errc::connection_lost, {"first message"}));
+    EXPECT_TRUE(error.retryable());
 }
 
 TEST(IwarpSequence, AClosedPortFailsTheCommandAndArrivesAsAnEvent) {

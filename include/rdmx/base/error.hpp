@@ -52,7 +52,7 @@ struct ErrorDetails {
     std::optional<std::uint16_t> reject_reason{};
     std::optional<CompletionStatus> completion_status{};
     std::span<const std::byte> private_data{};
-    std::optional<bool> retryable{};  ///< Unset: what is usual for the code.
+    std::optional<bool> retryable{};  ///< Unset: what is usual for the code at that stage.
 };
 
 template <class T>
@@ -78,7 +78,8 @@ public:
     /// The two halves of message().
     [[nodiscard]] std::string_view operation() const noexcept;
     [[nodiscard]] std::string_view cause() const noexcept;
-    /// Whether the same call can succeed later with nothing changed by the caller.
+    /// Whether the same call can succeed later with nothing changed by the caller; never on a connection that has
+    /// ended.
     [[nodiscard]] bool retryable() const noexcept;
     /// The kernel's errno, or 0.
     [[nodiscard]] int system_errno() const noexcept;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <span>
 #include <utility>
 #include <vector>
@@ -17,6 +18,10 @@ public:
 
     [[nodiscard]] std::span<const std::byte> private_data() const noexcept { return private_data_; }
     [[nodiscard]] const PeerParameters& peer() const noexcept { return peer_; }
+
+    /// The packet size that the peer has chosen for both ends; none for a look-up or on iWARP. On RoCE the peer chose
+    /// it from its own port alone, and nothing has compared it with this side's.
+    [[nodiscard]] std::optional<Mtu> path_mtu() const;
 
     /// These are as on Id.
     [[nodiscard]] Result<Address> local_address() const { return id_.local_address(); }
@@ -36,6 +41,7 @@ public:
     Result<Id> accept(QueuePair& queue_pair, const HandshakeOptions& options = {});
     /// The same for a queue pair that the application has moved to ready_to_send.
     Result<Id> accept(ExternalQueuePair queue_pair, const HandshakeOptions& options = {});
+    /// Without private data the peer cannot tell this from a server that is busy or stopping, and may ask again.
     Result<> reject(std::span<const std::byte> private_data = {}, RejectReason reason = RejectReason::by_application);
 
 private:

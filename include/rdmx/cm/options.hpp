@@ -65,7 +65,7 @@ struct HandshakeOptions {
     std::chrono::microseconds receiver_not_ready_delay = default_receiver_not_ready_delay;
     bool flow_control = true;
     /// Vendor options to offer, from QueuePair::ece(), or to grant, from QueuePair::set_ece(). What the peer grants is
-    /// applied to the connecting queue pair. iWARP does not carry them.
+    /// applied to the connecting queue pair, as far as its device has them. iWARP does not carry them.
     Ece ece{};
 };
 
