@@ -32,7 +32,6 @@ struct Slot : detail::MessageHead, ListNode {
     Completion completion{};
     std::uint64_t receiver = 0;  ///< The token of the queue pair that it arrived on.
     std::uint64_t sequence = 0;  ///< Its place among that queue pair's messages.
-    bool charged = false;        ///< The shared receive queue posts no replacement until this message has been read.
 };
 
 class DomainImpl final : public detail::Object {

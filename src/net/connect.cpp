@@ -7,9 +7,13 @@
 
 #include <rdmx/cm/name_lookup.hpp>
 
+#include "base/host_port.hpp"
 #include "base/no_cancel.hpp"
 #include "base/text.hpp"
+#include "cm/address_diagnosis.hpp"
 #include "net/connection_impl.hpp"
+#include "net/process_context.hpp"
+#include "verbs/device_impl.hpp"
 
 namespace rdmx::net {
 namespace {
@@ -25,22 +29,63 @@ std::chrono::duration<double> jittered(std::chrono::duration<double> longest) {
     return longest * (0.5 + (0.5 * random / UINT16_MAX));
 }
 
-/// The address of a RoCE device that is most like `peer`. Other devices do not tell theirs.
+/// The addresses of a RoCE device in this network namespace. Other devices do not tell theirs.
+std::vector<Address> addresses_on(const Device& device) {
+    if (device.info().transport != Transport::roce) return {};
+    std::vector<GidEntry> gids;
+    for (std::uint8_t port = device.info().port_count; port != 0; --port) {
+        std::ranges::copy(device.gids(port).value_or(std::vector<GidEntry>()), std::back_inserter(gids));
+    }
+    const NoCancel no_cancel;
+    const DeviceImpl& own = *Internal::peek<DeviceImpl>(device);
+    return own.context().platform().addresses(own.record(), gids);
+}
+
+/// The one of them that the route to `peer` uses, or else the one that is most like it.
 Address source_on(const Device& device, const Address& peer) {
+    const std::vector<Address> candidates = addresses_on(device);
+    if (candidates.size() > 1) {
+        const NoCancel no_cancel;
+        const auto routed = Internal::peek<DeviceImpl>(device)->context().platform().source_towards(peer);
+        const auto found = std::ranges::find(candidates, routed.value_or(Address()).with_port(0));
+        if (found != candidates.end()) return *found;
+    }
     Address best;
     std::ptrdiff_t best_likeness = -1;
     const Gid wanted = peer.gid();
-    for (std::uint8_t port = device.info().port_count; port != 0 && device.info().transport == Transport::roce;
-         --port) {
-        for (const GidEntry& entry : device.gids(port).value_or(std::vector<GidEntry>())) {
-            const Address candidate = Address::from_gid(entry.gid, entry.interface_index);
-            if (candidate.family() != peer.family() || candidate.is_link_local() != peer.is_link_local()) continue;
-            const auto likeness = std::ranges::mismatch(entry.gid.bytes, wanted.bytes).in1 - entry.gid.bytes.begin();
-            if (likeness > best_likeness) best = candidate;
-            best_likeness = std::max(best_likeness, likeness);
-        }
+    for (const Address& candidate : candidates) {
+        if (candidate.family() != peer.family() || candidate.is_link_local() != peer.is_link_local()) continue;
+        const Gid own = candidate.gid();
+        const auto likeness = std::ranges::mismatch(own.bytes, wanted.bytes).in1 - own.bytes.begin();
+        if (likeness > best_likeness) best = candidate;
+        best_likeness = std::max(best_likeness, likeness);
     }
     return best;
+}
+
+/// For an id that has the address `local` on `found`, when `wanted` was asked for.
+Error wrong_device_error(std::string_view operation, const Device& wanted, const Device& found, const Address& local,
+                         const Address& peer) {
+    const std::string asked = quote(wanted.info().name);
+    const std::string other = quote(found.info().name);
+    const auto error = [operation](const std::string& cause, bool passes) {
+        return Error(Errc::address_unavailable, operation, cause,
+                     {.stage = Stage::resolve_address, .retryable = passes});
+    };
+    if (std::ranges::count(addresses_on(wanted), local.gid(), &Address::gid) != 0) {
+        return error(concat("both ", asked, " and ", other, " have the address ", local.with_port(0).to_string(),
+                            ", and the kernel takes ", other, " for it; give each an address of its own"),
+                     false);
+    }
+    if (wanted.info().transport == Transport::roce && source_on(wanted, peer).family() == AddressFamily::none) {
+        return error(
+            concat(asked, " has no address of the peer's kind in this network namespace, so the route leads through ",
+                   other, "; give its interface one"),
+            true);
+    }
+    return error(
+        concat("the route leads through ", other, ", not ", asked, "; set `source` to an address of that device"),
+        false);
 }
 
 /// Owned by its operation. A failure leads on through a deadline that is due at once, so that nothing is destroyed from
@@ -63,7 +108,7 @@ public:
         if (options.timeout || wait.deadline() == never) {
             dialer->deadline_ = std::min(wait.deadline(), Wait(options.timeout.value_or(usual_timeout)).deadline());
         }
-        if (const auto ready = dialer->prepare(options); !ready) {
+        if (const auto ready = check_connection_options(operation.describe(), options); !ready) {
             dialer->conclude(ready.error());
         } else {
             (*state)->limit(operation, Wait(dialer->deadline_, wait.stop_token()));
@@ -80,7 +125,13 @@ public:
         const bool late = why.code() == Errc::timed_out;
         std::string cause(why.cause());
         if (late && stage_ == Stage::name_lookup) cause += " during the name look-up; check DNS";
-        if (late && stage_ == Stage::connect) cause += " with no answer; check that the peer runs and accepts";
+        if (late && stage_ == Stage::connect) {
+            cause += " with no answer";
+            if (const Device& device = connection_.domain().device()) {
+                const DeviceImpl& own = *Internal::peek<DeviceImpl>(device);
+                cause += concat("; ", cm::silence_advice(own.context(), own.record()));
+            }
+        }
         if (late && (stage_ == Stage::resolve_address || stage_ == Stage::resolve_route)) {
             cause += " while the path was being resolved; check that the peer can be pinged";
         }
@@ -89,19 +140,27 @@ public:
     }
 
 private:
-    Result<> prepare(const ConnectionOptions& options) {
-        const std::string operation = operation_->describe();
-        RDMX_TRY(check_connection_options(operation, options));
-        if (!options.device.empty()) {
-            RDMX_ASSIGN(device_, loop_->context.open_device(options.device));
-        } else if (options.domain != nullptr) {
-            device_ = share_handle(options.domain->device());
+    /// What to try when the deadline is due.
+    enum class Next : std::uint8_t { same_address, other_address, round };
+
+    /// In each round, since a device that comes back is a new one.
+    Result<> choose_device() {
+        if (!options_.device.empty()) {
+            RDMX_ASSIGN(device_, loop_->context.open_device(options_.device));
+        } else if (options_.domain != nullptr) {
+            device_ = share_handle(options_.domain->device());
         }
-        return {};
+        if (!device_ || device_.info().transport != Transport::unknown) return {};
+        return Error(Errc::not_supported, operation_->describe(),
+                     concat(quote(device_.info().name),
+                            " is neither InfiniBand, RoCE nor iWARP, so like EFA it has no "
+                            "connection manager and no reliable queue pairs; choose another device"));
     }
 
     void begin_round() {
         failure_.reset();
+        stage_ = Stage::none;
+        if (const auto chosen = choose_device(); !chosen) return fail(chosen.error());
         if (address_.family() != AddressFamily::none) {
             remaining_ = {address_};
             return try_next_address();
@@ -123,9 +182,11 @@ private:
     }
 
     void try_next_address() {
-        const Address peer = remaining_.back();
+        peer_ = unmapped(remaining_.back());
         remaining_.pop_back();
-        check(resolve(peer));
+        path_.reset();
+        path_refusal_.reset();
+        check(resolve());
     }
 
     /// For one step, which leaves the remaining addresses their share. It is rounded up generously, so that at the very
@@ -136,7 +197,7 @@ private:
         return std::clamp(share + milliseconds(2), milliseconds(1), most);
     }
 
-    Result<> resolve(const Address& peer) {
+    Result<> resolve() {
         constexpr milliseconds longest_resolution{2000};
         stage_ = Stage::resolve_address;
         RDMX_ASSIGN(id_, loop_->channel.create_id());
@@ -149,12 +210,13 @@ private:
         });
         id_.on<cm::AddressResolved>([this, longest_resolution](const cm::AddressResolved&) {
             stage_ = Stage::resolve_route;
-            check(id_.resolve_route(time_left(longest_resolution)));
+            check(path_ ? id_.set_path(*path_) : id_.resolve_route(time_left(longest_resolution)));
         });
-        id_.on<cm::RouteResolved>([this](const cm::RouteResolved&) { check(shake_hands()); });
+        id_.on<cm::RouteResolved>(
+            [this](const cm::RouteResolved&) { check(path_refusal_ && !path_ ? take_path() : shake_hands()); });
         const bool choose = device_ && options_.source.family() == AddressFamily::none;
-        return id_.resolve_address(peer, {.source = choose ? source_on(device_, peer) : options_.source,
-                                          .timeout = time_left(longest_resolution)});
+        return id_.resolve_address(peer_, {.source = choose ? source_on(device_, peer_) : options_.source,
+                                           .timeout = time_left(longest_resolution)});
     }
 
     Result<> shake_hands() {
@@ -163,19 +225,37 @@ private:
         id_.on<cm::DeviceRemoved>([](const cm::DeviceRemoved&) {});
         RDMX_ASSIGN(const Device device, id_.device());
         if (!options_.device.empty() && device != device_) {
-            return Error(Errc::address_unavailable, operation_->describe(),
-                         concat("the route leads through ", quote(device.info().name), ", not ", quote(options_.device),
-                                "; set `source` to an address of that device"),
-                         {.stage = Stage::resolve_route});
+            RDMX_ASSIGN(const Address local, id_.local_address());
+            return wrong_device_error(operation_->describe(), device_, device, local, peer_);
         }
         RDMX_ASSIGN(connection_, ConnectionImpl::prepare(loop_, id_, options_));
         ConnectionImpl& state = *Internal::peek<ConnectionImpl>(connection_);
-        RDMX_TRY(id_.connect(state.queue_pair, ConnectionImpl::handshake_options(options_, time_left())));
-        state.attach(std::move(id_));
-        state.on_handshake = [this, &state] {
-            if (state.reason()) return fail(*state.reason());
-            conclude(std::move(connection_));
+        RDMX_TRY(state.connect(id_, options_, time_left()));
+        state.on_handshake = [this,
+                              roce = device.info().transport == Transport::roce](const std::optional<Error>& failure) {
+            if (!failure) return conclude(std::move(connection_));
+            if (!roce || failure->reject_reason() != static_cast<std::uint16_t>(cm::RejectReason::vendor_options))
+                return fail(*failure);
+            // This is how a Listener turns down packets that its port cannot take.
+            path_refusal_ = failure;
+            path_ ? check(narrow_path()) : go_on(Next::same_address);
         };
+        return {};
+    }
+
+    /// A path can be read only after it was resolved, and set only before, so this id serves just to learn it.
+    Result<> take_path() {
+        RDMX_ASSIGN(const std::vector<PathRecord> paths, id_.paths());
+        if (paths.empty()) return *path_refusal_;
+        path_ = paths.front();
+        return narrow_path();
+    }
+
+    Result<> narrow_path() {
+        stage_ = Stage::connect;
+        if (path_->mtu <= plain_ethernet_mtu) return *path_refusal_;
+        path_->mtu = static_cast<Mtu>(static_cast<std::uint16_t>(path_->mtu) / 2);
+        go_on(Next::same_address);
         return {};
     }
 
@@ -183,7 +263,13 @@ private:
         if (!step) fail(step.error());
     }
 
-    void fail(const Error& error) {
+    void fail(const Error& found) {
+        // The next round opens the device anew, but it cannot make the caller a new Domain.
+        const bool of_device = found.code() == Errc::no_device || found.code() == Errc::device_removed;
+        const bool domain_lost = options_.domain != nullptr && options_.domain->device().removed();
+        const Error error = of_device ? with_retryable(found, !domain_lost) : found;
+        const auto device = stage_ == Stage::resolve_route ? id_.device_info() : DeviceInfo{};
+        asked_administrator_ = device && device->transport == Transport::infiniband;
         if (!failure_ || stage_ > failure_stage_) {
             failure_ = error;
             failure_stage_ = stage_;
@@ -194,21 +280,32 @@ private:
             failure_ = error;
             remaining_.clear();
         }
+        go_on(Next::other_address);
+    }
+
+    void go_on(Next next) {
         id_ = {};
+        next_ = next;
         loop_->set_deadline(*this, Clock::now());
     }
 
     void on_deadline() override {
         stop();
-        if (std::exchange(pausing_, false)) return begin_round();
+        if (next_ == Next::round) return begin_round();
+        if (next_ == Next::same_address) return check(resolve());
         if (!remaining_.empty()) return try_next_address();
-        if (!failure_->retryable() || rounds_ == options_.retries) return conclude(*failure_);
+        // The kernel asks InfiniBand's subnet administrator once, and that is often busy when a whole job starts.
+        constexpr std::uint32_t least_path_retries = 3;
+        const bool path_failed = asked_administrator_ && failure_stage_ == Stage::resolve_route;
+        const std::uint32_t retries =
+            std::max(failure_->retryable() ? options_.retries : 0, path_failed ? least_path_retries : 0);
+        if (rounds_ >= retries) return conclude(*failure_);
         constexpr std::uint32_t most_doublings = 5;
         const std::chrono::duration<double> first = options_.retry_delay;
         const Clock::time_point again = Wait(jittered(first * (1U << std::min(rounds_++, most_doublings)))).deadline();
         if (again >= deadline_) return conclude(*failure_);
         earlier_ = failure_;
-        pausing_ = true;
+        next_ = Next::round;
         loop_->set_deadline(*this, again);
     }
 
@@ -236,10 +333,14 @@ private:
     Device device_;
 
     std::uint32_t rounds_ = 0;
-    bool pausing_ = false;
+    Next next_ = Next::round;
+    bool asked_administrator_ = false;
     std::optional<Error> earlier_;    // Of the round before.
     std::optional<Error> failure_;    // Of this round.
     std::vector<Address> remaining_;  // Last first.
+    Address peer_;
+    std::optional<Error> path_refusal_;  // The peer has turned down the path that the kernel chose,
+    std::optional<PathRecord> path_;     // and this one is tried in its place.
     Stage stage_ = Stage::none;
     Stage failure_stage_ = Stage::none;
     cm::NameLookup lookup_;
@@ -265,7 +366,8 @@ Pending<Connection> connect(Loop& loop, const Address& peer, const ConnectionOpt
 
 Result<Connection> connect(std::string_view peer, const ConnectionOptions& options, const Wait& wait) {
     const bool has_domain = options.domain != nullptr && *options.domain;
-    RDMX_ASSIGN(Loop loop, has_domain ? Loop::create(options.domain->device().context()) : Loop::create());
+    RDMX_ASSIGN(const Context context, has_domain ? options.domain->device().context() : net::process_context());
+    RDMX_ASSIGN(Loop loop, Loop::create(context));
     return connect(loop, peer, options, wait).wait();
 }
 

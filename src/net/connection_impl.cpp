@@ -5,6 +5,8 @@
 #include <cerrno>
 
 #include "base/text.hpp"
+#include "cm/handshake.hpp"
+#include "verbs/queue_pair_impl.hpp"
 
 namespace rdmx::net {
 namespace {
@@ -13,6 +15,22 @@ namespace {
 constexpr std::chrono::seconds explanation_time{1};
 /// Silence is noticed at the second look, and the probe has until the third.
 constexpr int looks_per_keepalive = 3;
+/// An empty transfer's key is not checked, but iWARP's drivers all keep 0 out of their own, which some adapters refuse.
+constexpr RemoteBuffer nowhere_on_iwarp{.key = 1};
+
+bool is_siw(const Device& device) {
+    return Internal::peek<DeviceImpl>(device)->record().driver == discovery::Driver::siw;
+}
+
+cm::HandshakeOptions handshake_options(const ConnectionOptions& options, std::chrono::milliseconds timeout, Ece ece) {
+    return {.private_data = options.private_data,
+            .timeout = timeout,
+            .responder_resources = options.read_depth,
+            .initiator_depth = options.read_depth,
+            // Keepalive leaves work in flight to the transport, and with 7 retries Soft-RoCE would never give it up.
+            .retry_count = static_cast<std::uint8_t>(options.keepalive.count() != 0 ? 6 : 7),
+            .ece = ece};
+}
 
 Result<> close_outcome(const Error& reason) { return reason.code() == Errc::disconnected ? Result<>() : reason; }
 
@@ -46,12 +64,15 @@ Result<> check_connection_options(std::string_view operation, const ConnectionOp
     return {};
 }
 
-Result<> ConnectionImpl::configure(const Device& device, std::uint8_t port, const ConnectionOptions& options) {
+Result<> ConnectionImpl::configure(const Device& device, std::uint8_t port, std::uint16_t pkey_index,
+                                   const ConnectionOptions& options) {
     keepalive_ = options.keepalive;
     RDMX_TRY(open(device, options.domain,
                   {.port = port,
+                   .pkey_index = pkey_index,
                    .message_size = options.max_message_size,
                    .send_depth = options.send_depth,
+                   .spare_sends = options.send_depth == 1 && is_siw(device) ? 1U : 0U,
                    .receive_depth = options.receive_depth,
                    .mode = options.receive_mode,
                    .pool_size = options.queue_pair_pool}));
@@ -59,14 +80,31 @@ Result<> ConnectionImpl::configure(const Device& device, std::uint8_t port, cons
     return {};
 }
 
-cm::HandshakeOptions ConnectionImpl::handshake_options(const ConnectionOptions& options,
-                                                       std::chrono::milliseconds timeout) {
-    return {.private_data = options.private_data,
-            .timeout = timeout,
-            .responder_resources = options.read_depth,
-            .initiator_depth = options.read_depth,
-            // Keepalive leaves work in flight to the transport, and with 7 retries Soft-RoCE would never give it up.
-            .retry_count = static_cast<std::uint8_t>(options.keepalive.count() != 0 ? 6 : 7)};
+Result<> ConnectionImpl::connect(cm::Id& id, const ConnectionOptions& options, std::chrono::milliseconds timeout) {
+    Ece offer;
+    if (may_use_ece()) {
+        RDMX_ASSIGN(offer, queue_pair.ece());
+        if (offer.vendor_id == 0) note_no_ece();
+    }
+    RDMX_TRY(id.connect(queue_pair, handshake_options(options, timeout, offer)));
+    attach(std::move(id));
+    return {};
+}
+
+Result<> ConnectionImpl::accept(cm::ConnectRequest& request, const ConnectionOptions& options) {
+    accepted_ = true;
+    private_data.assign(request.private_data().begin(), request.private_data().end());
+    // librdmacm gives up a connection whose reply names another vendor than its request did.
+    Ece grant{.vendor_id = request.peer().ece.vendor_id};
+    if (grant.vendor_id != 0 && may_use_ece()) {
+        RDMX_ASSIGN(const Ece taken, cm::apply_ece(*Internal::peek<QueuePairImpl>(queue_pair), request.peer().ece));
+        if (taken.vendor_id == 0) note_no_ece();
+        if (taken.vendor_id == grant.vendor_id) grant = taken;
+    }
+    RDMX_ASSIGN(cm::Id id,
+                request.accept(queue_pair, handshake_options(options, options.timeout.value_or(usual_timeout), grant)));
+    attach(std::move(id));
+    return {};
 }
 
 void ConnectionImpl::attach(cm::Id id) {
@@ -79,43 +117,109 @@ void ConnectionImpl::on_established(cm::Established event) {
     established_ = true;
     depths = event.depths;
     if (!event.private_data.empty()) private_data = std::move(event.private_data);
+    if (is_siw(domain().device()) && !flushing_ && !reason() && (accepted_ || depths.initiator_depth != 0)) {
+        begin_opening();
+    } else {
+        finish_opening();
+    }
+}
+
+/// siw mishandles a first message that comes right after the handshake. The accepting side's can arrive together with
+/// the reply, which fails the connect, so it waits for the peer's first message or for a moment. The connecting side's
+/// can arrive before the peer's driver looks for data, and then lies there until more comes. So that side begins with
+/// an empty read, and follows it with empty writes until it has been answered.
+void ConnectionImpl::begin_opening() {
+    opening_pause_ = std::chrono::milliseconds(accepted_ ? 50 : 2);
+    loop->set_deadline(*this, Clock::now() + opening_pause_);
+    if (accepted_) {
+        if (sends_finished()) on_sends_finished();
+        return;
+    }
+    report_sends_finished(true);
+    probe();
+    start_sending();
+}
+
+void ConnectionImpl::go_on_opening() {
+    if (accepted_) return finish_opening();
+    // No operation has this id. If the post fails, so does the read.
+    constexpr WorkId nobody{WorkKind::send, UINT32_MAX >> 2U, 0};
+    static_cast<void>(queue_pair.post(Write{.remote = nowhere_on_iwarp, .id = nobody.encode()}));
+    opening_pause_ = std::min<std::chrono::milliseconds>(2 * opening_pause_, std::chrono::seconds(1));
+    loop->set_deadline(*this, Clock::now() + opening_pause_);
+}
+
+void ConnectionImpl::finish_opening() {
+    if (std::exchange(opening_pause_, {}).count() != 0 && !flushing_) loop->set_deadline(*this, never);
+    report_sends_finished(closing_);
     if (keepalive_.count() != 0 && !flushing_) look_again_later();
     start_sending();
     if (sends_finished()) on_sends_finished();
-    if (on_handshake) std::exchange(on_handshake, nullptr)();
+    if (on_handshake) std::exchange(on_handshake, nullptr)(original_reason());
 }
 
 void ConnectionImpl::on_closed(const Result<>& why) {
     drain();
-    if (!why) return end(explain_end(why.error()));
+    if (!why) {
+        const Error& error = why.error();
+        // The peer's operation has failed with this code, and neither the peer nor the path has.
+        const bool refused = error.code() == Errc::connection_lost && has_refused_the_peer();
+        return end(refused ? explained(error, Errc::work_failed, error.operation(), error.cause())
+                           : explain_end(error));
+    }
+    if (failed_by_itself_) {
+        return end(Error(Errc::work_failed, name(),
+                         "its queue pair had failed before the disconnect, and the device gave no reason; it does that "
+                         "when it refuses a peer's access, so check that what the peer uses is still registered for it",
+                         {.stage = Stage::transfer}));
+    }
     const std::string_view cause = disconnecting_ ? "it has been closed" : "the peer has closed it, or has exited";
     end(explain_end(Error(Errc::disconnected, name(), cause, {.stage = Stage::close})));
 }
 
-/// iWARP reports an overrun as it does any other end, so this says what is known of the odds.
+bool ConnectionImpl::has_refused_the_peer() const {
+    const auto* const own = Internal::peek<QueuePairImpl>(queue_pair);
+    const auto kind = own != nullptr ? own->device().failure_of(*own) : std::nullopt;
+    return kind && kind != AsyncEventKind::queue_pair_fatal;
+}
+
+/// iWARP reports a refusal as it does any other end, so this says what is known of the odds.
 Error ConnectionImpl::explain_end(const Error& error) const {
     const bool peer_or_device = error.code() == Errc::disconnected || error.code() == Errc::connection_lost;
     if (domain().device().capabilities().receiver_not_ready_retry || !established_ || disconnecting_ ||
         !peer_or_device) {
         return error;
     }
+    const std::string_view odds =
+        out_of_receives()
+            ? "a sender outruns the receives, and none was left here: keep unanswered messages within receive_depth"
+            : "the peer refuses a read or a write, or this side outruns the peer's receives";
     return explained(error, error.code(), error.operation(),
-                     concat(error.cause(), "; on iWARP a connection also ends when a sender outruns the ",
-                            out_of_receives() ? "receives, and none was left here" : "peer's receives",
-                            ": keep unanswered messages within receive_depth"));
+                     concat(error.cause(), "; on iWARP a connection also ends when ", odds));
 }
 
 void ConnectionImpl::on_flushing() {
     flushing_ = true;
+    // On iWARP the driver flushes for a disconnect, and elsewhere only the library does.
+    failed_by_itself_ = domain().device().info().transport != Transport::iwarp &&
+                        Internal::peek<QueuePairImpl>(queue_pair)->state() != QueuePairState::error;
     if (!disconnecting_) loop->set_deadline(*this, Clock::now() + explanation_time);
 }
 
 void ConnectionImpl::on_deadline() {
     if (reason() || disconnecting_) return;
-    if (!flushing_) return keep_alive();
-    end(explain_end(Error(Errc::connection_lost, name(),
-                          "its queue pair has failed, most likely over a request of the peer's that it had to refuse",
-                          {.stage = Stage::transfer})));
+    if (flushing_) return end(explain_end(unexplained_failure()));
+    opening_pause_.count() != 0 ? go_on_opening() : keep_alive();
+}
+
+Error ConnectionImpl::unexplained_failure() const {
+    const Device& device = domain().device();
+    const auto port = device.port(Internal::peek<QueuePairImpl>(queue_pair)->known().port);
+    const std::string cause = port && port->state != PortState::active
+                                  ? concat("its queue pair has failed, and port ", port->number, " of ",
+                                           quote(device.info().name), " is not active")
+                                  : "its queue pair has failed, and neither the device nor the peer has said why";
+    return {Errc::connection_lost, name(), cause, {.stage = Stage::transfer}};
 }
 
 void ConnectionImpl::keep_alive() {
@@ -128,14 +232,21 @@ void ConnectionImpl::keep_alive() {
                          {.system_errno = ETIMEDOUT, .stage = Stage::transfer}));
     } else if (sends_finished() && !closing_) {
         // Behind other work a probe would prove nothing, and the transport's own retries watch over that work.
-        Operation& probe = begin_send("probe", {});
-        probe.detached = true;
         probing_ = true;
-        // The peer's device answers either by itself. On iWARP a write is complete before it has left.
-        const bool by_read = domain().device().info().transport == Transport::iwarp && depths.initiator_depth != 0;
-        submit(probe, by_read ? WorkRequest(Read{.id = probe.work_id()}) : WorkRequest(Write{.id = probe.work_id()}));
+        probe();
     }
     look_again_later();
+}
+
+void ConnectionImpl::probe() {
+    Operation& operation = begin_send("probe", {});
+    operation.detached = true;
+    // The peer's device answers either by itself. On iWARP a write is complete before it has left.
+    const bool iwarp = domain().device().info().transport == Transport::iwarp;
+    const RemoteBuffer remote = iwarp ? nowhere_on_iwarp : RemoteBuffer{};
+    const std::uint64_t id = operation.work_id();
+    submit(operation, iwarp && depths.initiator_depth != 0 ? WorkRequest(Read{.remote = remote, .id = id})
+                                                           : WorkRequest(Write{.remote = remote, .id = id}));
 }
 
 void ConnectionImpl::look_again_later() {
@@ -158,6 +269,7 @@ Operation& ConnectionImpl::close(const Wait& wait) {
 }
 
 void ConnectionImpl::on_sends_finished() {
+    if (opening_pause_.count() != 0 && !accepted_) return finish_opening();
     if (!closing_ || !established_ || reason() || std::exchange(disconnecting_, true)) return;
     // The caller's own wait bounds this, and without one the transport's retries do.
     if (const auto begun = id_.disconnect(std::chrono::hours(1)); !begun) fail(begun.error());
@@ -175,7 +287,8 @@ void ConnectionImpl::on_ended() {
     loop->set_deadline(*this, never);
     id_ = {};
     while (!closers_.empty()) loop->finish(closers_.front(), close_outcome(*reason()));
-    if (on_handshake) std::exchange(on_handshake, nullptr)();
+    // A connection that was made counts as made, however soon it ended: its messages can still be received.
+    if (on_handshake) std::exchange(on_handshake, nullptr)(established_ ? std::nullopt : original_reason());
 }
 
 }  // namespace rdmx::net

@@ -42,12 +42,17 @@ public:
         auto connection = Internal::wrap<Connection>(state);
         RDMX_ASSIGN(state->local, source.local_address());
         RDMX_ASSIGN(state->peer, source.peer_address());
-        RDMX_TRY(state->configure(device, port, options));
+        // A security policy may deny the partition at index 0, so the queue pair is born in the id's.
+        QueuePairAttributes place;
+        if (device.info().transport == Transport::infiniband) {
+            RDMX_ASSIGN(place, source.queue_pair_attributes(QueuePairState::init));
+        }
+        RDMX_TRY(state->configure(device, port, place.pkey_index.value_or(0), options));
         return connection;
     }
-    static cm::HandshakeOptions handshake_options(const ConnectionOptions& options, std::chrono::milliseconds timeout);
-    /// Takes the id, whose handshake has begun.
-    void attach(cm::Id id);
+    /// These begin the handshake, and take the id.
+    Result<> connect(cm::Id& id, const ConnectionOptions& options, std::chrono::milliseconds timeout);
+    Result<> accept(cm::ConnectRequest& request, const ConnectionOptions& options);
 
     Operation& close(const Wait& wait);
 
@@ -58,29 +63,40 @@ public:
     Address peer;
     std::vector<std::byte> private_data;
     cm::ReadDepths depths;
-    /// Called once, when the handshake has succeeded or reason() says why not. It must not destroy the connection.
-    std::function<void()> on_handshake;
+    /// Called once, when the handshake has succeeded, or with why not. It must not destroy the connection.
+    std::function<void(const std::optional<Error>&)> on_handshake;
 
 private:
-    Result<> configure(const Device& device, std::uint8_t port, const ConnectionOptions& options);
+    Result<> configure(const Device& device, std::uint8_t port, std::uint16_t pkey_index,
+                       const ConnectionOptions& options);
+    void attach(cm::Id id);
     [[nodiscard]] std::string name() const override { return "connection with " + subject(); }
     void on_established(cm::Established event);
+    void begin_opening();
+    void go_on_opening();
+    void finish_opening();
     void on_closed(const Result<>& why);
+    [[nodiscard]] bool has_refused_the_peer() const;
     [[nodiscard]] Error explain_end(const Error& error) const;
     void on_flushing() override;
     void on_sends_finished() override;
     void on_ended() override;
     void on_deadline() override;
+    [[nodiscard]] Error unexplained_failure() const;
     void keep_alive();
+    void probe();
     void look_again_later();
 
     cm::Id id_;
     List<Operation> closers_;
     std::chrono::milliseconds keepalive_{};
+    std::chrono::milliseconds opening_pause_{};  // Not zero between the handshake and the first safe message on siw.
+    bool accepted_ = false;
     bool established_ = false;
     bool closing_ = false;
     bool disconnecting_ = false;
     bool flushing_ = false;
+    bool failed_by_itself_ = false;  // The flushing began with no disconnect to cause it.
     bool probing_ = false;
 };
 

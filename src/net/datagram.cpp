@@ -1,12 +1,17 @@
 #include <rdmx/net/datagram.hpp>
 
 #include <list>
+#include <map>
 
 #include "base/text.hpp"
+#include "net/address_watch.hpp"
 #include "net/message_queue_pair.hpp"
 
 namespace rdmx::net {
 namespace {
+
+constexpr std::chrono::milliseconds first_rejoin_pause{50};
+constexpr std::chrono::milliseconds longest_rejoin_pause{3200};
 
 class DatagramImpl final : public MessageQueuePair {
 public:
@@ -20,25 +25,32 @@ public:
         }
         if (options.domain != nullptr) RDMX_TRY(Internal::use<DomainImpl>(*options.domain, name()));
         RDMX_ASSIGN(service_, loop->channel.create_id(PortSpace::udp));
+        RDMX_TRY(watch_.start(address));
         RDMX_TRY(service_.bind(address));
         RDMX_ASSIGN(local, service_.local_address());
         RDMX_ASSIGN(const Device device, service_.device());
         RDMX_ASSIGN(const std::uint8_t port, service_.device_port());
         RDMX_ASSIGN(const PortInfo info, device.port(port));
+        if (!device.capabilities().datagrams) {
+            return Error(Errc::not_supported, name(), concat(quote(device.info().name), " has no datagrams"));
+        }
+        // The address decides the partition.
+        RDMX_ASSIGN(const QueuePairAttributes place, service_.queue_pair_attributes(QueuePairState::init));
         RDMX_TRY(open(device, options.domain,
                       {.type = QueuePairType::datagram,
                        .port = port,
+                       .pkey_index = place.pkey_index.value_or(0),
                        .message_size = static_cast<std::uint16_t>(info.active_mtu),
                        .send_depth = options.send_depth,
                        .receive_depth = options.receive_depth}));
-        // The address decides the partition.
-        RDMX_ASSIGN(const QueuePairAttributes place, service_.queue_pair_attributes(QueuePairState::init));
         RDMX_TRY(queue_pair.modify(place));
         RDMX_TRY(queue_pair.activate());
         start_sending();
         // A look-up leaves nothing behind, and one that cannot be answered is rejected.
         service_.on<cm::ConnectRequest>(
             [this](cm::ConnectRequest request) { static_cast<void>(request.accept(queue_pair)); });
+        service_.on<cm::AddressChanged>(
+            [this](const cm::AddressChanged&) { lose_address("its bond has failed over"); });
         return service_.listen();
     }
 
@@ -65,6 +77,29 @@ public:
         return {};
     }
 
+    Operation& send(const AddressHandle& to, std::shared_ptr<detail::Object> target, std::span<const std::byte> bytes,
+                    const Wait& wait) {
+        Operation& operation = begin_send("send from", wait);
+        const AddressHandle* way = &to;
+        const auto found = corrections_.empty() ? corrections_.end() : corrections_.find(target);
+        if (found != corrections_.end() && !operation.done) {
+            const Correction& correction = found->second;
+            if (bytes.size() > correction.most_bytes) {
+                loop->finish(operation, Error(Errc::limit_exceeded, operation.describe(),
+                                              concat("the message has ", bytes.size(),
+                                                     " bytes, but the MTU of the path to that peer is ",
+                                                     correction.most_bytes, "; split it")));
+            } else if (correction.successor) {
+                way = &correction.successor;
+                target = object_of(*way);
+            }
+        }
+        // The device needs the handle until the send completes, even if the caller has let go of both.
+        operation.attachment = std::move(target);
+        submit_copy(operation, SendTo{.to = way}, bytes);
+        return operation;
+    }
+
     [[nodiscard]] std::string subject() const override { return local.to_string(); }
 
     void give_up(Operation& operation, const Error& why) override {
@@ -83,8 +118,27 @@ private:
         bool group = false;
         Operation* waiter = nullptr;
         cm::Id id{};
+        std::size_t most_bytes = SIZE_MAX;       ///< The path's MTU.
+        std::weak_ptr<detail::Object> handle{};  ///< What join() gave.
+        Destination destination{};               ///< Where the group was last known to be.
+        bool lost = false;                       ///< The membership has ended, and is to be asked for again.
     };
     using Place = std::list<Lookup>::iterator;
+
+    /// What is known of a handle that was given out, and that the handle itself cannot hold.
+    struct Correction {
+        std::size_t most_bytes = SIZE_MAX;
+        AddressHandle successor{};  ///< Of a group that has moved.
+    };
+
+    static std::shared_ptr<detail::Object> object_of(const AddressHandle& handle) {
+        return Internal::use<detail::Object>(handle, {}).value_or(nullptr);
+    }
+
+    void correct(const std::weak_ptr<detail::Object>& handle, Correction correction) {
+        std::erase_if(corrections_, [](const auto& known) { return known.first.expired(); });
+        corrections_[handle] = std::move(correction);
+    }
 
     Place find_group(const Address& group) {
         return std::ranges::find_if(lookups_, [&group](const Lookup& one) {
@@ -99,7 +153,9 @@ private:
         const auto on_answer = [this, lookup](const auto& event) { answer(lookup, event.destination); };
         id.on<cm::AddressError>(on_error);
         id.on<cm::RouteError>(on_error);
-        id.on<cm::MulticastError>(on_error);
+        id.on<cm::MulticastError>([this, lookup](const cm::MulticastError& event) {
+            lookup->waiter != nullptr ? drop(lookup, event.error) : lose_group(*lookup, event.error);
+        });
         id.on<cm::ServiceResolved>(on_answer);
         id.on<cm::MulticastJoined>(on_answer);
         id.on<cm::Closed>([this, lookup](const cm::Closed& event) { check(lookup, event.reason); });
@@ -107,6 +163,8 @@ private:
             check(lookup, lookup->group ? lookup->id.join(lookup->target, queue_pair) : lookup->id.resolve_route());
         });
         id.on<cm::RouteResolved>([this, lookup](const cm::RouteResolved&) {
+            const auto paths = lookup->id.paths().value_or(std::vector<PathRecord>());
+            if (!paths.empty()) lookup->most_bytes = static_cast<std::size_t>(paths.front().mtu);
             // The caller's own wait bounds this, and without one the transport's retries do.
             check(lookup, lookup->id.connect(queue_pair, {.timeout = std::chrono::hours(1)}));
         });
@@ -114,11 +172,47 @@ private:
     }
 
     void answer(Place lookup, const Destination& destination) {
-        if (lookup->waiter == nullptr) return;
+        if (lookup->waiter == nullptr) return regain_group(*lookup, destination);
         auto handle = domain().protection_domain().create_address_handle(destination);
+        if (handle) lookup->handle = object_of(*handle);
+        if (handle && lookup->most_bytes < message_size()) correct(lookup->handle, {.most_bytes = lookup->most_bytes});
+        lookup->destination = destination;
         const bool member = handle && lookup->group;
         loop->finish_with(*std::exchange(lookup->waiter, nullptr), std::move(handle));
         if (!member) lookups_.erase(lookup);
+    }
+
+    /// InfiniBand ends every membership when a port flaps or its subnet manager restarts.
+    void lose_group(Lookup& group, const Error& why) {
+        group.lost = true;
+        if (rejoining_.deadline() != never) return;
+        if (rejoin_pause_ == first_rejoin_pause) {
+            loop->logger().log(LogLevel::warn, name(),
+                               " has lost a group, and joins again as soon as it can: ", why.message());
+        }
+        loop->set_deadline(rejoining_, Clock::now() + rejoin_pause_);
+        rejoin_pause_ = std::min(2 * rejoin_pause_, longest_rejoin_pause);
+    }
+
+    void rejoin() {
+        for (Lookup& group : lookups_) {
+            if (!std::exchange(group.lost, false)) continue;
+            if (const auto asked = group.id.join(group.target, queue_pair); !asked) lose_group(group, asked.error());
+        }
+    }
+
+    /// A new subnet manager may give the group another LID, and the application's handle has the old one.
+    void regain_group(Lookup& group, const Destination& destination) {
+        rejoin_pause_ = first_rejoin_pause;
+        if (std::exchange(group.destination, destination) == destination) return;
+        auto successor = domain().protection_domain().create_address_handle(destination);
+        if (!successor) return fail(failure(successor.error()));
+        correct(group.handle, {.successor = std::move(*successor)});
+    }
+
+    void lose_address(std::string_view why) {
+        fail(Error(Errc::address_unavailable, name(), concat(why, ", and it cannot follow; open a new one"),
+                   {.stage = Stage::transfer}));
     }
 
     void check(Place lookup, const Result<>& step) {
@@ -138,11 +232,17 @@ private:
 
     void on_ended() override {
         service_ = {};
+        watch_.stop();
+        loop->set_deadline(rejoining_, never);
         while (!lookups_.empty()) drop(lookups_.begin(), *reason());
     }
 
     cm::Id service_;
     std::list<Lookup> lookups_;
+    std::map<std::weak_ptr<detail::Object>, Correction, std::owner_less<>> corrections_;
+    AddressWatch watch_{*loop, [this] { lose_address("its address has left its interface"); }};
+    Alarm<DatagramImpl, &DatagramImpl::rejoin> rejoining_{*this};
+    std::chrono::milliseconds rejoin_pause_ = first_rejoin_pause;
 };
 
 Pending<AddressHandle> look_up_from(const DatagramSocket& datagram, const Address& target, bool group,
@@ -199,11 +299,7 @@ Pending<> DatagramSocket::send(const AddressHandle& to, std::span<const std::byt
     if (state == nullptr) return net::refusal(Internal::unusable(*this, "send a datagram"));
     auto target = Internal::use<detail::Object>(to, "send a datagram");
     if (!target) return net::refusal(target.error());
-    net::Operation& operation = state->begin_send("send from", wait);
-    // The device needs the handle until the send completes, even if the caller has let go of both.
-    operation.attachment = std::move(*target);
-    state->submit_copy(operation, SendTo{.to = &to}, bytes);
-    return net::pending(operation);
+    return net::pending(state->send(to, std::move(*target), bytes, wait));
 }
 
 Pending<Message> DatagramSocket::receive(const Wait& wait) {

@@ -1,9 +1,11 @@
 #include <rdmx/net/listener.hpp>
 
+#include <algorithm>
 #include <deque>
 
 #include <rdmx/cm/name_lookup.hpp>
 
+#include "net/address_watch.hpp"
 #include "net/connection_impl.hpp"
 
 namespace rdmx::net {
@@ -32,13 +34,27 @@ struct RequestImpl final : detail::Object {
         RDMX_TRY(check_accept_options(operation, options));
         RDMX_TRY(request.migrate(loop->channel));
         RDMX_ASSIGN(Connection connection, ConnectionImpl::prepare(loop, request, options));
-        ConnectionImpl& state = *Internal::peek<ConnectionImpl>(connection);
-        state.private_data.assign(request.private_data().begin(), request.private_data().end());
-        RDMX_ASSIGN(cm::Id id, request.accept(state.queue_pair, ConnectionImpl::handshake_options(
-                                                                    options, options.timeout.value_or(usual_timeout))));
+        RDMX_TRY(Internal::peek<ConnectionImpl>(connection)->accept(request, options));
         answered = true;
-        state.attach(std::move(id));
         return connection;
+    }
+
+    /// A rejection with no reason is also what the kernel sends for a server that is busy or gone, so clients try again
+    /// after it. The application's own always has one.
+    Result<> reject(std::span<const std::byte> reason) {
+        std::vector<std::byte> data(reason.begin(), reason.end());
+        if (std::ranges::all_of(data, [](std::byte one) { return one == std::byte{}; })) {
+            const auto text = std::as_bytes(std::span(std::string_view("rejected")));
+            const std::size_t room = request.private_data_limits().value_or(cm::PrivateDataLimits{}).reject;
+            if (data.size() + text.size() <= room) data.insert(data.end(), text.begin(), text.end());
+        }
+        RDMX_TRY(request.reject(data));
+        answered = true;
+        return {};
+    }
+
+    void on_handle_released() noexcept override {
+        if (!answered) static_cast<void>(reject({}));
     }
 
     const std::shared_ptr<GatePage> page;
@@ -58,7 +74,13 @@ public:
 
     void on_handle_released() noexcept override {
         loop_->set_deadline(*this, never);
+        watch_.stop();
         while (!takers_.empty()) loop_->give_up(takers_.front(), Errc::cancelled, "the listener has been destroyed");
+    }
+
+    Result<> start() {
+        RDMX_TRY(watch_.start(address));
+        return listen();
     }
 
     Result<> listen() {
@@ -69,17 +91,13 @@ public:
         RDMX_TRY(id.listen(address, {.backlog = options_.backlog}));
         RDMX_ASSIGN(const Address bound, id.local_address());
         address = address.with_port(bound.port());
-        id.on<cm::ConnectRequest>([this](cm::ConnectRequest request) {
-            if (requests_.size() == options_.backlog) return;
-            requests_.push_back(std::make_shared<RequestImpl>(loop_->page, std::move(request)));
-            serve();
-        });
-        // A wildcard listener never gets this: the kernel itself spreads it over the devices as they come and go.
+        id.on<cm::ConnectRequest>([this](cm::ConnectRequest request) { on_request(std::move(request)); });
+        // A wildcard listener never gets these: the kernel itself spreads it over the devices as they come and go.
         id.on<cm::DeviceRemoved>([this](const cm::DeviceRemoved&) {
-            id_ = {};
             requests_.clear();
-            try_again_later();
+            lose_address("its device has gone");
         });
+        id.on<cm::AddressChanged>([this](const cm::AddressChanged&) { lose_address("its bond has failed over"); });
         id_ = std::move(id);
         return {};
     }
@@ -103,6 +121,41 @@ public:
     Address address;
 
 private:
+    void on_request(cm::ConnectRequest request) {
+        if (requests_.size() == options_.backlog) {
+            return loop_->logger().log(LogLevel::info, "listener on ", subject(), ": a request is rejected, since ",
+                                       options_.backlog, " are waiting");
+        }
+        if (!takes_packets_of(request)) {
+            static_cast<void>(request.reject({}, cm::RejectReason::vendor_options));
+            return;
+        }
+        requests_.push_back(std::make_shared<RequestImpl>(loop_->page, std::move(request)));
+        serve();
+    }
+
+    /// On RoCE the kernel would accept, and every full packet would then be lost. It cannot be made to give the reject
+    /// reason for a bad MTU, so the one for an unsupported option serves; connect() then asks with smaller packets.
+    bool takes_packets_of(const cm::ConnectRequest& request) {
+        const Mtu asked = request.path_mtu().value_or(plain_ethernet_mtu);
+        if (asked <= plain_ethernet_mtu) return true;
+        const Address local = request.local_address().value_or(Address());
+        const Clock::time_point now = Clock::now();
+        if (local == checked_.address && asked <= checked_.mtu && now < checked_.until) return true;
+        const auto device = request.device();
+        const auto port = device ? device->port(request.device_port().value_or(std::uint8_t{1})) : device.error();
+        // Accepting will meet the same error, and report it.
+        if (!port) return true;
+        checked_ = {local, port->active_mtu, now + std::chrono::seconds(1)};
+        if (asked <= port->active_mtu || port->transport != Transport::roce) return true;
+        loop_->logger().log(LogLevel::warn, "listener on ", subject(), ": ",
+                            request.peer_address().value_or(Address()).to_string(), " asks for an MTU of ",
+                            static_cast<unsigned>(asked), ", but that of ", quote(device->info().name), " is ",
+                            static_cast<unsigned>(port->active_mtu),
+                            "; it is rejected until it asks for less, so give both interfaces the same MTU");
+        return false;
+    }
+
     void serve() {
         for (; !takers_.empty() && !requests_.empty(); requests_.pop_front()) {
             Operation& taker = takers_.front();
@@ -119,15 +172,42 @@ private:
         }
     }
 
+    void lose_address(std::string_view why) {
+        if (!id_) return;
+        id_ = {};
+        loop_->logger().log(LogLevel::warn, "listener on ", subject(), ": ", why,
+                            "; it listens again as soon as it can");
+        try_again_later();
+    }
+
     /// Nothing announces that an address is usable again, since that takes both the device and its interface.
     void try_again_later() { loop_->set_deadline(*this, Clock::now() + std::chrono::milliseconds(100)); }
 
     void on_deadline() override {
-        if (!listen()) try_again_later();
+        const Result<> listening = listen();
+        const bool away = !listening && (listening.error().code() == Errc::address_unavailable ||
+                                         listening.error().code() == Errc::device_removed ||
+                                         listening.error().code() == Errc::no_device);
+        refusals_ = listening || away ? 0 : refusals_ + 1;
+        if (listening) return;
+        try_again_later();
+        // The address is back, and something else stands in the way. For a moment that can be the old listener.
+        constexpr unsigned most_quiet_refusals = 10;
+        while (refusals_ > most_quiet_refusals && !takers_.empty()) {
+            loop_->finish(takers_.front(), during(takers_.front().describe(), listening.error()));
+        }
     }
 
     const std::shared_ptr<LoopImpl> loop_;
     const ListenerOptions options_;
+    AddressWatch watch_{*loop_, [this] { lose_address("its address has left its interface"); }};
+    unsigned refusals_ = 0;
+    /// The MTU of the port that the last large request came to, since asking an adapter for it is slow.
+    struct {
+        Address address;
+        Mtu mtu = plain_ethernet_mtu;
+        Clock::time_point until;
+    } checked_;
     cm::Id id_;
     std::deque<std::shared_ptr<RequestImpl>> requests_;
     List<Operation> takers_;
@@ -168,16 +248,14 @@ Result<Connection> IncomingConnection::accept(Loop& loop, const ConnectionOption
 
 Result<> IncomingConnection::reject(std::span<const std::byte> private_data) {
     RDMX_ASSIGN(const auto state, Internal::use<net::RequestImpl>(*this, "reject"));
-    RDMX_TRY(state->request.reject(private_data));
-    state->answered = true;
-    return {};
+    return state->reject(private_data);
 }
 
 Result<Listener> Listener::listen(Loop& loop, const Address& address, const ListenerOptions& options) {
     RDMX_ASSIGN(auto own, Internal::use<net::LoopImpl>(loop, "listen"));
     if (options.backlog == 0) return Error(Errc::invalid_argument, "listen", "backlog is 0, and must be at least 1");
     auto state = std::make_shared<net::ListenerImpl>(std::move(own), address, options);
-    RDMX_TRY(state->listen());
+    RDMX_TRY(state->start());
     return Internal::wrap<Listener>(std::move(state));
 }
 

@@ -117,8 +117,8 @@ Result<QueuePair> LoopDomain::create_queue_pair(const CompletionReservation& res
     SharedCompletionQueue& shared_cq = *reservation.shared_cq;
     if (pool_size == 0) return domain.protection_domain().create_queue_pair(shared_cq.queue, options);
     const QueuePairCapacity& room = options.capacity;
-    QueuePairPool& pool = shared_cq.pools[{reservation.shared, pool_size, options.port.value_or(1), room.send_depth,
-                                           room.receive_depth, room.inline_bytes}];
+    QueuePairPool& pool = shared_cq.pools[{reservation.shared, pool_size, options.port.value_or(1), options.pkey_index,
+                                           room.send_depth, room.receive_depth, room.inline_bytes}];
     if (!pool) {
         // Filling it would hold the loop up, so it only keeps what comes back.
         RDMX_ASSIGN(pool, create_empty_pool(domain.protection_domain(), shared_cq.queue, shared_cq.queue,
@@ -172,8 +172,9 @@ void LoopDomain::route_shared(SharedCompletionQueue& shared_cq, WorkId id, const
     } else {
         BufferCache::put(slot);
     }
-    // If this fails, the next receive() tries again and reports it.
-    static_cast<void>(shared->replenish());
+    if (shared->replenish() || !shared->empty()) return;
+    // Nothing more can arrive, so those who wait must try for themselves, and hear why not.
+    for (const auto& [number, pair] : shared_cq.members) pair->deliver();
 }
 
 bool LoopDomain::poll() {

@@ -28,7 +28,7 @@ public:
     BufferCache& cache;
     const std::uint32_t serial;
     std::size_t users = 0;
-    std::size_t charged = 0;  ///< See Slot::charged.
+    std::size_t charged = 0;  ///< How many buffers are not replaced until their connections have caught up.
 
 private:
     std::vector<Slot*> posted_;
@@ -42,9 +42,9 @@ struct SharedCompletionQueue {
     bool armed = false;
     std::unordered_map<std::uint32_t, MessageQueuePair*> members{};  ///< By the number of their queue pair.
     std::list<SharedReceives> shared{};
-    /// By shared receive queue, size, port, send depth, receive depth and inline bytes.
-    using PoolKey =
-        std::tuple<const SharedReceives*, std::uint32_t, std::uint8_t, std::uint32_t, std::uint32_t, std::uint32_t>;
+    /// By shared receive queue, size, port, P_Key index, send depth, receive depth and inline bytes.
+    using PoolKey = std::tuple<const SharedReceives*, std::uint32_t, std::uint8_t, std::uint16_t, std::uint32_t,
+                               std::uint32_t, std::uint32_t>;
     std::map<PoolKey, QueuePairPool> pools{};
 };
 
@@ -88,6 +88,10 @@ public:
     const Domain domain;
     /// What to ask of new queue pairs; 0 once the device has refused that.
     std::uint32_t inline_bytes = 64;
+    /// False once a queue pair has shown that the device has no vendor options.
+    bool may_have_ece = true;
+    /// Whether the device kept silent, the last time that it should have told of a queue pair's last receive.
+    bool missed_last_receive = false;
 
 private:
     Result<SharedCompletionQueue*> add_queue(std::uint64_t completions);

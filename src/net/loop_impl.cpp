@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "net/loop_domain.hpp"
+#include "verbs/context_impl.hpp"
 
 namespace rdmx::net {
 
@@ -39,7 +40,7 @@ LoopImpl::~LoopImpl() {
         // Only a sleep can be unfinished: any other owner would have kept the loop alive.
         if (!operation->done) give_up(*operation, Errc::cancelled, "its loop has been destroyed");
         operation->unlink();
-        operation.release()->loop = nullptr;
+        operation.release()->lose_loop();
     }
 }
 
@@ -59,6 +60,8 @@ void LoopImpl::destroy_tasks() noexcept {
     while (!unstarted.empty()) unstarted.pop_back();
     while (!tasks_.empty()) tasks_.pop_back();
 }
+
+const Logger& LoopImpl::logger() const noexcept { return Internal::peek<ContextImpl>(context)->logger(); }
 
 void LoopImpl::set_deadline(Timed& target, Clock::time_point deadline) {
     deadlines_.set(target, deadline);

@@ -11,6 +11,7 @@
 #include <rdmx/cm/event_channel.hpp>
 #include <rdmx/net/loop.hpp>
 
+#include "base/logger.hpp"
 #include "base/polling.hpp"
 #include "net/operation.hpp"
 
@@ -18,6 +19,18 @@ namespace rdmx::net {
 
 class MessageQueuePair;
 class LoopDomain;
+
+/// A deadline for an object that has several, or none of its own. Its owner takes it back.
+template <class Owner, void (Owner::*Ring)()>
+class Alarm final : public Timed {
+public:
+    explicit Alarm(Owner& owner) noexcept : owner_(owner) {}
+
+private:
+    void on_deadline() override { (owner_.*Ring)(); }
+
+    Owner& owner_;
+};
 
 /// Waits for a descriptor that becomes readable once.
 class Watcher : public ListNode {
@@ -57,6 +70,15 @@ public:
     /// From the first call on, the descriptor is kept true whenever the loop is left.
     int watch_fd() noexcept;
     void spawn(Task<> task);
+    /// The loop that this thread is inside, or null.
+    static LoopImpl* running_here() noexcept;
+    /// Whether the running task, which awaits an operation that is done, has used up its allowance. It is then resumed
+    /// in the next turn.
+    bool takes_turn_from(Operation& operation) noexcept;
+    /// Whether nothing will drive `other` while this loop, which is running, waits for it.
+    [[nodiscard]] bool shuts_out(const LoopImpl& other) const noexcept {
+        return blocking_ || other.released_ || (watched_ && !other.watched_);
+    }
 
     // Operations: operation.cpp.
 
@@ -98,8 +120,9 @@ public:
                                                                                                    : nullptr;
     }
 
-    // What is made on the loop: loop_state.cpp.
+    // What is made on the loop: loop_impl.cpp.
 
+    [[nodiscard]] const Logger& logger() const noexcept;
     void set_deadline(Timed& timed, Clock::time_point deadline);
     Result<> watch(Watcher& watcher, int fd);
     void unwatch(Watcher& watcher, int fd) noexcept;
@@ -139,6 +162,10 @@ private:
     bool poll_loop_domains();
     void clean_up();
     void read_mail();
+    void resume_soon(Operation& operation) noexcept {
+        resumable_.push_back(operation);
+        ++resumable_count_;
+    }
     void resume_tasks();
     [[nodiscard]] bool has_work() const noexcept;
     /// Checks the clock and, now and then, the descriptors. Returns the time.
@@ -182,7 +209,9 @@ private:
 
     Clock::time_point next_service_;
     unsigned turns_ = 0;
+    unsigned allowance_ = 0;  // See OperationHead.
     bool running_ = false;
+    bool blocking_ = false;  // It is running until something has finished, and not for one step.
     bool watched_ = false;
     bool woken_ = false;
     bool released_ = false;

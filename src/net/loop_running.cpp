@@ -18,6 +18,10 @@ constexpr unsigned turns_per_clock_check = 16;
 constexpr std::chrono::microseconds service_interval{250};
 /// Keeps steady traffic from starving an outer loop.
 constexpr unsigned turns_per_step = 16;
+/// How many operations a task may find ready before the others have a turn.
+constexpr unsigned ready_awaits_per_turn = 128;
+
+thread_local LoopImpl* innermost_loop = nullptr;
 
 Error reentered_error() {
     return {Errc::invalid_state, running_a_loop, "it is running already; inside a task, co_await instead of blocking"};
@@ -27,14 +31,19 @@ Error reentered_error() {
 
 class LoopImpl::Running {
 public:
-    explicit Running(LoopImpl& loop) : loop_(loop.shared_from_this()) {
+    Running(LoopImpl& loop, bool blocking)
+        : loop_(loop.shared_from_this()), outer_(std::exchange(innermost_loop, &loop)) {
         loop.running_ = true;
+        loop.blocking_ = blocking;
+        loop.allowance_ = ready_awaits_per_turn;
         loop.runner_.store(std::this_thread::get_id(), std::memory_order_relaxed);
     }
     Running(const Running&) = delete;
     Running& operator=(const Running&) = delete;
     ~Running() {
         LoopImpl& loop = *loop_;
+        innermost_loop = outer_;
+        loop.allowance_ = 0;
         if (loop.inherited()) return;
         loop.runner_.store({}, std::memory_order_relaxed);
         if (loop.released_) loop.destroy_tasks();
@@ -45,12 +54,26 @@ public:
 
 private:
     std::shared_ptr<LoopImpl> loop_;
+    LoopImpl* outer_;
 };
+
+LoopImpl* LoopImpl::running_here() noexcept {
+    return innermost_loop != nullptr && !innermost_loop->inherited() ? innermost_loop : nullptr;
+}
+
+bool LoopImpl::takes_turn_from(Operation& operation) noexcept {
+    if (allowance_ > 1) {
+        --allowance_;
+        return false;
+    }
+    resume_soon(operation);
+    return true;
+}
 
 Result<> LoopImpl::run_until(const detail::OperationHead* operation, std::coroutine_handle<> frame, bool* started) {
     if (inherited()) return inherited_error(running_a_loop);
     if (running_) return reentered_error();
-    const Running running(*this);
+    const Running running(*this, true);
     if (started != nullptr && !std::exchange(*started, true)) frame.resume();
 
     const bool polls = options.poll_time.count() != 0;
@@ -75,7 +98,7 @@ Result<> LoopImpl::run_until(const detail::OperationHead* operation, std::corout
 
 Result<> LoopImpl::step() {
     if (running_) return reentered_error();
-    const Running running(*this);
+    const Running running(*this, false);
     RDMX_TRY(serve(epoll_.ready()));
     for (unsigned count = 0; count < turns_per_step && !inherited() && turn(); ++count) {
     }
@@ -124,6 +147,7 @@ void LoopImpl::clean_up() {
 void LoopImpl::resume_tasks() {
     // What becomes ready meanwhile waits for the next turn, so that each turn ends.
     for (std::size_t due = std::exchange(resumable_count_, 0); due != 0 && !resumable_.empty(); --due) {
+        allowance_ = ready_awaits_per_turn;
         resumable_.pop_front().waiter.resume();
     }
     for (; !ended_tasks_.empty(); ended_tasks_.pop_back()) tasks_.erase(ended_tasks_.back());
@@ -174,6 +198,7 @@ void LoopImpl::read_mail() {
     for (Task<>& task : tasks) {
         const auto place = tasks_.emplace(tasks_.end());
         *place = supervise(*this, std::move(task), place);
+        allowance_ = ready_awaits_per_turn;
         place->start();
     }
 }
@@ -196,7 +221,11 @@ Result<> LoopImpl::serve(std::uint32_t ready) {
     if ((ready & completions) != 0) {
         for (const auto& loop_domain : loop_domains_) loop_domain->read_notification();
     }
-    if ((ready & events) != 0) RDMX_TRY(channel.dispatch());
+    if ((ready & events) != 0) {
+        // A disconnect flushes its queue pair, after which a failure that came before it could not be told from it.
+        for (const auto& loop_domain : loop_domains_) loop_domain->drain();
+        RDMX_TRY(channel.dispatch());
+    }
     if ((ready & watched) != 0) {
         std::vector<Watcher*> all;
         watchers_.for_each([&all](Watcher& watcher) { all.push_back(&watcher); });

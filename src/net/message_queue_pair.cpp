@@ -2,6 +2,7 @@
 
 #include "net/message_queue_pair.hpp"
 
+#include <cerrno>
 #include <thread>
 
 #include "base/text.hpp"
@@ -22,15 +23,11 @@ Result<> check_shape(std::string_view operation, const Device& device, const Mes
     return check("max_message_size", shape.message_size, largest_message);
 }
 
-/// An adapter flushes in its own time, which is microseconds, and says when it is done with the shared queue.
-void await_last_receive(QueuePair& queue_pair, const Device& device) {
-    if (!device.capabilities().last_receive_event) return;
-    const Clock::time_point limit = Clock::now() + std::chrono::milliseconds(50);
-    while (Clock::now() < limit) {
-        const auto event = queue_pair.try_next_event();
-        if (!event || (*event && (*event)->kind == AsyncEventKind::last_receive_reached)) return;
-        if (!*event) std::this_thread::yield();
-    }
+/// The queue's own count says that there is room, so the usual advice for a full queue would be wrong.
+Error unexpected_refusal(const Error& error) {
+    if (error.code() != Errc::queue_full) return error;
+    return explained(error, Errc::out_of_resources, error.operation(),
+                     concat("the device refused a request although its queue had room: ", describe_errno(ENOMEM)));
 }
 
 }  // namespace
@@ -68,7 +65,8 @@ Result<> MessageQueuePair::open(const Device& device, const Domain* chosen, cons
     message_buffers_ = &loop_domain->cache(shape.message_size + header);
     receive_buffers_ = shape.mode == ReceiveMode::lent ? &loop_domain->cache(0) : message_buffers_;
     atomic_buffers_ = &loop_domain->cache(sizeof(std::uint64_t));
-    RDMX_ASSIGN(reservation_, loop_domain->join(std::uint64_t{shape.send_depth} + (shared ? 0 : shape.receive_depth),
+    RDMX_ASSIGN(reservation_, loop_domain->join(std::uint64_t{shape.send_depth} + shape.spare_sends +
+                                                    (shared ? 0 : shape.receive_depth),
                                                 shared ? receive_buffers_ : nullptr));
     loop_domain_ = loop_domain;
     RDMX_TRY(create_queue_pair());
@@ -79,10 +77,11 @@ Result<> MessageQueuePair::open(const Device& device, const Domain* chosen, cons
 Result<> MessageQueuePair::create_queue_pair() {
     const bool shared = reservation_.shared != nullptr;
     QueuePairOptions options{.type = shape_.type,
-                             .capacity = {.send_depth = shape_.send_depth,
+                             .capacity = {.send_depth = shape_.send_depth + shape_.spare_sends,
                                           .receive_depth = shared ? 0 : shape_.receive_depth,
                                           .inline_bytes = loop_domain_->inline_bytes},
                              .port = shape_.port};
+    options.pkey_index = shape_.pkey_index;
     if (shared) options.shared_receive_queue = &reservation_.shared->queue;
     auto created = loop_domain_->create_queue_pair(reservation_, options, shape_.pool_size);
     if (!created && created.error().code() == Errc::limit_exceeded && options.capacity.inline_bytes != 0) {
@@ -147,14 +146,28 @@ void MessageQueuePair::submit(Operation& operation, const WorkRequest& request) 
 
 bool MessageQueuePair::on_post_failed(Operation& operation, const Error& error) {
     if (error.code() == Errc::queue_full && in_flight_ != 0) return false;
+    if (error.code() == Errc::flushed) {
+        // The operation waits for the reason with the others.
+        note_flushing();
+        return false;
+    }
     if (error.stage() != Stage::transfer && error.code() != Errc::device_removed) {
         loop->finish(operation, explained(error, error.code(), operation.describe(), error.cause()));
         return true;
     }
     // The request may be in the queue all the same, so its memory goes back only when the queue pair has gone.
-    fail(failure(error));
+    fail(failure(unexpected_refusal(error)));
     note_posted(operation);
     return true;
+}
+
+void MessageQueuePair::on_replenish_failed(const Error& error) {
+    if (error.code() == Errc::flushed) return note_flushing();
+    if (error.code() != Errc::out_of_resources) return fail(failure(unexpected_refusal(error)));
+    // Memory may be free again by the next call. Until then nothing can arrive.
+    while (out_of_receives() && !receivers_.empty()) {
+        loop->finish(receivers_.front(), during(receivers_.front().describe(), error));
+    }
 }
 
 void MessageQueuePair::note_posted(Operation& operation) noexcept {
@@ -180,15 +193,16 @@ void MessageQueuePair::on_sent(Operation& operation, const Completion& completio
     active_ = true;
     --in_flight_;
     loop->finish(operation);
-    if (!queued_.empty() || refusal_) post_queued();
+    if (!queued_.empty() || reports_sends_finished_) post_queued();
+}
+
+void MessageQueuePair::note_flushing() {
+    if (!std::exchange(halted_, true)) on_flushing();
 }
 
 void MessageQueuePair::on_work_failed(Operation* operation, const Completion& completion) {
     if (reason_) return;
-    if (completion.status() == CompletionStatus::flushed) {
-        if (!std::exchange(halted_, true)) on_flushing();
-        return;
-    }
+    if (completion.status() == CompletionStatus::flushed) return note_flushing();
     const Error error = completion.result().error();
     std::string cause(error.cause());
     // Soft-RoCE reports a message that does not fit as an error of the operation.
@@ -198,6 +212,14 @@ void MessageQueuePair::on_work_failed(Operation* operation, const Completion& co
         cause += shape_.mode == ReceiveMode::lent ? "; each lent buffer must cover what the peer sends"
                                                   : concat("; max_message_size is ", shape_.message_size,
                                                            " here, and must cover what the peer sends");
+    }
+    if (completion.status() == CompletionStatus::retries_exceeded &&
+        domain_.device().info().transport == Transport::roce) {
+        const Mtu mtu = queue_pair.attributes().value_or(QueuePairAttributes{}).path_mtu.value_or(plain_ethernet_mtu);
+        if (mtu > plain_ethernet_mtu) {
+            cause += concat("; its packets carry up to ", static_cast<unsigned>(mtu),
+                            " bytes, so if only large transfers fail, check the MTU of the peer and of every switch");
+        }
     }
     const bool awaited = operation != nullptr && !operation->detached;
     if (awaited) culprit_ = operation->work_id();
@@ -224,9 +246,14 @@ Error MessageQueuePair::failure(const Error& cause) const {
     return explained(cause, cause.code(), name(), cause.cause(), Stage::transfer);
 }
 
+void MessageQueuePair::set_reason(const Error& why) {
+    was_retryable_ = why.retryable();
+    reason_ = with_retryable(why, false);
+}
+
 void MessageQueuePair::fail(const Error& why) {
     if (reason_) return;
-    reason_ = why;
+    set_reason(why);
     halted_ = true;
     loop->end_soon(token_);
 }
@@ -239,8 +266,21 @@ void MessageQueuePair::end(const Error& why) {
     halted_ = true;
     // A failure that is waiting in the completion queue came first.
     drain();
-    if (!reason_) reason_ = why;
+    if (!reason_) set_reason(why);
     end();
+}
+
+/// An adapter flushes in its own time, which is microseconds, and says when it is done with the shared queue. Some
+/// firmware never does, so after one long wait in vain the next are short.
+void MessageQueuePair::await_last_receive() {
+    if (!domain_.device().capabilities().last_receive_event) return;
+    bool& missed = loop_domain_->missed_last_receive;
+    const Clock::time_point limit = Clock::now() + std::chrono::milliseconds(missed ? 1 : 50);
+    for (missed = true; missed && Clock::now() < limit;) {
+        const auto event = queue_pair.try_next_event();
+        missed = event && (!*event || (*event)->kind != AsyncEventKind::last_receive_reached);
+        if (missed && !*event) std::this_thread::yield();
+    }
 }
 
 void MessageQueuePair::end() {
@@ -248,7 +288,7 @@ void MessageQueuePair::end() {
     if (queue_pair) {
         const std::uint32_t number = queue_pair.number();
         // Some providers discard a queue pair's completions with it, and those of a shared queue carry its buffers.
-        if (reservation_.shared != nullptr && queue_pair.flush()) await_last_receive(queue_pair, domain_.device());
+        if (reservation_.shared != nullptr && queue_pair.flush()) await_last_receive();
         drain();
         queue_pair = {};
         drain();

@@ -9,6 +9,9 @@
 
 namespace rdmx::net {
 
+/// The most that fits Ethernet without jumbo frames, and so needs no check.
+inline constexpr Mtu plain_ethernet_mtu = Mtu::bytes_1024;
+
 /// A queue pair with the operations and messages that pass through it: what connections and datagram endpoints have in
 /// common. Every way to its end leads through end(), which destroys the queue pair before any buffer goes back.
 class MessageQueuePair : public detail::Object, public OperationOwner {
@@ -16,8 +19,10 @@ public:
     struct Shape {
         QueuePairType type = QueuePairType::reliable;
         std::uint8_t port = 1;
+        std::uint16_t pkey_index = 0;
         std::uint32_t message_size = 0;
         std::uint32_t send_depth = 0;
+        std::uint32_t spare_sends = 0;  ///< Room for requests that are posted past the operations.
         std::uint32_t receive_depth = 0;
         ReceiveMode mode = ReceiveMode::pooled;
         std::uint32_t pool_size = 0;
@@ -63,6 +68,8 @@ public:
     }
 
     Operation& receive(std::string_view verb, const Wait& wait);
+    /// Pairs messages with receives, and posts what there is room for.
+    void deliver();
     /// Takes back a message that nobody came for.
     void put_back(Slot& slot);
     Result<> lend(const BufferView& buffer);
@@ -80,6 +87,7 @@ public:
     void end(const Error& why);
     void end();
 
+    /// Why it has ended. That is for good, so it is never retryable.
     [[nodiscard]] const std::optional<Error>& reason() const noexcept { return reason_; }
     [[nodiscard]] const Domain& domain() const noexcept { return domain_; }
     [[nodiscard]] std::uint32_t message_size() const noexcept { return shape_.message_size; }
@@ -95,7 +103,7 @@ protected:
     [[nodiscard]] virtual std::string name() const = 0;
     /// The device has begun to flush, and nothing has said why yet.
     virtual void on_flushing() = 0;
-    /// The last operation of the send queue has finished.
+    /// The last operation of the send queue has finished, after report_sends_finished().
     virtual void on_sends_finished() {}
     /// The queue pair has gone, and every operation that this class knows of has finished.
     virtual void on_ended() = 0;
@@ -103,7 +111,19 @@ protected:
     /// Until this is called, or a message arrives, operations wait.
     void start_sending();
     /// New operations fail with `why`; those that have begun go on.
-    void refuse_sends(const Error& why) { refusal_ = refusal_.value_or(why); }
+    void refuse_sends(const Error& why) {
+        refusal_ = refusal_.value_or(why);
+        report_sends_finished(true);
+    }
+    void report_sends_finished(bool wanted) noexcept { reports_sends_finished_ = wanted; }
+    /// reason() as it was given, which tells whether a new queue pair could do better.
+    [[nodiscard]] std::optional<Error> original_reason() const {
+        return reason_ ? std::optional(with_retryable(*reason_, was_retryable_)) : std::nullopt;
+    }
+    /// False if the device is known to have no vendor options, or the queue pair is a pool's, which they would bar it
+    /// from.
+    [[nodiscard]] bool may_use_ece() const noexcept { return loop_domain_->may_have_ece && shape_.pool_size == 0; }
+    void note_no_ece() noexcept { loop_domain_->may_have_ece = false; }
     [[nodiscard]] bool sends_finished() const noexcept { return posted_.empty() && queued_.empty(); }
     [[nodiscard]] bool has_ended() const noexcept { return ended_; }
     /// Whether a message that came now would find no room.
@@ -133,11 +153,18 @@ private:
     bool refuse(Operation& operation, Errc code, std::string_view cause);
     [[gnu::cold]] bool refuse_size(Operation& operation, std::size_t size);
     void on_work_failed(Operation* operation, const Completion& completion);
+    void note_flushing();
+    void set_reason(const Error& why);
+    void await_last_receive();
 
     void arrive(Slot& slot, const Completion& completion);
-    void deliver();
     Result<> replenish();
-    void discharge(Slot& slot) noexcept;
+    [[gnu::cold]] void on_replenish_failed(const Error& error);
+    [[nodiscard]] std::uint64_t unread_limit() const noexcept;
+    [[gnu::cold]] void charge();
+    void discharge(std::uint32_t count) noexcept;
+    void check_reading();
+    void give_way();
     void release_receives();
 
     const WorkId token_;
@@ -163,10 +190,15 @@ private:
     std::uint64_t arrivals_ = 0;
     List<Operation> receivers_;
     std::vector<BufferView> unused_;
+    std::uint32_t charged_ = 0;        // Its part of SharedReceives::charged.
+    std::uint64_t oldest_unread_ = 0;  // Its sequence number, when `reading_check_` was set.
+    Alarm<MessageQueuePair, &MessageQueuePair::check_reading> reading_check_{*this};
 
     std::optional<Error> reason_;
     std::optional<Error> refusal_;
     std::optional<std::uint64_t> culprit_;  // The work id of the operation that `reason_` is about.
+    bool was_retryable_ = false;
+    bool reports_sends_finished_ = false;
     bool sending_ = false;
     bool halted_ = false;  // Nothing more is posted.
     bool ended_ = false;

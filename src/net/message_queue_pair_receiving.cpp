@@ -3,7 +3,17 @@
 
 #include "net/message_queue_pair.hpp"
 
+#include "base/text.hpp"
+
 namespace rdmx::net {
+namespace {
+
+/// How many times the shared queue's depth a connection may be behind, beyond its own receive_depth.
+constexpr std::uint64_t shared_depths_unread = 4;
+/// How long one that is further behind, and takes no message, may keep the others waiting.
+constexpr std::chrono::seconds reading_patience{1};
+
+}  // namespace
 
 Operation& MessageQueuePair::receive(std::string_view verb, const Wait& wait) {
     Operation& operation = loop->begin(verb, this);
@@ -19,17 +29,14 @@ void MessageQueuePair::deliver() {
         Operation& receiver = receivers_.front();
         receiver.slot = &unread_.pop_front();
         --unread_count_;
-        discharge(*receiver.slot);
+        if (charged_ != 0) [[unlikely]]
+            discharge(1);
         loop->finish(receiver);
     }
     if (ended_ && loop_domain_ == nullptr) {
         while (!receivers_.empty()) loop->finish(receivers_.front(), *reason_);
     } else if (const auto posted = replenish(); !posted) [[unlikely]] {
-        if (posted.error().code() != Errc::out_of_resources) return fail(failure(posted.error()));
-        // Memory may be free again by the next call. Until then nothing can arrive.
-        while (out_of_receives() && !receivers_.empty()) {
-            loop->finish(receivers_.front(), during(receivers_.front().describe(), posted.error()));
-        }
+        on_replenish_failed(posted.error());
     }
 }
 
@@ -66,14 +73,48 @@ void MessageQueuePair::on_shared_received(Slot& slot, const Completion& completi
         BufferCache::put(slot);
         return on_work_failed(nullptr, completion);
     }
-    // Up to its own depth, a slow reader costs the others nothing.
-    slot.charged = unread_count_ >= shape_.receive_depth;
-    if (slot.charged) ++reservation_.shared->charged;
     arrive(slot, completion);
+    if (unread_count_ > shape_.receive_depth && unread_count_ > unread_limit()) [[unlikely]]
+        charge();
 }
 
-void MessageQueuePair::discharge(Slot& slot) noexcept {
-    if (std::exchange(slot.charged, false)) --reservation_.shared->charged;
+/// Up to this many, each message's buffer is replaced as it arrives, so a slow reader costs the others nothing.
+std::uint64_t MessageQueuePair::unread_limit() const noexcept {
+    return shape_.receive_depth + (shared_depths_unread * loop->options.shared_receive_depth);
+}
+
+/// A device cannot hold up one sender of a shared queue. All that is left is to let the queue run dry, and to end a
+/// connection that does not catch up.
+void MessageQueuePair::charge() {
+    if (ended_) return;
+    ++charged_;
+    ++reservation_.shared->charged;
+    // Where senders do not retry, a dry queue would end the others' connections.
+    if (reservation_.shared->users > 1 && !domain_.device().capabilities().receiver_not_ready_retry) return give_way();
+    if (reading_check_.deadline() == never) {
+        oldest_unread_ = 0;
+        check_reading();
+    }
+}
+
+void MessageQueuePair::discharge(std::uint32_t count) noexcept {
+    charged_ -= count;
+    reservation_.shared->charged -= count;
+}
+
+void MessageQueuePair::check_reading() {
+    if (charged_ == 0) return;
+    const bool stuck = std::exchange(oldest_unread_, unread_.front().sequence) == unread_.front().sequence;
+    if (stuck && reservation_.shared->users > 1 && reservation_.shared->empty()) return give_way();
+    loop->set_deadline(reading_check_, Clock::now() + reading_patience);
+}
+
+void MessageQueuePair::give_way() {
+    fail(Error(Errc::limit_exceeded, name(),
+               concat("it has more than ", unread_limit(),
+                      " unread messages, which takes the buffers of the others on its shared receive queue; keep "
+                      "receiving, raise receive_depth, or use ReceiveMode::pooled"),
+               {.stage = Stage::transfer}));
 }
 
 void MessageQueuePair::arrive(Slot& slot, const Completion& completion) {
@@ -137,7 +178,8 @@ void MessageQueuePair::release_receives() {
             BufferCache::put(slot);
         }
     }
-    unread_.for_each([this](Slot& slot) { discharge(slot); });
+    if (charged_ != 0) discharge(charged_);
+    loop->set_deadline(reading_check_, never);
     if (reservation_.shared != nullptr && reservation_.shared->users > 1)
         static_cast<void>(reservation_.shared->replenish());
     while (!receivers_.empty()) loop->finish(receivers_.front(), *reason_);

@@ -13,11 +13,30 @@ namespace rdmx::net {
 
 void OperationOwner::give_up(Operation& operation, const Error& why) { operation.loop->finish(operation, why); }
 
+Error with_retryable(const Error& error, bool retryable) {
+    if (error.retryable() == retryable) return error;
+    return {error.code(),
+            error.operation(),
+            error.cause(),
+            {.system_errno = error.system_errno(),
+             .stage = error.stage(),
+             .reject_reason = error.reject_reason(),
+             .completion_status = error.completion_status(),
+             .private_data = error.private_data(),
+             .retryable = retryable}};
+}
+
 Operation& Operation::refused(const Error& error) {
     auto& operation = *new Operation;
     operation.done = true;
     operation.outcome = error;
     return operation;
+}
+
+void Operation::lose_loop() noexcept {
+    static unsigned none = 0;  // It is never counted down.
+    loop = nullptr;
+    allowance = &none;
 }
 
 std::string Operation::describe() const {
@@ -31,6 +50,7 @@ void Operation::Stopper::operator()() const noexcept { operation->loop->request_
 void LoopImpl::add_operation() {
     Operation& operation = *operations_.emplace_back(std::make_unique<Operation>());
     operation.loop = this;
+    operation.allowance = &allowance_;
     operation.index = static_cast<std::uint32_t>(operations_.size() - 1);
     spare_.push_back(operation);
 }
@@ -62,8 +82,7 @@ void LoopImpl::finish(Operation& operation) {
     if (operation.detached) {
         recycle(operation);
     } else if (operation.waiter) {
-        resumable_.push_back(operation);
-        ++resumable_count_;
+        resume_soon(operation);
         wake();
     }
 }
@@ -83,7 +102,9 @@ void LoopImpl::recycle(Operation& operation) noexcept {
 
 void LoopImpl::abandon(Operation& operation) noexcept {
     operation.waiter = {};
-    if (!operation.done) give_up(operation, Errc::cancelled, "it was abandoned");
+    if (!operation.done) {
+        give_up(operation, Errc::cancelled, "it was abandoned, by destroying its Pending before that was ready");
+    }
     if (!operation.done) {
         operation.detached = true;
         return;
@@ -135,6 +156,21 @@ void abandon(OperationHead* operation) noexcept {
     } else if (!own.loop->inherited()) {
         own.loop->abandon(own);
     }
+}
+
+bool suspend_on(OperationHead*& operation) {
+    auto& own = static_cast<net::Operation&>(*operation);
+    net::LoopImpl* const current = net::LoopImpl::running_here();
+    if (own.done) return current != nullptr && current->takes_turn_from(own);
+    if (!own.loop->inherited() && (current == nullptr || !current->shuts_out(*own.loop))) return true;
+
+    const Error why = own.loop->inherited() ? inherited_error("await an operation")
+                                            : Error(Errc::invalid_state, own.describe(),
+                                                    "it is awaited in a task of another loop, and its own is not "
+                                                    "running; make the connection on the task's "
+                                                    "loop, as connect(loop, ...) does");
+    abandon(std::exchange(operation, &net::Operation::refused(why)));
+    return false;
 }
 
 Result<> block_on(OperationHead* operation) {

@@ -53,12 +53,15 @@ struct Operation final : detail::OperationHead, ListNode, Timed {
         Operation* operation;
     };
 
+    Operation() noexcept { lose_loop(); }
+
     /// One that has failed before it had a loop.
     static Operation& refused(const Error& error);
 
     [[nodiscard]] std::uint64_t work_id() const noexcept { return WorkId{WorkKind::send, index, generation}.encode(); }
     [[nodiscard]] std::string describe() const;
     void on_deadline() override;
+    void lose_loop() noexcept;
 
     LoopImpl* loop = nullptr;  ///< Null if there is none any more; then its Pending owns it.
     OperationOwner* owner = nullptr;
@@ -79,6 +82,9 @@ struct Operation final : detail::OperationHead, ListNode, Timed {
     std::optional<std::stop_callback<Stopper>> on_stop;
     WorkRequest request;  ///< While it waits for room in a send queue.
 };
+
+/// The same error, where this layer knows better whether trying again can help.
+Error with_retryable(const Error& error, bool retryable);
 
 template <class T = void>
 Pending<T> pending(Operation& operation) noexcept {

@@ -1,8 +1,11 @@
 #include <rdmx/testing/mock.hpp>
 
+#include <rdmx/net/datagram.hpp>
+
 #include "base/text.hpp"
 #include "cm/id_impl.hpp"
 #include "discovery/tracing.hpp"
+#include "net/message_queue_pair.hpp"
 #include "providers/choose_provider.hpp"
 #include "testing/mock/kernel.hpp"
 #include "verbs/context_impl.hpp"
@@ -43,6 +46,13 @@ std::pair<mock::Session&, mock::KernelQueuePair&> kernel_queue_pair(mock::Kernel
     if (own == nullptr || core == nullptr || &core->device().context() != kernel.context)
         mock::misuse("find a queue pair", "it is empty, belongs to another context, or lost its device");
     return {*session, *own};
+}
+
+/// That of a Connection or of a DatagramSocket.
+const QueuePair& queue_pair_of(const Handle& handle) {
+    const auto* state = Internal::peek<net::MessageQueuePair>(handle);
+    if (state == nullptr) mock::misuse("find a queue pair", "the handle is empty");
+    return state->queue_pair;
 }
 
 void raise_checked(mock::Kernel& kernel, mock::KernelId& id, const MockEvent& event) {
@@ -154,10 +164,31 @@ void Mock::deliver(const cm::Id& id, const MockEvent& event) {
     raise_checked(*kernel_, kernel_id(*kernel_, id), event);
 }
 
+void Mock::deliver(const Address& address, const MockEvent& event) {
+    mock::check_event(event);
+    const std::lock_guard lock(kernel_->mutex);
+    bool found = false;
+    for (auto& [number, id] : kernel_->ids) {
+        if (id.phase != mock::IdPhase::listening || id.local != address) continue;
+        mock::raise_event(*kernel_, id, event);
+        found = true;
+    }
+    for (const auto& [number, group] : kernel_->groups) {
+        if (group.address != address) continue;
+        mock::raise_event(*kernel_, kernel_->ids.at(group.id), event, number);
+        found = true;
+    }
+    if (!found) mock::misuse("deliver an event", concat("no id listens on ", address.to_string(), " or has joined it"));
+}
+
 std::vector<PostedRequest> Mock::sent(const QueuePair& queue_pair) const {
     const std::lock_guard lock(kernel_->mutex);
     return kernel_queue_pair(*kernel_, queue_pair).second.sent;
 }
+
+std::vector<PostedRequest> Mock::sent(const Connection& connection) const { return sent(queue_pair_of(connection)); }
+
+std::vector<PostedRequest> Mock::sent(const DatagramSocket& socket) const { return sent(queue_pair_of(socket)); }
 
 std::vector<PostedRequest> Mock::receives(const QueuePair& queue_pair) const {
     const std::lock_guard lock(kernel_->mutex);

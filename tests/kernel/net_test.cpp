@@ -1,5 +1,6 @@
 // Listeners and connections while their device or their network fails.
 
+#include <algorithm>
 #include <thread>
 
 #include "kernel/guest.hpp"
@@ -54,6 +55,64 @@ TEST_F(NetRemoval, ListenersOutliveTwentyDeletionsUnderLoad) {
         add_spare();
     }
     loop = {};
+}
+
+using NetAddresses = SpareDeviceTest;
+
+TEST_F(NetAddresses, ListenerFollowsItsAddressToAnotherDeviceAndADatagramSocketEnds) {
+    shell("ip address add 203.0.113.1/24 dev eth0");
+    const Address moving = Address::parse("203.0.113.1").value();
+    Loop loop = Loop::create(context).value();
+    ASSERT_TRUE(eventually([&] { return Listener::listen(loop, moving).has_value(); }));
+    Listener listener = Listener::listen(loop, moving).value();
+    auto socket = DatagramSocket::open(loop, moving);
+    ASSERT_EQ(socket.has_value(), device.capabilities().datagrams);
+
+    shell("ip address delete 203.0.113.1/24 dev eth0 && ip address add 203.0.113.1/24 dev spare0");
+    Ends pair = connect_ends(loop, listener, {.timeout = patience, .retries = 100, .retry_delay = 20ms});
+    EXPECT_EQ(pair.server.domain().device().info().name, spare_name);
+    if (socket) {
+        EXPECT_TRUE(fails(socket->receive(patience).wait(), Errc::address_unavailable, {"left its interface"}));
+    }
+    shell("ip address delete 203.0.113.1/24 dev spare0");
+}
+
+TEST_F(NetAddresses, NamedDeviceGivesNoSourceOfAnotherNamespace) {
+    if (iwarp()) GTEST_SKIP() << "iWARP lists no addresses to choose from";
+    // The other namespace's address is more like the peer's than this one's is.
+    shell(
+        "ip netns add pod && ip link add pod0 link spare0 type macvlan && ip link set pod0 netns pod && "
+        "ip -n pod link set pod0 up && ip -n pod address add 192.0.2.77/24 dev pod0");
+    const Device spare = context.open_device(spare_name).value();
+    const Gid foreign = Address::parse("192.0.2.77").value().gid();
+    ASSERT_TRUE(eventually([&] { return std::ranges::count(spare.gids(1).value(), foreign, &GidEntry::gid) != 0; }));
+    Loop loop = Loop::create(context).value();
+    const auto outcome = rdmx::connect(loop, "192.0.2.78:1", {.timeout = 200ms, .device = spare_name}).wait();
+    EXPECT_NE(outcome.error().code(), Errc::address_unavailable) << outcome.error().message();
+    shell("ip -n pod link delete pod0 && ip netns delete pod");
+}
+
+TEST_F(NetAddresses, UnequalMtusAgreeOnTheSmaller) {
+    if (iwarp()) GTEST_SKIP() << "TCP agrees on a segment size by itself";
+    // The two ends of one veth pair, which drops what is too long for its receiver.
+    shell(
+        "sysctl -qw net.ipv4.conf.spare0.accept_local=1 net.ipv4.conf.spare1.accept_local=1 && "
+        "ip link set spare1 mtu 9000 && ip address add 198.51.100.2/24 dev spare1 && "
+        "rdma link add jumbo type rxe netdev spare1");
+    {
+        Loop loop = Loop::create(context).value();
+        Listener listener = Listener::listen(loop, spare_address).value();
+        ConnectionOptions options{.max_message_size = 16'384, .receive_depth = 1};
+        const ConnectionOptions accepting = options;
+        options.device = "jumbo";
+        options.retries = 10;
+        auto [client, server] = connect_ends(loop, listener, options, accepting);
+        EXPECT_EQ(client.domain().device().port(1).value().active_mtu, Mtu::bytes_4096);
+        const Bytes large = pattern(16'384, 1);
+        ASSERT_TRUE(succeeds(client.send(large, patience).wait()));
+        EXPECT_TRUE(same_bytes(bytes_of(server), large));
+    }
+    shell("rdma link delete jumbo && ip address delete 198.51.100.2/24 dev spare1 && ip link set spare1 mtu 1500");
 }
 
 using NetSilence = NetTest;

@@ -1,5 +1,7 @@
 // connect(), Listener and IncomingConnection.
 
+#include <unistd.h>
+
 #include <cerrno>
 #include <thread>
 
@@ -189,7 +191,46 @@ TEST_F(Connecting, BlockingConnectNeedsNoLoop) {
     const std::jthread server([&](const std::stop_token& stop) { EXPECT_TRUE(succeeds(loop.run(stop))); });
     Connection client = rdmx::connect(peer).value();
     EXPECT_EQ(round_trip(client, "alone"), "alone");
+    // Only within one context are two handles of a device equal.
+    EXPECT_TRUE(rdmx::connect(peer).value().domain().device() == client.domain().device());
     EXPECT_TRUE(succeeds(client.close(patience).wait()));
+}
+
+TEST_F(Connecting, DaemonCanListenAgainOnceItsParentHasGone) {
+    const Address service = listener.local_address();
+    listener = {};
+    std::array<int, 2> verdict{};
+    ASSERT_EQ(pipe(verdict.data()), 0);
+    EXPECT_TRUE(passes_in_child([&] {
+        Loop inherited = Loop::create().value();
+        const Listener first = Listener::listen(inherited, service).value();
+        if (fork() != 0) _exit(0);
+        Loop own = Loop::create().value();
+        const bool listens = eventually([&] { return Listener::listen(own, service).has_value(); });
+        _exit(write(verdict[1], &listens, 1) == 1 ? 0 : 1);
+    }));
+    close(verdict[1]);
+    bool listens = false;
+    EXPECT_EQ(read(verdict[0], &listens, 1), 1);
+    EXPECT_TRUE(listens);
+    close(verdict[0]);
+}
+
+TEST_F(Connecting, FirstMessageArrivesAtOnceWhicheverSideSendsIt) {
+    Loop other = new_loop({.poll_time = 0us});
+    Listener service = Listener::listen(other, address).value();
+    for (int round = 0; round < 20; ++round) {
+        const bool server_first = round % 2 == 0;
+        const auto talk = [](Result<Connection> end, bool first) {
+            ASSERT_TRUE(succeeds(end));
+            if (first) end->send("first", patience).wait().value();
+            ASSERT_TRUE(succeeds(end->receive(patience).wait()));
+            if (!first) end->send("second", patience).wait().value();
+            static_cast<void>(end->close(patience).wait());
+        };
+        const std::jthread server([&] { talk(service.accept({.receive_depth = 1}, patience).wait(), server_first); });
+        talk(rdmx::connect(loop, service.local_address(), {.send_depth = 1, .receive_depth = 1}).wait(), !server_first);
+    }
 }
 
 using testing::Command;

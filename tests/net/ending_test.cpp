@@ -130,6 +130,18 @@ TEST_F(Ending, FirstFailureIsReportedApartFromItsFlushes) {
     EXPECT_TRUE(fails(bystander.wait(), Errc::flushed, {"remote_access_error"}));
 }
 
+TEST_F(Ending, OwnerOfMemoryIsToldOfThePeersAccessViolation) {
+    for (const bool reads : {true, false}) {
+        auto [client, owner] = ends();
+        const Buffer closed_to_peers = owner.domain().allocate(64).value();
+        const Buffer ours = client.domain().allocate(64, Access::read_target).value();
+        auto access =
+            reads ? client.read(ours, closed_to_peers.remote()) : client.write(ours, closed_to_peers.remote());
+        EXPECT_TRUE(fails(owner.receive(patience).wait(), Errc::work_failed, {"peer's"}));
+        EXPECT_TRUE(fails(owner.close().wait(), Errc::work_failed));
+    }
+}
+
 TEST_F(Ending, MessageLargerThanTheReceiversLimitNamesThatLimit) {
     auto [client, server] = ends({.max_message_size = 200}, {.max_message_size = 100});
     auto sending = client.send(pattern(101, 1), patience);

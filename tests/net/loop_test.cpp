@@ -103,6 +103,37 @@ TEST_F(Looping, BlockingInsideATaskIsRefused) {
     EXPECT_TRUE(fails(loop.run(block_inside(loop)), Errc::invalid_state, {"co_await"}));
 }
 
+Task<Result<>> await_sleep_of(Loop& other) {
+    const Result<> slept = co_await other.sleep(1ms);
+    co_return slept;
+}
+
+Task<> note_sleep_of(Loop& other, std::optional<Result<>>& outcome) { outcome = co_await await_sleep_of(other); }
+
+TEST_F(Looping, AwaitingAnotherLoopsOperationIsRefusedUnlessBothLoopsAreDriven) {
+    Loop other = new_loop();
+    EXPECT_TRUE(fails(loop.run(await_sleep_of(other)), Errc::invalid_state, {"another loop"}));
+    std::optional<Result<>> outcome;
+    loop.spawn(note_sleep_of(other, outcome));
+    ASSERT_TRUE(step_until({&loop, &other}, [&] { return outcome.has_value(); }));
+    EXPECT_TRUE(succeeds(outcome.value_or(Result<>())));
+}
+
+Task<> nap_without_locals(Loop& loop, bool& woke) {
+    if (!co_await loop.sleep(0s)) co_return;
+    woke = true;
+}
+
+TEST_F(Looping, TaskThatTheCompilerLaysOutWronglyIsRefused) {
+    bool woke = false;
+    try {
+        loop.run(nap_without_locals(loop, woke));
+        EXPECT_TRUE(woke);
+    } catch (const Exception& refusal) {
+        EXPECT_TRUE(fails(refusal.error(), Errc::not_supported, {"GCC", "variable"}));
+    }
+}
+
 Task<Errc> receive_for(Connection& connection, std::stop_token stop) {
     const auto message = co_await connection.receive({moment, stop});
     co_return message.error().code();

@@ -68,9 +68,9 @@ struct ConnectionOptions {
 /// left alone until its operation is ready. What has been posted cannot be taken back, so abandoning such an operation
 /// ends the connection; receives, and operations that still wait for the queue, are abandoned without harm.
 ///
-/// Once the connection has ended, everything fails with the first reason: Errc::disconnected after a close by either
-/// side. If an operation was to blame, the others that were in flight fail with Errc::flushed. Destroying the
-/// connection ends it at once, and fails what is pending with Errc::cancelled.
+/// Once the connection has ended, everything fails with the first reason, and nothing is retryable: Errc::disconnected
+/// after a close by either side. If an operation was to blame, the others that were in flight fail with Errc::flushed.
+/// Destroying the connection ends it at once, and fails what is pending with Errc::cancelled.
 class RDMX_API Connection : public Handle {
 public:
     Connection() noexcept = default;
@@ -123,7 +123,7 @@ RDMX_API Pending<Connection> connect(Loop& loop, std::string_view peer, const Co
 RDMX_API Pending<Connection> connect(Loop& loop, const Address& peer, const ConnectionOptions& options = {},
                                      const Wait& wait = {});
 /// For a program that only blocks: the connection gets a loop of its own, in the context of
-/// ConnectionOptions::domain or else in a new one.
+/// ConnectionOptions::domain, or else in one that all such connections of the process share.
 RDMX_API Result<Connection> connect(std::string_view peer, const ConnectionOptions& options = {},
                                     const Wait& wait = {});
 

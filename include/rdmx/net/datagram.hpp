@@ -29,7 +29,8 @@ public:
 
     /// Asks the endpoint at `peer` where to send to.
     Pending<AddressHandle> resolve(const Address& peer, const Wait& wait = std::chrono::seconds(10));
-    /// Receives a multicast group's datagrams from now on, and gives where to send to the group.
+    /// Receives a multicast group's datagrams from now on, and gives where to send to the group. If the network ends
+    /// the membership, the socket joins again, and the handle stays good.
     Pending<AddressHandle> join(const Address& group, const Wait& wait = std::chrono::seconds(10));
     Result<> leave(const Address& group);
     /// Where to answer a message that it received. This asks the device, so keep the handle for a regular peer.
@@ -43,7 +44,7 @@ public:
     Pending<Message> receive(const Wait& wait = {});
 
     [[nodiscard]] Address local_address() const noexcept;
-    /// The port's MTU.
+    /// The port's MTU. A path's can be less, and send() then refuses more than that for a handle from resolve().
     [[nodiscard]] std::size_t max_message_size() const noexcept;
     [[nodiscard]] const Domain& domain() const noexcept;
 };

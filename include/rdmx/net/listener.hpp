@@ -23,19 +23,21 @@ public:
     /// Accepts on any loop of the listener's context, from that loop's thread. The connection can be used at once: its
     /// operations wait for the handshake, and report its failure. An error leaves the request unanswered.
     Result<Connection> accept(Loop& loop, const ConnectionOptions& options = {});
-    /// The peer gets Errc::rejected, with the private data.
+    /// The peer gets Errc::rejected, with the private data. If that is empty or all zeros, the text "rejected" is
+    /// added, since only a rejection with a reason is final: one without looks like a full backlog.
     Result<> reject(std::span<const std::byte> private_data = {});
 };
 
 /// For Listener::listen().
 struct ListenerOptions {
-    /// How many requests may wait for the application, at least 1; more are rejected.
+    /// How many requests may wait for the application, at least 1; more are rejected, and their clients can retry.
     std::uint32_t backlog = 1024;
     /// Keeps `[::]` from also taking IPv4.
     bool ipv6_only = false;
 };
 
-/// Takes connections on one address. If its device is removed, it listens again when the address is back.
+/// Takes connections on one address. If its device is removed or its address moves, it listens again when the address
+/// is back.
 class RDMX_API Listener : public Handle {
 public:
     Listener() noexcept = default;

@@ -14,9 +14,14 @@ namespace detail {
 struct OperationHead {
     std::coroutine_handle<> waiter;
     bool done = false;
+    /// Its loop's count, which is 0 unless that loop is running. A task may await what is ready until it is down to 1.
+    unsigned* allowance = nullptr;
 };
 
 RDMX_API void abandon(OperationHead* operation) noexcept;
+/// For an operation that is done, or whose loop is not running: whether its waiter suspends. It may be replaced by a
+/// refusal.
+RDMX_API bool suspend_on(OperationHead*& operation);
 RDMX_API Result<> block_on(OperationHead* operation);
 /// Gives up an operation that is done, or null, for its result.
 template <class T>
@@ -55,6 +60,8 @@ public:
         return own.take();
     }
 
+    /// Only in a task of its own loop. A task that keeps finding operations ready is now and then suspended all the
+    /// same, so that the others get their turn.
     auto operator co_await() noexcept { return Awaiter(std::move(*this)); }
 
 private:
@@ -62,8 +69,18 @@ private:
 
     struct Awaiter {
         explicit Awaiter(Pending&& own) noexcept : pending(std::move(own)) {}
-        [[nodiscard]] bool await_ready() const noexcept { return pending.ready(); }
-        void await_suspend(std::coroutine_handle<> waiter) noexcept { pending.operation_->waiter = waiter; }
+        [[nodiscard]] bool await_ready() const noexcept {
+            const detail::OperationHead* const operation = pending.operation_;
+            if (operation == nullptr) return true;
+            if (!operation->done || *operation->allowance <= 1) return false;
+            --*operation->allowance;
+            return true;
+        }
+        bool await_suspend(std::coroutine_handle<> waiter) {
+            detail::OperationHead*& operation = pending.operation_;
+            operation->waiter = waiter;
+            return (!operation->done && *operation->allowance != 0) || detail::suspend_on(operation);
+        }
         Result<T> await_resume() { return pending.take(); }
 
         Pending pending;

@@ -1,7 +1,10 @@
 #pragma once
 
 #include <coroutine>
+#include <cstddef>
+#include <cstring>
 #include <exception>
+#include <new>
 #include <optional>
 #include <tuple>
 #include <type_traits>
@@ -34,6 +37,34 @@ struct PromiseBase {
     [[nodiscard]] Finish final_suspend() const noexcept { return {}; }
     void unhandled_exception() noexcept { exception = std::current_exception(); }
 
+#if defined(__GNUC__) && !defined(__clang__) && __GNUC__ < 13
+    // These compilers can put a temporary at the start of a frame, and every handle of the frame is then wrong. So each
+    // frame has its own address just before it.
+    static constexpr std::size_t frame_prefix = __STDCPP_DEFAULT_NEW_ALIGNMENT__;
+
+    [[gnu::noinline]] static void* operator new(std::size_t size) {
+        std::byte* const frame = static_cast<std::byte*>(::operator new(size + frame_prefix)) + frame_prefix;
+        std::memcpy(frame - sizeof frame, &frame, sizeof frame);
+        std::memset(frame, 0, sizeof(void*));  // This is what a wrong handle finds before itself.
+        return frame;
+    }
+    [[gnu::noinline]] static void operator delete(void* frame) noexcept {
+        ::operator delete(static_cast<std::byte*>(frame) - frame_prefix);
+    }
+    [[gnu::noinline]] static void check_frame(std::coroutine_handle<> handle) {
+        const void* const frame = handle.address();
+        if (std::memcmp(static_cast<const std::byte*>(frame) - sizeof frame, &frame, sizeof frame) == 0) return;
+        Error(
+            Errc::not_supported, "create a task",
+            "GCC has laid out its frame wrongly, as versions before 13 can when a task has no local variable and uses "
+            "co_await in the condition of an if, a loop or a switch; store that result in a variable first, or use a "
+            "newer compiler")
+            .raise();
+    }
+#else
+    static void check_frame(std::coroutine_handle<> /*handle*/) noexcept {}
+#endif
+
     std::coroutine_handle<> continuation = std::noop_coroutine();
     std::exception_ptr exception;
     bool started = false;
@@ -41,6 +72,7 @@ struct PromiseBase {
 
 template <class T>
 struct Promise : PromiseBase {
+    Promise() { check_frame(std::coroutine_handle<Promise>::from_promise(*this)); }
     Task<T> get_return_object() noexcept { return Task<T>(std::coroutine_handle<Promise>::from_promise(*this)); }
     void return_value(T result) { value.emplace(std::move(result)); }
 
@@ -49,6 +81,7 @@ struct Promise : PromiseBase {
 
 template <>
 struct Promise<void> : PromiseBase {
+    Promise() { check_frame(std::coroutine_handle<Promise>::from_promise(*this)); }
     Task<> get_return_object() noexcept;
     void return_void() const noexcept {}
 };

@@ -14,6 +14,11 @@
 #include <rdmx/testing/mock_traffic.hpp>
 #include <rdmx/verbs/context.hpp>
 
+namespace rdmx {
+class Connection;
+class DatagramSocket;
+}  // namespace rdmx
+
 namespace rdmx::testing {
 
 namespace mock {
@@ -88,11 +93,16 @@ public:
     void peer_disconnects(const cm::Id& id);
     /// Any event, whether or not it suits the id's state.
     void deliver(const cm::Id& id, const MockEvent& event);
+    /// The same for the ids that listen on `address`, or have joined it as a group. This reaches those of a Listener
+    /// and of a DatagramSocket.
+    void deliver(const Address& address, const MockEvent& event);
 
     // The device's side of a queue pair.
 
     /// All that was posted to the send queue so far, oldest first.
     [[nodiscard]] std::vector<PostedRequest> sent(const QueuePair& queue_pair) const;
+    [[nodiscard]] std::vector<PostedRequest> sent(const Connection& connection) const;
+    [[nodiscard]] std::vector<PostedRequest> sent(const DatagramSocket& socket) const;
     /// The receives that are waiting, oldest first.
     [[nodiscard]] std::vector<PostedRequest> receives(const QueuePair& queue_pair) const;
     /// Ends the oldest request that a withheld Command::post_send left outstanding.

@@ -54,6 +54,8 @@ enum class Command : std::uint16_t {
     modify_qp,
     destroy_qp,
     post_send,  ///< The doorbell, rung once for each post of sends.
+    attach_mcast = 0x11e,
+    detach_mcast,
 
     unknown = 0xffff,
 };

@@ -40,7 +40,6 @@ Address address_of_test(const std::string& text) {
 Adapter::Adapter(MockDevice device, std::uint32_t serial, bool indexed) : description(std::move(device)) {
     const std::string operation = concat("add the device ", quote(description.name));
     if (description.name.empty()) misuse(operation, "it needs a name");
-    if (is(Transport::unknown)) misuse(operation, "its transport must be infiniband, roce or iwarp");
     if (description.ports.empty() || description.ports.size() > UINT8_MAX) misuse(operation, "it needs 1 to 255 ports");
     for (MockPort& own : description.ports) {
         for (const std::string& text : own.addresses) address_of_test(text);
@@ -91,6 +90,8 @@ Route Attachment::route_to(const Address& peer) const {
 std::vector<Attachment> attachments(const std::vector<std::shared_ptr<Adapter>>& adapters) {
     std::vector<Attachment> all;
     for (const auto& adapter : adapters) {
+        // The connection manager passes over a device of another kind, as it does over EFA.
+        if (adapter->is(Transport::unknown)) continue;
         std::uint8_t number = 0;
         for (const MockPort& port : adapter->description.ports) {
             ++number;

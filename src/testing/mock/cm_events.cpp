@@ -62,7 +62,14 @@ rdma_ucm_ud_param datagram_parameters(const KernelId& id, const MockEvent& event
     if (id.device && (joined || event.number == EventNumber::established)) {
         raw.qp_num = joined ? multicast_queue_pair : event.peer.parameters.queue_pair;
         raw.qkey = default_qkey;
-        raw.ah_attr = wire::encode(id.device->route_to(peer));
+        Route route = id.device->route_to(peer);
+        if (joined && !route.global) {
+            // InfiniBand gives a group a GID and a LID from their multicast ranges.
+            route.global = GlobalRoute{.gid = peer.gid()};
+            route.global->gid.bytes[0] = 0xff;
+            route.lid = 0xc001;
+        }
+        raw.ah_attr = wire::encode(route);
     }
     return raw;
 }
@@ -166,6 +173,9 @@ void raise_event(Kernel& kernel, KernelId& id, const MockEvent& event, std::opti
         queued.record.param.ud = datagram_parameters(subject, event, joined != nullptr ? joined->address : id.peer);
     } else {
         queued.record.param.conn = connection_parameters(subject, event);
+    }
+    if (carries_peer_parameters(id, event.number) && !subject.on_iwarp()) {
+        queued.record.ece = {event.peer.parameters.ece.vendor_id, event.peer.parameters.ece.options};
     }
     id.channel->push(queued);
 }

@@ -29,6 +29,8 @@ std::string_view to_string(Command command) noexcept {
         case Command::modify_qp: return "MODIFY_QP";
         case Command::destroy_qp: return "DESTROY_QP";
         case Command::post_send: return "POST_SEND";
+        case Command::attach_mcast: return "ATTACH_MCAST";
+        case Command::detach_mcast: return "DETACH_MCAST";
         default: return abi::cm::command_name(static_cast<std::uint32_t>(command));
     }
 }

@@ -52,6 +52,8 @@ std::optional<VerbsShape> verbs_shape(Command command) noexcept {
         case Command::modify_qp: return VerbsShape{112};
         case Command::destroy_qp: return VerbsShape{16, 4};
         case Command::post_send: return VerbsShape{24, 4};
+        case Command::attach_mcast:
+        case Command::detach_mcast: return VerbsShape{24};
         default: return std::nullopt;
     }
 }
@@ -307,6 +309,9 @@ int run_verbs_command(Kernel& kernel, Session& session, Call& call) {
         case Command::destroy_cq: return run_destroy_cq(session, call);
         case Command::req_notify_cq: return run_req_notify_cq(session, call);
         case Command::create_qp: return run_create_qp(kernel, session, call);
+        case Command::attach_mcast:
+        case Command::detach_mcast:
+            return session.queue_pairs.contains(call.request<ib_uverbs_attach_mcast>().qp_handle) ? 0 : EINVAL;
         default: return run_on_queue_pair(kernel, session, call);
     }
 }

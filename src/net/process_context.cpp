@@ -1,0 +1,56 @@
+#include "net/process_context.hpp"
+
+#include <unistd.h>
+
+#include <atomic>
+#include <mutex>
+#include <string>
+
+#include "base/object.hpp"
+#include "base/text.hpp"
+#include "base/try.hpp"
+
+namespace rdmx::net {
+namespace {
+
+struct SharedContext {
+    const pid_t process = getpid();
+    std::mutex mutex{};
+    std::weak_ptr<detail::Object> context{};
+    std::string circumstances{};
+};
+
+/// A forked child makes its own, since a thread that it does not have may hold the parent's lock. None is ever freed.
+SharedContext& shared_context() {
+    static std::atomic<SharedContext*> newest{nullptr};
+    SharedContext* known = newest;
+    if (known != nullptr && known->process == getpid()) return *known;
+    auto made = std::make_unique<SharedContext>();
+    return newest.compare_exchange_strong(known, made.get()) ? *made.release() : *known;
+}
+
+/// What decides the context that Context::open() would give.
+std::string present_circumstances() {
+    std::string text = concat(geteuid(), ' ', getegid());
+    for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
+        if (const std::string_view setting = *entry; setting.starts_with("RDMX_")) text += concat('\n', setting);
+    }
+    return text;
+}
+
+}  // namespace
+
+Result<Context> process_context() {
+    std::string circumstances = present_circumstances();
+    SharedContext& shared = shared_context();
+    const std::lock_guard lock(shared.mutex);
+    if (auto known = shared.context.lock(); known && !known->inherited() && circumstances == shared.circumstances) {
+        return detail::Internal::wrap<Context>(std::move(known));
+    }
+    RDMX_ASSIGN(Context context, Context::open());
+    RDMX_ASSIGN(shared.context, detail::Internal::use<detail::Object>(context, "open a context"));
+    shared.circumstances = std::move(circumstances);
+    return context;
+}
+
+}  // namespace rdmx::net
