@@ -24,6 +24,8 @@ foreach(layer IN LISTS rdmx_layers)
   endif()
 endforeach()
 
+target_compile_definitions(rdmx_providers PRIVATE RDMX_VERSION="${PROJECT_VERSION}")
+
 add_library(rdmx SHARED ${rdmx_objects})
 add_library(rdmx_static STATIC ${rdmx_objects})
 add_library(rdmx::rdmx ALIAS rdmx)

@@ -38,6 +38,22 @@ function(rdmx_add_embedded_suite name program)
   endforeach()
 endfunction()
 
+# rdmx_add_adapter_suites(NAME PROGRAM ARGUMENT...): adapter/TRANSPORT/NAME. The provider that every adapter uses drives
+# the embedded device, which has all the habits. The sanitizers leave out RoCE, whose other paths they run already.
+function(rdmx_add_adapter_suites name program)
+  add_dependencies(${program} rdmx_ibverbs)
+  set(transports infiniband iwarp)
+  if(NOT CMAKE_CXX_FLAGS MATCHES -fsanitize)
+    list(APPEND transports roce)
+  endif()
+  foreach(transport IN LISTS transports)
+    add_test(NAME adapter/${transport}/${name} COMMAND ${program} ${ARGN})
+    set_tests_properties(adapter/${transport}/${name} PROPERTIES
+      LABELS embedded TIMEOUT 900 FAIL_REGULAR_EXPRESSION "${rdmx_no_tests_ran}" ENVIRONMENT
+      "RDMX_BACKEND=embedded;RDMX_VERBS=libibverbs;RDMX_TRANSPORT=${transport};RDMX_FAULTS=habit all;RDMX_LOG=off;RDMX_FABRIC=adapter-${name}-${transport}")
+  endforeach()
+endfunction()
+
 file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)
 if(CMAKE_CXX_FLAGS MATCHES -fsanitize)
   # These run only in a guest, or none of the library's code that the others do not.

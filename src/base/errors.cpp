@@ -44,8 +44,7 @@ Errc code_of_errno(int number) noexcept {
         case EAFNOSUPPORT:
         case kernel_not_supported: return Errc::not_supported;
         case ENODEV: return Errc::no_device;
-        case ENXIO:
-        case EIO: return Errc::device_removed;
+        case ENXIO: return Errc::device_removed;
         case EACCES:
         case EPERM: return Errc::permission_denied;
         case ENOMEM:

@@ -53,7 +53,7 @@ function(rdmx_add_replacement name folder)
     LIBRARY_OUTPUT_DIRECTORY $<TARGET_FILE_DIR:rdmx>/rdmx/${folder})
   target_compile_options(rdmx_${name} PRIVATE -fno-semantic-interposition)
   target_link_libraries(rdmx_${name} PRIVATE rdmx_compat_common)
-  target_link_options(rdmx_${name} PRIVATE LINKER:--version-script=${map},--gc-sections,-z,nodelete)
+  target_link_options(rdmx_${name} PRIVATE LINKER:--version-script=${map},--gc-sections,-z,nodelete,-Bsymbolic-functions)
   install(TARGETS rdmx_${name} LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/rdmx/${folder})
 endfunction()
 

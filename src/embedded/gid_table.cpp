@@ -8,6 +8,7 @@
 #include <memory>
 
 #include <rdmx/base/address.hpp>
+#include "embedded/subnet.hpp"
 
 namespace rdmx::embedded {
 namespace {
@@ -41,7 +42,8 @@ bool lists_gid(const std::vector<GidEntry>& entries, const Gid& gid) {
 
 }  // namespace
 
-GidTable::GidTable(std::vector<GidEntry> fixed) : entries_(std::move(fixed)), follows_host_(entries_.empty()) {
+GidTable::GidTable(std::vector<GidEntry> fixed, Transport transport)
+    : entries_(std::move(fixed)), follows_host_(entries_.empty()), transport_(transport) {
     entries();
 }
 
@@ -57,7 +59,15 @@ const std::vector<GidEntry>& GidTable::entries() {
     return entries_;
 }
 
+std::vector<GidEntry> GidTable::of_port(std::uint8_t port) {
+    // An iWARP port shows its hardware address.
+    constexpr Gid hardware_address{{0x02, 0x72, 0x64, 0x00, 0x00, 0x01}};
+    if (transport_ == Transport::roce) return entries();
+    return {{.gid = transport_ == Transport::iwarp ? hardware_address : subnet::gid_of(port)}};
+}
+
 std::uint32_t GidTable::size() const noexcept {
+    if (transport_ != Transport::roce) return 1;
     std::uint32_t slots = follows_host_ ? most_gids : 0;
     for (const GidEntry& entry : entries_) slots = std::max(slots, entry.index + 1);
     return slots;
@@ -81,6 +91,7 @@ std::optional<GidEntry> GidTable::match(const Gid& gid) const noexcept {
 
 std::optional<GidEntry> GidTable::find(const Gid& gid) {
     if (const auto known = match(gid)) return known;
+    if (transport_ == Transport::infiniband && subnet::port_with(gid) != 0) return GidEntry{.gid = gid};
     entries();
     return match(gid);
 }

@@ -8,14 +8,17 @@
 
 namespace rdmx::embedded {
 
-/// The port's addresses. An entry keeps its index for as long as its address exists.
+/// The device's IP addresses, which on RoCE are also its port's GIDs. An entry keeps its index for as long as its
+/// address exists.
 class GidTable {
 public:
     /// With no entries given, it follows the host's addresses.
-    explicit GidTable(std::vector<GidEntry> fixed);
+    GidTable(std::vector<GidEntry> fixed, Transport transport);
 
     /// Looks at the host again.
     const std::vector<GidEntry>& entries();
+    /// The used slots that a port shows.
+    std::vector<GidEntry> of_port(std::uint8_t port);
     /// How many slots the port reports.
     [[nodiscard]] std::uint32_t size() const noexcept;
     [[nodiscard]] const GidEntry* at(std::uint32_t index) const noexcept;
@@ -27,6 +30,7 @@ private:
 
     std::vector<GidEntry> entries_;
     bool follows_host_;
+    Transport transport_;
 };
 
 }  // namespace rdmx::embedded

@@ -11,6 +11,7 @@
 #include "base/try.hpp"
 #include "base/workers.hpp"
 #include "embedded/faults/injector.hpp"
+#include "embedded/verbs/by_habit.hpp"
 
 namespace rdmx::embedded {
 namespace {
@@ -45,12 +46,12 @@ Result<std::shared_ptr<Node>> Node::create(Settings settings) {
 
 Node::Node(Settings chosen, Descriptors descriptors)
     : settings(std::move(chosen)),
-      gids(settings.gids),
+      gids(settings.gids, settings.transport),
       alarms(std::move(descriptors.timer)),
-      fabric(*this, alarms, settings.fabric),
-      adapter(fabric, alarms, gids, settings.limits),
-      connections(fabric, alarms, gids, settings),
-      agents(fabric, alarms, gids),
+      fabric(*this, alarms, settings),
+      adapter(fabric, alarms, gids, settings),
+      connections(adapter),
+      agents(adapter),
       epoll_(std::move(descriptors.epoll)),
       stop_(std::move(descriptors.stop)),
       presence_(std::move(descriptors.presence)) {}
@@ -73,10 +74,16 @@ int Node::run_with_faults(CommandName name, const std::function<int()>& body) {
 template <class Request>
 int Node::post_with_faults(std::uint32_t command, QueuePair& queue_pair, Request* first, Request** refused) {
     *refused = first;
-    return run_with_faults({CommandSet::verbs, command}, [&] {
+    const auto body = [&] {
         faults_->concerns({.queue_pair = queue_pair.description.number});
-        return queue_pair.post(first, refused);
-    });
+        if (const int error = refusal_after_end(queue_pair); error != 0) return error;
+        if constexpr (std::is_same_v<Request, detail::RawReceive>) {
+            return post_by_habit(adapter, queue_pair, first, refused);
+        } else {
+            return queue_pair.post(first, refused);
+        }
+    };
+    return run_with_faults({CommandSet::verbs, command}, std::cref(body));  // A copy would be allocated.
 }
 
 int Node::post(QueuePair& queue_pair, detail::RawSend* first, detail::RawSend** refused) {
@@ -96,8 +103,20 @@ int Node::post_all_or_none(QueuePair& queue_pair, detail::RawSend* first) {
     if (!faults_) return queue_pair.post_all_or_none(first);
     return run_with_faults({CommandSet::verbs, IB_USER_VERBS_CMD_POST_SEND}, [&] {
         faults_->concerns({.queue_pair = queue_pair.description.number});
-        return queue_pair.post_all_or_none(first);
+        const int error = refusal_after_end(queue_pair);
+        return error != 0 ? error : queue_pair.post_all_or_none(first);
     });
+}
+
+int Node::post(SharedReceiveQueue& queue, detail::RawReceive* first, detail::RawReceive** refused) {
+    const Locked locked(*this);
+    return faults_ ? post_by_habit(adapter, queue, first, refused) : queue.post(first, refused);
+}
+
+int Node::poll_with_poison(CompletionQueue& queue, int capacity, detail::RawCompletion* completions) {
+    const int count = poll(queue, capacity, completions);
+    std::for_each_n(completions, count, poison_undefined_fields);
+    return count;
 }
 
 int Node::poll(CompletionQueue& queue, int capacity, detail::RawCompletion* completions) {

@@ -87,7 +87,10 @@ public:
     int post(QueuePair& queue_pair, detail::RawReceive* first, detail::RawReceive** refused);
     /// If it refuses any of the requests, it takes none.
     int post_all_or_none(QueuePair& queue_pair, detail::RawSend* first);
+    int post(SharedReceiveQueue& queue, detail::RawReceive* first, detail::RawReceive** refused);
     int poll(CompletionQueue& queue, int capacity, detail::RawCompletion* completions);
+    /// In place of poll() under Habits::poisoned_completions. The caller chooses once, so that poll() tests nothing.
+    int poll_with_poison(CompletionQueue& queue, int capacity, detail::RawCompletion* completions);
 
     /// Polls until there is an event, but only for a moment, and only while that has lately paid. Sleeping would cost
     /// each step of a handshake two wake-ups: the thread's, and then the application's. Takes the lock.

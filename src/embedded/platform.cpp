@@ -17,11 +17,11 @@ Result<std::shared_ptr<Platform>> Platform::create(Settings settings) {
     return std::make_shared<Platform>(std::move(node));
 }
 
-Result<std::shared_ptr<Platform>> Platform::create(const FaultPlan& plan, const Logger& logger) {
+Result<std::shared_ptr<Platform>> Platform::create(const FaultPlan& plan) {
     RDMX_ASSIGN(auto platform, create(plan.settings));
     Node& node = platform->node();
     const Node::Locked locked(node);
-    node.set_faults(std::make_unique<Injector>(node, plan.seed, logger));
+    node.set_faults(std::make_unique<Injector>(node, plan.seed, plan.settings.logger));
     for (const FaultRule& rule : plan.rules) node.faults()->add(rule);
     node.faults()->start();
     return platform;
@@ -34,10 +34,11 @@ Result<std::vector<discovery::DeviceRecord>> Platform::devices() {
     const Node::Locked locked(*node_);
     std::vector<discovery::DeviceRecord> found;
     if (node_->present()) {
-        found.push_back({.info = {"rdmx0", device_guid, device_index, Transport::roce, only_port},
-                         .driver = discovery::Driver::embedded,
-                         .driver_abi = protocol_version,
-                         .incarnation = node_->incarnation()});
+        found.push_back(
+            {.info = {"rdmx0", device_guid, device_index, node_->settings.transport, node_->settings.ports()},
+             .driver = discovery::Driver::embedded,
+             .driver_abi = protocol_version,
+             .incarnation = node_->incarnation()});
     }
     return found;
 }
@@ -54,7 +55,8 @@ bool Platform::drain_watch() {
 
 Result<> Platform::check(const discovery::DeviceRecord& device, std::uint8_t port, std::string_view operation) {
     if (!present(device)) return Error(Errc::device_removed, operation, "rdmx0 has been removed");
-    if (port != only_port) return Error(Errc::invalid_argument, operation, concat("rdmx0 has no port ", port));
+    if (!node_->settings.has_port(port))
+        return Error(Errc::invalid_argument, operation, concat("rdmx0 has no port ", port));
     return {};
 }
 
@@ -64,7 +66,7 @@ Result<std::unique_ptr<abi::DeviceFile>> Platform::open_cm() {
 }
 
 Result<std::unique_ptr<abi::DeviceFile>> Platform::open_verbs(const discovery::DeviceRecord& device) {
-    RDMX_TRY(check(device, only_port, "open a device"));
+    RDMX_TRY(check(device, 1, "open a device"));
     RDMX_ASSIGN(Signal signal, Signal::create());
     return std::make_unique<VerbsFile>(node_, std::move(signal));
 }
@@ -72,18 +74,19 @@ Result<std::unique_ptr<abi::DeviceFile>> Platform::open_verbs(const discovery::D
 Result<std::unique_ptr<abi::DeviceFile>> Platform::open_mad(const discovery::DeviceRecord& device, std::uint8_t port) {
     RDMX_TRY(check(device, port, "create a management agent"));
     RDMX_ASSIGN(Signal signal, Signal::create());
-    return std::make_unique<MadFile>(node_, std::move(signal));
+    return std::make_unique<MadFile>(node_, port, std::move(signal));
 }
 
 Result<std::vector<GidEntry>> Platform::gids(const discovery::DeviceRecord& device, std::uint8_t port) {
     RDMX_TRY(check(device, port, "read a GID table"));
     const Node::Locked locked(*node_);
-    return node_->gids.entries();
+    return node_->gids.of_port(port);
 }
 
 Result<std::vector<std::uint16_t>> Platform::pkeys(const discovery::DeviceRecord& device, std::uint8_t port) {
     RDMX_TRY(check(device, port, "read a P_Key table"));
-    return std::vector{default_pkey};
+    const std::span table = node_->settings.pkeys(port);
+    return std::vector(table.begin(), table.end());
 }
 
 }  // namespace rdmx::embedded

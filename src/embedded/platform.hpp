@@ -17,7 +17,7 @@ public:
     /// Joins the fabric and starts the device's thread.
     static Result<std::shared_ptr<Platform>> create(Settings settings);
     /// The same, for a device that takes faults.
-    static Result<std::shared_ptr<Platform>> create(const FaultPlan& plan, const Logger& logger);
+    static Result<std::shared_ptr<Platform>> create(const FaultPlan& plan);
     explicit Platform(std::shared_ptr<Node> node) noexcept;
 
     [[nodiscard]] Node& node() const noexcept { return *node_; }

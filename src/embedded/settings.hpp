@@ -2,10 +2,15 @@
 
 #include <chrono>
 #include <cstdint>
+#include <span>
 #include <string>
 #include <vector>
 
 #include <rdmx/discovery/device_info.hpp>
+
+#include "base/logger.hpp"
+#include "embedded/habits.hpp"
+#include "embedded/subnet.hpp"
 
 namespace rdmx::embedded {
 
@@ -19,7 +24,6 @@ constexpr std::uint32_t index_of(std::uint32_t queue_pair) noexcept { return que
 
 inline constexpr std::uint64_t device_guid = 0x0272'646d'7800'0001;
 inline constexpr std::uint32_t device_index = 0;
-inline constexpr std::uint8_t only_port = 1;
 inline constexpr std::uint16_t default_pkey = 0xFFFF;
 inline constexpr std::uint32_t mtu_bytes = 4096;
 inline constexpr std::uint8_t mtu_code = 5;
@@ -51,10 +55,23 @@ struct Timing {
 };
 
 struct Settings {
-    std::string fabric{};  ///< Nodes meet only under the same name.
+    std::string fabric{};  ///< Nodes meet only under the same name, and with the same transport.
+    Transport transport = Transport::roce;
     Limits limits{};
     Timing timing{};
     std::vector<GidEntry> gids{};  ///< If empty, the table follows the host's addresses.
+    Habits habits{};
+    Logger logger{};
+
+    [[nodiscard]] std::uint8_t ports() const noexcept { return transport == Transport::infiniband ? subnet::ports : 1; }
+    [[nodiscard]] bool has_port(std::uint32_t port) const noexcept { return port >= 1 && port <= ports(); }
+    [[nodiscard]] std::span<const std::uint16_t> pkeys(std::uint8_t port) const noexcept {
+        const std::span table = subnet::pkey_tables[port - 1U];
+        return table.first(transport == Transport::infiniband ? table.size() : transport == Transport::roce ? 1 : 0);
+    }
+    [[nodiscard]] std::uint32_t read_slices() const noexcept {
+        return transport == Transport::iwarp || habits.extra_read_slices_ignored ? 1 : limits.slices;
+    }
 };
 
 }  // namespace rdmx::embedded

@@ -49,7 +49,8 @@ DeviceCapabilities decode_capabilities(const Raw& raw, Transport transport) noex
     constexpr std::uint32_t type_2_windows = type_2a_windows | type_2b_windows;
     const bool iwarp = transport == Transport::iwarp;
     DeviceCapabilities capabilities;
-    capabilities.unreliable_connected = !iwarp;
+    capabilities.reliable_connected = transport != Transport::unknown;
+    capabilities.unreliable_connected = capabilities.reliable_connected && !iwarp;
     capabilities.datagrams = !iwarp;
     capabilities.immediates = !iwarp;
     capabilities.atomics = static_cast<std::uint32_t>(raw.atomic_cap) != 0;
@@ -93,6 +94,8 @@ PortInfo decode_port(const Raw& raw, std::uint8_t number, Transport device) noex
     port.global_route_required = port.transport == Transport::roce || (raw.flags & header_required) != 0;
     port.width_code = raw.active_width;
     port.speed_code = raw.active_speed;
+    if constexpr (requires { raw.active_speed_ex; })
+        port.speed_code = std::max<std::uint32_t>(raw.active_speed, raw.active_speed_ex);
     port.physical_state_code = raw.phys_state;
     port.capability_mask = raw.port_cap_flags;
     return port;

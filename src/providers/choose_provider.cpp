@@ -19,12 +19,18 @@ using discovery::Driver;
 struct NativeProvider {
     Driver driver;
     std::uint32_t newest_abi;
-    Created<Device> (*open)(std::unique_ptr<abi::DeviceFile> file);
+    Created<Device> (*open)(std::unique_ptr<abi::DeviceFile> file, Transport transport);
 };
 
+/// For a driver that has only one transport.
+template <auto Open>
+Created<Device> open_kernel_driver(std::unique_ptr<abi::DeviceFile> file, Transport /*transport*/) {
+    return Open(std::move(file));
+}
+
 constexpr std::array native_providers{
-    NativeProvider{Driver::rxe, 2, rxe::open},
-    NativeProvider{Driver::siw, 1, siw::open},
+    NativeProvider{Driver::rxe, 2, open_kernel_driver<rxe::open>},
+    NativeProvider{Driver::siw, 1, open_kernel_driver<siw::open>},
     NativeProvider{Driver::embedded, UINT32_MAX, embedded::open},
 };
 
@@ -43,10 +49,7 @@ Result<const NativeProvider*> find_native(const DeviceRecord& device) {
 }
 
 Result<Opened> open_through_libibverbs(discovery::Platform& platform, const DeviceRecord& device) {
-    if (device.driver == Driver::embedded) {
-        return Error(Errc::not_supported, "choose a provider",
-                     "libibverbs cannot drive the embedded device; set RDMX_VERBS or ContextOptions::verbs to auto");
-    }
+    if (device.driver == Driver::embedded) return libibverbs::open_embedded(platform, device);
     auto opened = libibverbs::open(device);
     // libibverbs says little about a node that is missing or forbidden, and the platform names the fix.
     if (!opened) RDMX_TRY(platform.open_verbs(device));
@@ -60,7 +63,7 @@ Result<Opened> open_device(discovery::Platform& platform, const DeviceRecord& de
     }
     RDMX_TRY(provider);
     RDMX_ASSIGN(auto file, platform.open_verbs(device));
-    RDMX_ASSIGN(auto opened, (*provider)->open(std::move(file)));
+    RDMX_ASSIGN(auto opened, (*provider)->open(std::move(file), device.info.transport));
     return Opened{std::move(opened), VerbsProvider::native, device.info.name};
 }
 

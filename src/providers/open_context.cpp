@@ -18,7 +18,7 @@ namespace {
 
 // Leaves the back end that was chosen in `settings`.
 Result<std::shared_ptr<discovery::Platform>> choose_platform(const ContextOptions& options, ContextSettings& settings) {
-    embedded::FaultPlan plan;
+    embedded::FaultPlan plan{.settings = {.transport = settings.transport, .logger = settings.logger}};
     RDMX_ASSIGN(plan.settings.fabric, resolve_fabric(options));
     const char* faults = secure_getenv("RDMX_FAULTS");
     const bool has_faults = faults != nullptr && *faults != '\0';
@@ -32,6 +32,10 @@ Result<std::shared_ptr<discovery::Platform>> choose_platform(const ContextOption
                          "RDMX_BACKEND=embedded, or unset RDMX_FAULTS");
         }
         if (!devices.empty()) {
+            if (settings.transport != Transport::roce) {
+                settings.logger.log(LogLevel::warn,
+                                    "RDMX_TRANSPORT has no effect on the kernel's devices; set RDMX_BACKEND=embedded");
+            }
             settings.backend = Backend::kernel;
             return kernel;
         }
@@ -46,8 +50,8 @@ Result<std::shared_ptr<discovery::Platform>> choose_platform(const ContextOption
         settings.backend = Backend::embedded;
     }
     if (has_faults) settings.logger.log(LogLevel::warn, "RDMX_FAULTS is in force: ", quote(faults));
-    RDMX_ASSIGN(auto platform, has_faults ? embedded::Platform::create(plan, settings.logger)
-                                          : embedded::Platform::create(std::move(plan.settings)));
+    RDMX_ASSIGN(auto platform,
+                has_faults ? embedded::Platform::create(plan) : embedded::Platform::create(std::move(plan.settings)));
     return platform;
 }
 

@@ -16,10 +16,16 @@ using embedded::Effect;
 using embedded::Occasion;
 
 static_assert(static_cast<int>(Step::lookup_reply) == static_cast<int>(embedded::HandshakeStep::lookup_reply));
+static_assert(static_cast<std::size_t>(Habit::ece_masked_late) == sizeof(embedded::Habits));
+static_assert(static_cast<int>(Administrator::busy) == static_cast<int>(embedded::subnet::Administrator::busy));
 static_assert(static_cast<std::uint32_t>(Command::get_context) == Occasion::verbs);
 
-embedded::FaultPlan plan_of(const FaultOptions& options) {
-    embedded::FaultPlan plan{.settings = {.fabric = resolve_fabric(options.context).value()}, .seed = options.seed};
+embedded::FaultPlan plan_of(const FaultOptions& options, const ContextSettings& settings) {
+    embedded::FaultPlan plan{.settings = {.fabric = resolve_fabric(options.context).value(),
+                                          .transport = settings.transport,
+                                          .logger = settings.logger},
+                             .seed = options.seed};
+    for (const Habit habit : options.habits) embedded::add_habit(plan.settings, static_cast<std::uint32_t>(habit));
     const auto limit = [&plan](std::string_view name, std::optional<std::uint64_t> value) {
         if (value) embedded::set_limit(plan.settings, name, *value).value();
     };
@@ -62,6 +68,11 @@ public:
         node_.faults()->add(rule);
     }
 
+    void apply_to_subnet(const Effect& effect) const {
+        embedded::check_transport({.effect = effect}, node_.settings.transport).value();
+        node_.faults()->apply(effect, {});
+    }
+
 private:
     std::shared_ptr<ContextImpl> context_;
     embedded::Node& node_;
@@ -81,7 +92,7 @@ Faults::Faults(const FaultOptions& options) {
     chosen.backend = Backend::embedded;
     chosen.verbs = chosen.verbs.value_or(VerbsProvider::native);
     const ContextSettings settings = resolve_settings(chosen).value();
-    const auto platform = embedded::Platform::create(plan_of(options), settings.logger).value();
+    const auto platform = embedded::Platform::create(plan_of(options, settings)).value();
     node_ = &platform->node();
     context_ =
         ContextImpl::create(discovery::with_tracing(platform, settings.logger), provider::default_chooser(), settings)
@@ -159,6 +170,14 @@ void Faults::resume() { LockedInjector(context_, node_)->apply({Effect::Kind::re
 void Faults::remove_device() { LockedInjector(context_, node_)->apply({Effect::Kind::remove_device}, {}); }
 
 void Faults::restore_device() { LockedInjector(context_, node_)->apply({Effect::Kind::restore_device}, {}); }
+
+void Faults::set_administrator(Administrator state) {
+    LockedInjector(context_, node_).apply_to_subnet({Effect::Kind::administrator, static_cast<std::uint32_t>(state)});
+}
+
+void Faults::restart_administrator() {
+    LockedInjector(context_, node_).apply_to_subnet({Effect::Kind::restart_administrator});
+}
 
 std::size_t Faults::strikes() const { return LockedInjector(context_, node_)->strikes(); }
 

@@ -44,8 +44,11 @@ Result<Device> Context::open_device(std::string_view name) const {
     RDMX_ASSIGN(const auto state, Internal::use<ContextImpl>(*this, operation));
     RDMX_ASSIGN(const auto all, state->list_devices());
     if (all.empty()) {
-        return Error(Errc::no_device, operation,
-                     "there is no RDMA device; `rdma link add rxe0 type rxe netdev INTERFACE` adds a software one");
+        return Error(
+            Errc::no_device, operation,
+            state->backend() == Backend::embedded
+                ? "the embedded device has been removed; open it again once it has been restored"
+                : "there is no RDMA device; `rdma link add rxe0 type rxe netdev INTERFACE` adds a software one");
     }
     std::vector<ContextImpl::Record> wanted;
     std::string names;

@@ -26,6 +26,7 @@ struct ContextSettings {
     VerbsProvider verbs = VerbsProvider::automatic;
     Logger logger{};
     bool worker_threads = true;
+    Transport transport = Transport::roce;  ///< The embedded device's.
 };
 
 /// What a Context and everything made from it share: the platform, the known devices and the open ones.

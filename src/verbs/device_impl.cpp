@@ -4,6 +4,7 @@
 #include <cerrno>
 #include <thread>
 
+#include "verbs/refusals.hpp"
 #include "verbs/resource.hpp"
 
 namespace rdmx {
@@ -66,7 +67,7 @@ Result<PortInfo> DeviceImpl::port(std::uint8_t number) {
     RDMX_TRY(control.check(operation));
     RDMX_TRY(check_port(operation, number));
     auto info = control->query_port(number);
-    if (!info) return during(operation, info.error());
+    if (!info) return device_error(operation, *this, info.error());
     return info;
 }
 
@@ -85,7 +86,7 @@ Result<std::vector<GidEntry>> DeviceImpl::gids(std::uint8_t port) {
     RDMX_TRY(check_port(operation, port));
     auto entries = control->query_gids(port);
     if (!entries && entries.error().code() == Errc::not_supported) entries = context_->platform().gids(*record_, port);
-    if (!entries) return during(operation, entries.error());
+    if (!entries) return device_error(operation, *this, entries.error());
     return entries;
 }
 

@@ -4,7 +4,10 @@
 #include <array>
 #include <cerrno>
 #include <cstdlib>
+#include <iterator>
+#include <vector>
 
+#include "abi/submit.hpp"
 #include "verbs/doorbell.hpp"
 #include "verbs/memory_window_impl.hpp"
 #include "verbs/queue_pair_impl.hpp"
@@ -109,21 +112,53 @@ Error no_receive_queue(const QueuePairImpl& core) {
     return {Errc::invalid_state, post_operation(core), "it is in reset; move it to init first"};
 }
 
+Error not_posted(const QueuePairImpl& core) {
+    return {Errc::flushed,
+            post_operation(core),
+            "it has failed or closed, so the request was not posted and will have no completion",
+            {.stage = Stage::transfer}};
+}
+
+/// A receive without its empty slices, which some adapters would take for 2 GiB each.
+class CompactReceive {
+public:
+    explicit CompactReceive(const detail::RawReceive& request) : raw(request) {
+        raw.next = nullptr;
+        if (request.slice_count <= 1) return;
+        std::copy_if(request.slices, request.slices + request.slice_count, std::back_inserter(slices_),
+                     [](const detail::RawSlice& slice) { return slice.size != 0; });
+        // Some providers look at the pointer even if there is no slice.
+        if (!slices_.empty()) raw.slices = slices_.data();
+        raw.slice_count = static_cast<std::int32_t>(slices_.size());
+    }
+
+    detail::RawReceive raw;
+
+private:
+    std::vector<detail::RawSlice> slices_;
+};
+
 /// Providers return an errno, or its negative, or -1 with `errno` set.
 int errno_of(int failure) { return failure == -1 && errno != 0 ? errno : std::abs(failure); }
 
 /// Some providers also say ENOMEM for a request that could never fit, so sizes are checked first.
-Error provider_refusal(const QueuePairImpl& core, int failure, const Error& queue_full) {
+Error provider_refusal(QueuePairImpl& core, int failure, const Error& queue_full) {
     const int number = errno_of(failure);
+    // Providers refuse a queue pair that has ended with EINVAL, EIO or ENOMEM. A full queue is not worth a query.
+    if (number == ENOMEM ? core.state() == QueuePairState::error
+                         : (number & provider::unannounced) == 0 && core.has_ended()) {
+        return not_posted(core);
+    }
     if (number == ENOMEM) return queue_full;
-    const Error error = errno_error(post_operation(core), number & ~provider::unannounced, Stage::transfer);
+    const Error cause = attributed(core.device(), abi::command_error("POST_SEND", number & ~provider::unannounced));
+    const Error error = explained(cause, cause.code(), post_operation(core), cause.cause(), Stage::transfer);
     if ((number & provider::unannounced) == 0) return error;
     return explained(error, error.code(), error.operation(),
                      concat("it is in the send queue, but telling the device failed: ", error.cause(),
                             "; it may still run, so keep its buffers until the queue pair is destroyed"));
 }
 
-Error send_refusal(const QueuePairImpl& core, const detail::RawSend& request, int failure) {
+Result<> check_sizes(const QueuePairImpl& core, const detail::RawSend& request) {
     const auto slices = static_cast<std::uint32_t>(request.slice_count);
     const auto over = [&core](std::string_view what, std::uint64_t asked, std::string_view field, std::uint64_t limit) {
         return Error(Errc::limit_exceeded, post_operation(core),
@@ -137,6 +172,11 @@ Error send_refusal(const QueuePairImpl& core, const detail::RawSend& request, in
     if ((request.flags & detail::RawSend::inline_data) != 0 && bytes_in(request) > core.capacity.inline_bytes) {
         return over("bytes of inline data", bytes_in(request), "inline_bytes", core.capacity.inline_bytes);
     }
+    return {};
+}
+
+Error send_refusal(QueuePairImpl& core, const detail::RawSend& request, int failure) {
+    RDMX_TRY(check_sizes(core, request));
     if (failure == EMSGSIZE) {
         return {Errc::limit_exceeded,
                 post_operation(core),
@@ -157,9 +197,7 @@ Error send_refusal(const QueuePairImpl& core, const detail::RawSend& request, in
 
 Result<> check_flushable(QueuePairImpl& core) {
     if (core.late_requests != provider::LateRequests::lost || core.known().state != QueuePairState::error) return {};
-    return Error(Errc::flushed, post_operation(core),
-                 "it has failed or closed, so the request was not posted and will have no completion",
-                 {.stage = Stage::transfer});
+    return not_posted(core);
 }
 
 Result<std::shared_ptr<QueuePairImpl>> use_for_posting(const QueuePair& handle) {
@@ -179,25 +217,32 @@ Result<> QueuePair::recover(detail::RawSend& request, std::uint32_t needs, int f
     if (failure == not_entered) {
         RDMX_TRY(check_flaws(request, needs));
         if ((needs & detail::flaw_over_mtu) != 0) return datagram_too_long(*core, request);
+        if ((needs & detail::need_read_list) != 0) {
+            RDMX_TRY(check_sizes(*core, request));
+            needs &= ~detail::need_read_list;
+            failure = enter(&core->send_lane, needs, &request);
+        }
+    }
+    if (failure == not_entered) {
         RDMX_TRY(core->query());
         RDMX_TRY(check_flushable(*core));
         failure = enter(&core->send_lane, needs, &request);
-        if (failure == 0) return {};
         RDMX_TRY(core->device().check(posting));
         if (failure == not_entered) return unsuitable(*core, needs);
     }
+    if (failure == 0) return {};
     return send_refusal(*core, request, failure);
 }
 
 Result<> QueuePair::recover(detail::RawReceive& request, int failure) {
     RDMX_ASSIGN(const auto core, use_for_posting(*this));
     if (failure == not_entered) {
-        request.next = nullptr;
         if (!core->has_receive_queue()) return no_receive_queue(*core);
-        RDMX_TRY(core->query());
+        CompactReceive compact(request);
+        if (core->receive_lane.accepted.load(std::memory_order_relaxed) == 0) RDMX_TRY(core->query());
         RDMX_TRY(check_flushable(*core));
         const bool late = core->known().state == QueuePairState::error;
-        failure = enter(&core->receive_lane, late ? 0 : detail::need_receive, &request);
+        failure = enter(&core->receive_lane, late ? 0 : detail::need_receive, &compact.raw);
         if (failure == 0 && late) core->flush();
         if (failure == 0) return {};
         RDMX_TRY(core->device().check(posting));
@@ -208,6 +253,7 @@ Result<> QueuePair::recover(detail::RawReceive& request, int failure) {
                      concat("the request has ", request.slice_count, " slices, but receive_slices is ",
                             core->capacity.receive_slices));
     }
+    if (core->type == QueuePairType::datagram) RDMX_TRY(DatagramReceives::check(post_operation(*core), request));
     return provider_refusal(*core, failure, core->full_errors->receive);
 }
 
@@ -272,21 +318,31 @@ BatchResult QueuePair::post_receives(Queue& queue, detail::Lane<detail::PostRece
     std::array<detail::RawReceive, 64> chain;  // NOLINT(*-member-init): only the part that is filled is read.
     std::size_t posted = 0;
     while (posted < receives.size()) {
-        const std::size_t count = std::min(chain.size(), receives.size() - posted);
+        std::size_t count = std::min(chain.size(), receives.size() - posted);
+        std::uint32_t needs = detail::need_receive;
         detail::RawReceive* raw = chain.data();
         for (const Receive& receive : receives.subspan(posted, count)) {
             const Slices& local = receive.local;
             // Field by field, since an initializer would clear the padding too.
             raw->id = receive.id;
             raw->next = raw + 1;
-            raw->slices = local.list_ != nullptr ? local.list_ : &local.single_;
+            raw->slices = &local.single_;
             raw->slice_count = local.count_;
+            if (local.list_ != nullptr) [[unlikely]] {
+                raw->slices = local.list_;
+                // One with an empty slice goes by itself, once it comes first.
+                if (local.lists_empty_slice()) {
+                    if (raw == chain.data()) needs |= detail::flaw_empty_slice;
+                    count = std::max<std::size_t>(static_cast<std::size_t>(raw - chain.data()), 1);
+                    break;
+                }
+            }
             ++raw;
         }
         chain[count - 1].next = nullptr;
 
         detail::RawReceive* refused = chain.data();
-        const int failure = enter(lane, detail::need_receive, chain.data(), &refused);
+        const int failure = enter(lane, needs, chain.data(), &refused);
         if (failure == 0) {
             posted += count;
             continue;
@@ -310,13 +366,19 @@ BatchResult SharedReceiveQueue::post(std::span<const Receive> receives) {
 Result<> SharedReceiveQueue::recover(detail::RawReceive& request, int failure) {
     constexpr std::string_view operation = SharedReceiveQueueImpl::posting;
     RDMX_ASSIGN(const auto state, Internal::use<SharedReceiveQueueImpl>(*this, operation));
+    if (failure == QueuePair::not_entered) {
+        CompactReceive compact(request);
+        failure = QueuePair::enter(&state->lane, detail::need_receive, &compact.raw);
+        if (failure == 0) return {};
+    }
     RDMX_TRY(state->device().check(operation));
     if (static_cast<std::uint32_t>(request.slice_count) > state->slices) {
         return Error(Errc::limit_exceeded, operation,
                      concat("the request has ", request.slice_count, " slices, but the queue takes ", state->slices));
     }
     const int number = errno_of(failure);
-    return number == ENOMEM ? state->full : errno_error(operation, number, Stage::transfer);
+    return number == ENOMEM ? state->full
+                            : attributed(state->device(), errno_error(operation, number, Stage::transfer));
 }
 
 Result<RemoteBuffer> QueuePair::bind(const MemoryWindow& window, const BindOptions& options) {

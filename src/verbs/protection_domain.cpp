@@ -13,7 +13,7 @@ Result<ProtectionDomain> Device::create_protection_domain() const {
     const DeviceImpl::ControlLock control(*device);
     RDMX_TRY(control.check(operation));
     auto backing = control->create_protection_domain();
-    if (!backing) return during(operation, backing.error());
+    if (!backing) return device_error(operation, *device, backing.error());
     return Internal::wrap<ProtectionDomain>(
         Resource::create<ProtectionDomainImpl>(control, *device, {}, std::move(*backing)));
 }

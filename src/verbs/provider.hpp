@@ -111,7 +111,7 @@ struct SharedReceiveQueueRequest {
     CompletionQueue* completions = nullptr;  ///< With XRC.
 };
 
-/// What becomes of a request that is posted in the error state.
+/// What becomes of a request that is posted in the error state. A provider may also refuse it, with any errno.
 enum class LateRequests : std::uint8_t {
     flushed,
     receives_wait,  ///< A receive is flushed only by another move to the error state.

@@ -47,9 +47,12 @@ std::shared_ptr<QueuePairImpl> QueuePairParents::own(const DeviceImpl::ControlLo
                                                      const QueuePairOptions& options) && {
     DeviceImpl& device = domain->device();
     const bool shares_receives = shared != nullptr;
-    return Resource::create<QueuePairImpl>(control, device,
-                                           {std::move(domain), std::move(send), std::move(receive), std::move(shared)},
-                                           std::move(backing), options, shares_receives);
+    CompletionQueueImpl& receives = *receive;
+    auto core = Resource::create<QueuePairImpl>(
+        control, device, {std::move(domain), std::move(send), std::move(receive), std::move(shared)},
+        std::move(backing), options, shares_receives);
+    if (core->type == QueuePairType::datagram) core->datagram_receives.guard(core->receive_lane, receives);
+    return core;
 }
 
 namespace {
@@ -63,6 +66,9 @@ Result<> check_queue_pair_options(std::string_view operation, const DeviceImpl& 
                                   const QueuePairOptions& options) {
     if (options.type == QueuePairType::datagram && !device.capabilities().datagrams) {
         return lacks(operation, device, "datagrams");
+    }
+    if (options.type != QueuePairType::datagram && !device.capabilities().reliable_connected) {
+        return lacks(operation, device, "connected queue pairs and no connection manager, only datagrams");
     }
     if (options.type == QueuePairType::unreliable && !device.capabilities().unreliable_connected) {
         return lacks(operation, device, "unreliable connections");
@@ -99,18 +105,19 @@ provider::Created<provider::QueuePair> create_in_full(std::string_view operation
     return enough.error();
 }
 
-/// No query tells the inline limit, which also depends on the other capacities; so after a refusal it is found by
-/// bisection. Unset if the queue pair is refused even with none.
-std::optional<std::uint32_t> probe_inline_limit(const DeviceImpl::ControlLock& control, const DeviceImpl& device,
-                                                provider::QueuePairRequest request) {
-    std::uint32_t refused = request.capacity.inline_bytes;
-    const auto works = [&](std::uint32_t bytes) {
-        request.capacity.inline_bytes = bytes;
+/// No query tells the inline limit, nor the send depth that fits beside the other capacities; so after a refusal they
+/// are found by bisection. Unset if the refusal does not come again, or comes even with the `least`.
+std::optional<std::uint32_t> probe_limit(const DeviceImpl::ControlLock& control, const DeviceImpl& device,
+                                         provider::QueuePairRequest request, std::uint32_t QueuePairCapacity::* field,
+                                         std::uint32_t least) {
+    std::uint32_t refused = request.capacity.*field;
+    const auto works = [&](std::uint32_t amount) {
+        request.capacity.*field = amount;
         const auto trial = create_in_full("probe", control, device, request);
         return trial && (*trial)->destroy();
     };
-    if (refused == 0 || !works(0)) return std::nullopt;
-    std::uint32_t granted = 0;
+    if (refused <= least || works(refused) || !works(least)) return std::nullopt;
+    std::uint32_t granted = least;
     while (refused - granted > 1) {
         const std::uint32_t middle = granted + ((refused - granted) / 2);
         (works(middle) ? granted : refused) = middle;
@@ -133,8 +140,12 @@ Result<std::shared_ptr<QueuePairImpl>> create_core(std::string_view operation, Q
     if (backing.error().code() == Errc::limit_exceeded) return backing.error();
     // Some providers give no reason.
     if (const int number = backing.error().system_errno(); number == EINVAL || number == 0) {
-        if (const auto limit = probe_inline_limit(control, device, parents.request(options))) {
-            RDMX_TRY(check_limit(operation, device, "inline_bytes", options.capacity.inline_bytes, *limit));
+        const provider::QueuePairRequest request = parents.request(options);
+        if (const auto limit = probe_limit(control, device, request, &QueuePairCapacity::inline_bytes, 0)) {
+            return over_limit(operation, device, "inline_bytes", options.capacity.inline_bytes, *limit);
+        }
+        if (const auto limit = probe_limit(control, device, request, &QueuePairCapacity::send_depth, 1)) {
+            return over_limit(operation, device, "send_depth", options.capacity.send_depth, *limit);
         }
     }
     return creation_error(operation, device, backing.error());

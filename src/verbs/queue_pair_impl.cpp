@@ -126,7 +126,8 @@ Error QueuePairImpl::modify_error(std::string_view operation, const QueuePairAtt
             return explained(error, Errc::invalid_argument, operation, *fault);
         }
     }
-    return attributes.route ? route_error(operation, *attributes.route, error) : during(operation, error);
+    return attributes.route ? route_error(operation, *attributes.route, attributed(device(), error))
+                            : device_error(operation, device(), error);
 }
 
 Result<QueuePairAttributes> QueuePairImpl::query() {
@@ -134,7 +135,7 @@ Result<QueuePairAttributes> QueuePairImpl::query() {
     const UseLock use(*this);
     RDMX_TRY(use.check(operation));
     auto attributes = backing<provider::QueuePair>().query();
-    if (!attributes) return during(operation, attributes.error());
+    if (!attributes) return device_error(operation, device(), attributes.error());
     // Some iWARP drivers leave the state and the depths out, which reads as `reset` and 0.
     if (!attributes->state || (device().is_iwarp() && attributes->state == QueuePairState::reset)) {
         attributes->state = known().state;
@@ -145,6 +146,14 @@ Result<QueuePairAttributes> QueuePairImpl::query() {
         device().is_iwarp() || (before.state >= QueuePairState::ready_to_send && before.initiator_depth);
     assume({.state = attributes->state, .initiator_depth = depth_known ? std::nullopt : attributes->initiator_depth});
     return attributes;
+}
+
+bool QueuePairImpl::has_ended() {
+    // An iWARP adapter goes from a connection through `drained` back to `init`.
+    const bool connected = device().is_iwarp() && state() >= QueuePairState::ready_to_send;
+    static_cast<void>(query());
+    if (connected && state() < QueuePairState::ready_to_send) assume({.state = QueuePairState::error});
+    return state() == QueuePairState::error || (connected && state() != QueuePairState::ready_to_send);
 }
 
 Result<> QueuePairImpl::initialize() {
@@ -202,7 +211,7 @@ Result<Ece> QueuePairImpl::ece() {
     auto own = backing<provider::QueuePair>().query_ece();
     if (own) return own;
     if (own.error().code() == Errc::not_supported) return Ece{};
-    return during(operation, own.error());
+    return device_error(operation, device(), own.error());
 }
 
 Result<Ece> QueuePairImpl::set_ece(const Ece& wanted) {
@@ -211,11 +220,20 @@ Result<Ece> QueuePairImpl::set_ece(const Ece& wanted) {
     RDMX_TRY(use.check(operation));
     if (wanted == Ece{}) return wanted;
     set_recycler({});
-    auto accepted = backing<provider::QueuePair>().set_ece(wanted);
-    if (accepted) return accepted;
-    if (accepted.error().code() != Errc::not_supported) return during(operation, accepted.error());
-    return explained(accepted.error(), Errc::not_supported, operation,
-                     concat(quote(device().name()), " has none; QueuePair::ece() tells beforehand"));
+    auto& pair = backing<provider::QueuePair>();
+    if (const auto set = pair.set_ece(wanted); !set) {
+        if (set.error().code() != Errc::not_supported) return device_error(operation, device(), set.error());
+        return explained(set.error(), Errc::not_supported, operation,
+                         concat(quote(device().name()), " takes none, so connect without them"));
+    }
+    // A provider may only note the options. The device chooses among them at the next transition.
+    const Known present = known();
+    const wire::Change again = present.state == QueuePairState::reset
+                                   ? initial_change(type, present.port, present.pkey_index, present.qkey)
+                                   : wire::change_to(QueuePairState::init);
+    if (present.state <= QueuePairState::init) RDMX_TRY(apply(use.control(), {&again, 1}));
+    auto accepted = pair.query_ece();
+    return accepted ? accepted : device_error(operation, device(), accepted.error());
 }
 
 void QueuePairImpl::assume(const QueuePairAttributes& attributes) { record({{wire::encode(attributes)}}); }
@@ -242,7 +260,8 @@ void QueuePairImpl::record(std::span<const wire::Change> changes) {
     const bool sends = late != provider::LateRequests::lost;
     const bool receives =
         late == provider::LateRequests::flushed && known_.state != QueuePairState::reset && has_receive_queue();
-    send_lane.accepted.store(sends ? accepted_sends(type, device().capabilities(), known_) : 0,
+    const std::uint32_t lists = capacity.send_slices <= device().limits().max_read_slices ? detail::need_read_list : 0;
+    send_lane.accepted.store(sends ? accepted_sends(type, device().capabilities(), known_) | lists : 0,
                              std::memory_order_relaxed);
     receive_lane.accepted.store(receives ? detail::need_receive : 0, std::memory_order_relaxed);
 }
@@ -280,6 +299,13 @@ void QueuePairImpl::on_handle_released() noexcept {
         if (known_.closed_in_order) pool = recycler_.lock();
     }
     if (!pool || !pool->take_back(shared_from_this())) release();
+}
+
+std::string_view QueuePairImpl::contain_leak() {
+    if (backing<provider::QueuePair>().apply(wire::change_to(QueuePairState::reset))) {
+        return "the queue pair stays, but has been reset, so it does no more work";
+    }
+    return "the queue pair may still use the buffers of its requests, so do not use those again";
 }
 
 bool QueuePairImpl::occupied() const noexcept {

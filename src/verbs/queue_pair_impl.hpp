@@ -2,6 +2,7 @@
 
 #include <rdmx/verbs/queue_pair.hpp>
 
+#include "verbs/datagram_receives.hpp"
 #include "verbs/resource.hpp"
 
 namespace rdmx {
@@ -45,6 +46,8 @@ public:
     Result<> apply(std::span<const wire::Change> changes);
     /// Also brings known() up to date.
     Result<QueuePairAttributes> query();
+    /// Asks the device whether it has failed, or its connection is closing.
+    bool has_ended();
     /// Moves to `init`, ready to take receives.
     Result<> initialize();
     /// The same under the lock that it was made under, while no other thread knows it.
@@ -89,6 +92,7 @@ public:
     QueuePairCapacity capacity;
     const provider::LateRequests late_requests;
     const DeviceImpl::FullQueueErrors* full_errors;
+    DatagramReceives datagram_receives;
 
     /// The key of the id that it is connected through, or 0.
     std::atomic<std::uint64_t> owner{0};
@@ -104,6 +108,7 @@ private:
     };
 
     void before_destroy() noexcept override;
+    std::string_view contain_leak() override;
     [[nodiscard]] bool occupied() const noexcept override;
     std::uint64_t on_event(AsyncEvent& event) noexcept override;
     Result<> apply(const DeviceImpl::ControlLock& control, std::span<const wire::Change> changes);

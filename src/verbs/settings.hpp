@@ -15,4 +15,9 @@ Result<ContextSettings> resolve_settings(const ContextOptions& options);
 /// The same for the embedded device's fabric.
 Result<std::string> resolve_fabric(const ContextOptions& options);
 
+/// As RDMX_TRANSPORT spells it.
+std::string_view setting_word(Transport transport) noexcept;
+/// A setting's keywords are compared in this form.
+std::string lower_case(std::string_view text);
+
 }  // namespace rdmx

@@ -108,7 +108,8 @@ Result<> SharedReceiveQueue::arm(std::uint32_t limit) {
     if (const std::uint32_t most = state->depth; limit > most) {
         return Error(Errc::limit_exceeded, operation, concat("the limit is ", limit, ", but its depth is ", most));
     }
-    if (const auto done = state->queue().arm(limit); !done) return during(operation, done.error());
+    if (const auto done = state->queue().arm(limit); !done)
+        return device_error(operation, state->device(), done.error());
     return {};
 }
 
@@ -118,7 +119,7 @@ Result<std::uint32_t> SharedReceiveQueue::limit() const {
     const Resource::UseLock use(*state);
     RDMX_TRY(use.check(operation));
     auto armed = state->queue().query_limit();
-    if (!armed) return during(operation, armed.error());
+    if (!armed) return device_error(operation, state->device(), armed.error());
     return armed;
 }
 

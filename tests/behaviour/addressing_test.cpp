@@ -131,6 +131,7 @@ TEST_F(Addressing, TypeOfServiceAndAckTimeoutReachTheQueuePair) {
     if (iwarp()) GTEST_SKIP() << "on iWARP both belong to TCP, and no query shows them";
     const QueuePairAttributes attributes = pair.client.queue_pair.attributes().value();
     EXPECT_EQ(attributes.ack_timeout, 4096ns * (1 << 19));
+    if (infiniband()) GTEST_SKIP() << "on InfiniBand the subnet administrator maps the type of service";
     EXPECT_EQ(attributes.route.value_or(Route{}).global.value_or(GlobalRoute{}).traffic_class, 0x68);
 }
 

@@ -12,7 +12,7 @@
 namespace rdmx::test {
 namespace {
 
-enum KnownDevice : std::uint8_t { on_embedded = 1, on_rxe = 2, on_siw = 4, on_all = 7 };
+enum KnownDevice : std::uint8_t { on_embedded = 1, on_rxe = 2, on_siw = 4, on_embedded_iwarp = 8, on_all = 15 };
 
 struct PinnedFlag {
     std::string_view name;
@@ -34,14 +34,16 @@ constexpr std::array pinned_flags{
     PinnedFlag{"last_receive_event", &Can::last_receive_event, on_embedded | on_rxe, {6, 5}},
     PinnedFlag{"multicast", &Can::multicast, on_embedded | on_rxe},
     PinnedFlag{"xrc", &Can::xrc, on_embedded},
-    PinnedFlag{"domain_windows", &Can::domain_windows, on_embedded | on_rxe},
-    PinnedFlag{"connection_windows", &Can::connection_windows, on_embedded | on_rxe},
-    PinnedFlag{"dma_buffers", &Can::dma_buffers, on_embedded},
-    PinnedFlag{"resize_completion_queue", &Can::resize_completion_queue, on_embedded | on_rxe},
-    PinnedFlag{"resize_shared_receive_queue", &Can::resize_shared_receive_queue, on_embedded | on_rxe},
-    PinnedFlag{"resize_queue_pair", &Can::resize_queue_pair, on_embedded},
+    PinnedFlag{"domain_windows", &Can::domain_windows, on_embedded | on_embedded_iwarp | on_rxe},
+    PinnedFlag{"connection_windows", &Can::connection_windows, on_embedded | on_embedded_iwarp | on_rxe},
+    PinnedFlag{"dma_buffers", &Can::dma_buffers, on_embedded | on_embedded_iwarp},
+    PinnedFlag{"resize_completion_queue", &Can::resize_completion_queue, on_embedded | on_embedded_iwarp | on_rxe},
+    PinnedFlag{"resize_shared_receive_queue", &Can::resize_shared_receive_queue,
+               on_embedded | on_embedded_iwarp | on_rxe},
+    PinnedFlag{"resize_queue_pair", &Can::resize_queue_pair, on_embedded | on_embedded_iwarp},
     PinnedFlag{"pause", &Can::pause, on_embedded | on_rxe},
     PinnedFlag{"path_migration", &Can::path_migration, on_embedded},
+    PinnedFlag{"reliable_connected", &Can::reliable_connected, on_all},
 };
 static_assert(pinned_flags.size() * sizeof(bool) == sizeof(DeviceCapabilities), "pin the new capability too");
 
@@ -49,7 +51,7 @@ class Capabilities : public DeviceTest {
 public:
     /// A device can have any name, but of the kernel's only rxe and siw have a native provider.
     [[nodiscard]] std::optional<KnownDevice> identify() const {
-        if (context.backend() == Backend::embedded) return on_embedded;
+        if (context.backend() == Backend::embedded) return iwarp() ? on_embedded_iwarp : on_embedded;
         const Context native = Context::open({.verbs = VerbsProvider::native}).value();
         if (!native.open_device(device.info().name)) return std::nullopt;
         return iwarp() ? on_siw : on_rxe;
@@ -68,11 +70,13 @@ TEST_F(Capabilities, OfAKnownDeviceAreExactlyThoseExpected) {
     const std::optional<KnownDevice> known = identify();
     if (!known) GTEST_SKIP() << "nothing is pinned for " << device.info().name << ", which has " << claims();
     for (const PinnedFlag& pin : pinned_flags) {
-        const bool expected = (pin.devices & *known) != 0 && (known != on_rxe || linux_version() >= pin.rxe_since);
+        const bool no_call = pin.flag == &Can::resize_queue_pair && device.provider() == VerbsProvider::libibverbs;
+        const bool expected =
+            (pin.devices & *known) != 0 && !no_call && (known != on_rxe || linux_version() >= pin.rxe_since);
         EXPECT_EQ(device.capabilities().*pin.flag, expected) << pin.name;
     }
-    EXPECT_EQ(device.info().transport, known == on_siw ? Transport::iwarp : Transport::roce);
-    EXPECT_EQ(device.limits().max_read_slices > 1, known != on_siw);
+    EXPECT_TRUE(known != on_rxe || device.info().transport == Transport::roce);
+    EXPECT_EQ(device.limits().max_read_slices > 1, !iwarp() && !has_habits());
 }
 
 }  // namespace

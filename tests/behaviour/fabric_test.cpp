@@ -52,7 +52,7 @@ protected:
 
     /// False where Linux has no AF_IB, after checking that it is refused clearly.
     [[nodiscard]] bool has_infiniband_addresses() const {
-        if (context.backend() == Backend::embedded || device.info().transport == Transport::infiniband) return true;
+        if ((context.backend() == Backend::embedded && !iwarp()) || infiniband()) return true;
         EXPECT_TRUE(fails(new_channel().create_id(PortSpace::ib)->bind(Address::infiniband(address.gid())),
                           Errc::not_supported, {"InfiniBand port", address.to_string()}));
         return false;
@@ -76,8 +76,9 @@ TEST_F(Fabric, APathThatWasReadCanReplaceTheRouteLookUp) {
     }
 
     ASSERT_EQ(paths.size(), 1U);
-    EXPECT_EQ(paths[0].mtu, device.port()->active_mtu);
+    EXPECT_LE(paths[0].mtu, device.port()->active_mtu);
     if (device.info().transport == Transport::roce) {
+        EXPECT_EQ(paths[0].mtu, device.port()->active_mtu);
         EXPECT_EQ(paths[0].destination_gid, address.gid());
     }
     PathRecord smaller = paths[0];

@@ -30,8 +30,9 @@ protected:
     [[nodiscard]] Agent server(Class served = Class::first_vendor) const {
         return Agent::create(device, {.management_class = served, .methods = get_only, .oui = example_oui}).value();
     }
+    [[nodiscard]] Gid own_gid() const { return infiniband() ? device.gids()->at(0).gid : address.gid(); }
     [[nodiscard]] mad::Peer self(const Agent& agent) const {
-        return agent.peer(ipv6_address().gid(), device.port()->lid).value();
+        return agent.peer(infiniband() ? own_gid() : ipv6_address().gid(), device.port()->lid).value();
     }
 };
 
@@ -142,7 +143,7 @@ TEST_F(Management, APathQueryGetsTheAdministratorsTable) {
         EXPECT_TRUE(succeeds(administrator.send(request.peer, response_to(request, Method::get_table_response), data)));
     });
     const mad::PathQuery query{
-        .destination = address.gid(), .pkey = 0x8001, .max_paths = 5, .administrator = self(administrator)};
+        .destination = own_gid(), .pkey = 0x8001, .max_paths = 5, .administrator = self(administrator)};
     const auto paths = mad::query_paths(device, query, patience);
     answering.join();
     EXPECT_EQ(paths.value(), table);

@@ -37,6 +37,12 @@ public:
         peer.queue_pair.post(Write{.local = peer.memory.slice(0, buffer.size), .remote = buffer}).value();
         return next_completion(peer.completions).status();
     }
+    /// iWARP tells of a refused write only by ending the connection.
+    bool refuses(const RemoteBuffer& buffer) {
+        const CompletionStatus status = write_to(buffer, 3);
+        if (!iwarp()) return status == CompletionStatus::remote_access_error;
+        return eventually([this] { return peer.queue_pair.state().value() != QueuePairState::ready_to_send; });
+    }
     /// An iWARP write completes before it has landed, so a read follows it.
     void expect_written(const RemoteBuffer& buffer, std::span<const std::byte> bytes, std::size_t seed) {
         EXPECT_EQ(write_to(buffer, seed), CompletionStatus::success);
@@ -60,7 +66,7 @@ TEST_F(Regions, ADomainWindowOpensOnlyThePartThatItWasLastBoundTo) {
     expect_written(second, region.bytes().subspan(1000, 100), 2);
     peer.complete(Read{.local = peer.scratch.slice(0, 100), .remote = second});
     EXPECT_TRUE(holds_pattern(peer.scratch.bytes().first(100), 2));
-    EXPECT_EQ(write_to({second.address, first.key, 100}), CompletionStatus::remote_access_error);
+    EXPECT_TRUE(refuses({second.address, first.key, 100}));
 }
 
 TEST_F(Regions, AWindowEndsWhereItWasBoundTo) {
@@ -69,7 +75,7 @@ TEST_F(Regions, AWindowEndsWhereItWasBoundTo) {
     // Soft-RoCE checks only the region's bounds, so there the window is put at the region's end.
     RemoteBuffer buffer = open(window, device.info().name.starts_with("rxe") ? region.size() - 100 : 0);
     ++buffer.size;
-    EXPECT_EQ(write_to(buffer), CompletionStatus::remote_access_error);
+    EXPECT_TRUE(refuses(buffer));
     EXPECT_TRUE(all_zero(region.bytes()));
 }
 
@@ -85,7 +91,7 @@ TEST_F(Regions, AConnectionWindowIsClosedByEitherSide) {
     const RemoteBuffer second = open(window, 200);
     expect_written(second, region.bytes().subspan(200, 100), 2);
     EXPECT_EQ(owner.complete(Invalidate{.key = second.key}).kind(), CompletionKind::invalidate);
-    EXPECT_EQ(write_to(second), CompletionStatus::remote_access_error);
+    EXPECT_TRUE(refuses(second));
 }
 
 TEST_F(Regions, DestroyingOneIsAFenceEvenWithWindowsBound) {
@@ -99,7 +105,7 @@ TEST_F(Regions, DestroyingOneIsAFenceEvenWithWindowsBound) {
     EXPECT_TRUE(fails(region.reregister({.access = Access::local}), Errc::busy, {"windows"}));
     EXPECT_TRUE(succeeds(region.destroy()));
     EXPECT_TRUE(fails(owner.queue_pair.bind(wide, {.size = 1}), Errc::invalid_state, {"destroyed"}));
-    EXPECT_EQ(write_to(buffer), CompletionStatus::remote_access_error);
+    EXPECT_TRUE(refuses(buffer));
     EXPECT_TRUE(all_zero(bytes));
 }
 
@@ -140,10 +146,7 @@ TEST_F(Regions, RegisteringAgainChangesDomainAccessAndMemory) {
     EXPECT_TRUE(fails(region.reregister({.memory = std::span<std::byte>()}), Errc::invalid_argument));
 
     region.reregister({.access = Access::local}).value();
-    // iWARP tells of a refused write only by ending the connection.
-    if (!iwarp()) {
-        EXPECT_EQ(write_to(region.remote(), 3), CompletionStatus::remote_access_error);
-    }
+    EXPECT_TRUE(refuses(region.remote()));
     EXPECT_TRUE(holds_pattern(bytes, 2));
     region = {};
 }

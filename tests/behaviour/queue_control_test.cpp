@@ -234,10 +234,13 @@ TEST_F(QueueControl, BothEndsMigrateToTheAlternatePath) {
 TEST_F(QueueControl, TakesEceOptionsOnlyIfItHasSome) {
     Queues queues(device);
     const Ece own = queues.queue_pair.ece().value();
-    EXPECT_EQ(queues.queue_pair.set_ece(own).value(), own);
-    if (own.vendor_id == 0) {
-        EXPECT_TRUE(
-            fails(queues.queue_pair.set_ece({.vendor_id = 0x15b3, .options = 1}), Errc::not_supported, {"ece()"}));
+    // A device may name its vendor and still have none.
+    const Ece wanted = own.vendor_id != 0 ? own : Ece{.vendor_id = 0x15b3, .options = 1};
+    const Result<Ece> taken = queues.queue_pair.set_ece(wanted);
+    if (taken || own.options != 0) {
+        EXPECT_EQ(taken.value(), own);
+    } else {
+        EXPECT_TRUE(fails(taken, Errc::not_supported, {"connect without them"}));
     }
 }
 

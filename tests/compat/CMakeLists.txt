@@ -6,9 +6,13 @@ target_link_libraries(rdmx-compat-tests PRIVATE rdmx_test_support PkgConfig::RDM
 target_compile_definitions(rdmx-compat-tests PRIVATE RDMX_SYSTEM_IBVERBS="${pkgcfg_lib_RDMA_CORE_ibverbs}")
 add_dependencies(rdmx-compat-tests rdmx-tool)
 
-add_test(NAME compat/interface COMMAND rdmx-tool run $<TARGET_FILE:rdmx-compat-tests> --gtest_brief=1)
+add_test(NAME compat/interface COMMAND rdmx-tool run $<TARGET_FILE:rdmx-compat-tests> --gtest_brief=1 --gtest_filter=-Habits.*)
 set_tests_properties(compat/interface PROPERTIES TIMEOUT 300 FAIL_REGULAR_EXPRESSION "${rdmx_no_tests_ran}"
   ENVIRONMENT "RDMX_BACKEND=embedded;RDMX_FABRIC=compat-interface")
+
+add_test(NAME compat/habits COMMAND rdmx-tool run $<TARGET_FILE:rdmx-compat-tests> --gtest_brief=1 --gtest_filter=Habits.*)
+set_tests_properties(compat/habits PROPERTIES TIMEOUT 300 FAIL_REGULAR_EXPRESSION "${rdmx_no_tests_ran}" ENVIRONMENT
+  "RDMX_BACKEND=embedded;RDMX_FABRIC=compat-habits;RDMX_FAULTS=habit empty_slice_is_2gib\nhabit extra_read_slices_ignored\nhabit ece_masked_late")
 
 # A sanitizer's run-time library must be loaded first, which a stock program does not do.
 if(NOT CMAKE_CXX_FLAGS MATCHES -fsanitize)

@@ -57,6 +57,20 @@ test_rping() {
   done
 }
 
+test_rping_on_every_transport_with_every_habit() {
+  export RDMX_TRANSPORT RDMX_FAULTS='habit all'
+  for RDMX_TRANSPORT in roce infiniband iwarp; do
+    exchange rping -s -a 127.0.0.1 -v -S 100 -- rping -c -a 127.0.0.1 -C 20 -V -v -S 100
+    has_pings client.out 'ping data' 100 20
+  done
+}
+
+test_a_peer_on_another_transport_is_named() {
+  RDMX_TRANSPORT=iwarp start_server rping -s -a 127.0.0.1
+  run client '[1-9][0-9]*' "${on_rdmx[@]}" rping -c -a 127.0.0.1 -C 1
+  contains client.err 'RDMX_TRANSPORT=iwarp, which one with roce cannot reach'
+}
+
 test_rping_with_a_peer_on_the_cpp_interface() {
   needs rping
   start_server "$installed/moved here/bin/rdmx-rping" -s -a ::1
@@ -122,6 +136,26 @@ test_pingpong() {
     exchange_by_tcp "ibv_${program[0]}_pingpong" "${program[@]:1}" -g 0 -n 100
     [[ ${program[0]} == xsrq ]] || contains client.out '^100 iters in '
   done
+}
+
+test_pingpong_by_lid_on_infiniband() {
+  local program
+  export RDMX_TRANSPORT=infiniband
+  for program in rc 'rc -i 2' uc ud srq xsrq; do
+    read -ra program <<<"$program"
+    exchange_by_tcp "ibv_${program[0]}_pingpong" "${program[@]:1}" -n 100
+    [[ ${program[0]} == xsrq ]] || contains client.out '^100 iters in '
+  done
+}
+
+test_qperf_by_lid_on_infiniband() {
+  needs qperf
+  export RDMX_TRANSPORT=infiniband
+  start server "${on_rdmx[@]}" qperf -lp $tcp_port
+  eventually has_tcp_listener $tcp_port
+  run client 0 "${on_rdmx[@]}" qperf -lp $tcp_port -t 1 127.0.0.1 uc_lat uc_rdma_write_bw ud_lat ud_bw quit
+  finish server
+  (($(grep -Ec '(latency|recv_bw) += +[0-9.]*[1-9]' client.out) == 4)) || fail 'a test moved nothing'
 }
 
 test_a_program_that_names_no_gid_is_told_to() {

@@ -1,7 +1,7 @@
-// The embedded device and rxe get the same random commands, and must answer alike. What differs on purpose is listed in
-// docs/embedded.md, and the players steer round it.
+// The embedded device and rxe, or on iWARP siw, get the same random commands, and must answer alike. What differs on
+// purpose is listed in docs/embedded.md, and the players steer round it.
 //
-// RDMX_TEST_SEEDS=FIRST-LAST chooses other seeds. RDMX_TEST_PATIENCE is how many seconds rxe may take to agree.
+// RDMX_TEST_SEEDS=FIRST-LAST chooses other seeds. RDMX_TEST_PATIENCE is how many seconds the kernel may take to agree.
 
 #include <gtest/gtest.h>
 
@@ -37,7 +37,7 @@ std::string observe_until(Player& player, const std::string& expected) {
 /// Appends to the transcript, and returns false at the first difference.
 bool play(Player& embedded, Player& kernel, int steps, std::string& transcript) {
     const auto agree = [&transcript](const std::string& ours, const std::string& theirs) {
-        if (ours != theirs) transcript += concat("embedded: ", ours, "\nrxe:      ", theirs, '\n');
+        if (ours != theirs) transcript += concat("embedded: ", ours, "\nkernel:   ", theirs, '\n');
         return ours == theirs;
     };
     std::string seen;
@@ -53,13 +53,16 @@ bool play(Player& embedded, Player& kernel, int steps, std::string& transcript) 
 }
 
 /// `milestones` must appear in some transcript, which shows that the sequences get somewhere.
-void compare(MakePlayer make, int steps, std::initializer_list<const char*> milestones) {
-    const Context embedded = Context::open({.backend = Backend::embedded, .fabric = "differential"}).value();
+void compare(MakePlayer make, int steps, std::initializer_list<const char*> milestones,
+             Transport transport = Transport::roce) {
+    const Context embedded =
+        Context::open({.backend = Backend::embedded, .fabric = "differential", .transport = transport}).value();
     const Context kernel = Context::open({.backend = Backend::kernel}).value();
     const auto platform = [](const Context& context) -> discovery::Platform& {
         return detail::Internal::peek<ContextImpl>(context)->platform();
     };
-    ASSERT_EQ(platform(kernel).devices().value().at(0).driver, discovery::Driver::rxe);
+    ASSERT_EQ(platform(kernel).devices().value().at(0).driver,
+              transport == Transport::iwarp ? discovery::Driver::siw : discovery::Driver::rxe);
 
     const std::string usual_seeds = "1-8";
     const std::string seeds = setting("RDMX_TEST_SEEDS", usual_seeds.c_str());
@@ -88,6 +91,13 @@ TEST(Differential, Objects) { compare(make_object_player, 70, {"EBUSY", "EINVAL"
 
 TEST(Differential, Traffic) {
     compare(make_traffic_player, 50, {"success", "flushed", "remote_access_error", "receiver_not_ready", "notified"});
+}
+
+TEST(DifferentialIwarp, Connections) {
+    compare(
+        make_iwarp_player, 60,
+        {"ESTABLISHED", "REJECTED", "closed port", "with no receive", "forbidden", "kind 2", "drain", "DISCONNECTED"},
+        Transport::iwarp);
 }
 
 }  // namespace

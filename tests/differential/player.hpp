@@ -48,6 +48,6 @@ std::string answer_of(const Result<T>& result) {
 std::string digest_of(std::span<const std::byte> bytes);
 
 using MakePlayer = std::unique_ptr<Player>(discovery::Platform& platform, std::uint64_t seed);
-MakePlayer make_cm_player, make_object_player, make_traffic_player;
+MakePlayer make_cm_player, make_object_player, make_traffic_player, make_iwarp_player;
 
 }  // namespace rdmx::test

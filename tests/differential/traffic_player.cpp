@@ -59,6 +59,10 @@ public:
 
     std::string observe() override {
         while (const auto event = device->read_async_event().value()) {
+            // rxe does not tell a responder why it has failed.
+            if (event->kind == AsyncEventKind::queue_pair_access_error ||
+                event->kind == AsyncEventKind::queue_pair_request_error)
+                continue;
             ends_[event->element == ends_[1].pair->token() ? 1 : 0].events += concat(' ', to_string(event->kind));
         }
         std::string seen;

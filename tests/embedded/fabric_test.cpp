@@ -177,9 +177,9 @@ TEST(Fabric, DifferentNamesNeverMeet) {
 }
 
 TEST(Fabric, BadNameIsRefused) {
-    for (const std::string& name : {std::string("a/b"), std::string("a b"), std::string(33, 'a')}) {
+    for (const std::string& name : {std::string("a/b"), std::string("a b"), std::string(129, 'a')}) {
         EXPECT_TRUE(fails(Context::open({.backend = Backend::embedded, .fabric = name}), Errc::invalid_argument,
-                          {"RDMX_FABRIC", name, "32"}));
+                          {"RDMX_FABRIC", name, "128"}));
     }
     const std::string longest = (std::string(on_own_fabric().fabric.value_or("")) + std::string(32, 'a')).substr(0, 32);
     Pair pair = Testbed(Address(), {.backend = Backend::embedded, .fabric = longest}).connect();

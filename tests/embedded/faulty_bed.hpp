@@ -20,7 +20,7 @@ public:
 
 private:
     static testing::FaultOptions with_fabric(testing::FaultOptions options) {
-        options.context = on_own_fabric();
+        options.context.fabric = on_own_fabric().fabric;
         return options;
     }
 };

@@ -16,7 +16,8 @@ rdmx_add_guest_test(behaviour GUESTS 6.12-rxe 6.12-siw newest-rxe COMMAND rdmx-b
 rdmx_add_guest_test(behaviour GUESTS 6.1-rxe VERBS native COMMAND rdmx-behaviour-tests --gtest_brief=1)
 rdmx_add_guest_test(kernel VERBS native COMMAND rdmx-kernel-tests --gtest_brief=1)
 rdmx_add_guest_test(kernel GUESTS 6.12-rxe VERBS libibverbs COMMAND rdmx-kernel-tests --gtest_brief=1)
-rdmx_add_guest_test(differential GUESTS 6.12-rxe VERBS native COMMAND rdmx-differential-tests)
+rdmx_add_guest_test(differential GUESTS 6.12-rxe VERBS native COMMAND rdmx-differential-tests --gtest_filter=Differential.*)
+rdmx_add_guest_test(differential GUESTS 6.12-siw VERBS native COMMAND rdmx-differential-tests --gtest_filter=DifferentialIwarp.*)
 
 rdmx_add_guest_test(mckey GUESTS 6.12-rxe VERBS native COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/mckey.sh)
 rdmx_add_guest_test(wire GUESTS 6.12-rxe VERBS native COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/wire.sh)

@@ -3,6 +3,7 @@ rdmx_add_test_program(rdmx-net-tests ${CMAKE_CURRENT_SOURCE_DIR} rdmx::rdmx)
 target_link_libraries(rdmx-net-tests PRIVATE rdmx_test_support)
 
 rdmx_add_embedded_suite(net rdmx-net-tests --gtest_brief=1)
+rdmx_add_adapter_suites(net rdmx-net-tests --gtest_brief=1 --gtest_filter=-*OnTheMock*)
 add_test(NAME embedded/net-examples COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/examples.sh)
 set_tests_properties(embedded/net-examples PROPERTIES LABELS embedded TIMEOUT 900
   ENVIRONMENT "RDMX_BACKEND=embedded;RDMX_VERBS=native;RDMX_FABRIC=net-tests"

@@ -29,7 +29,7 @@ std::vector<Address> gid_addresses(const Device& device) {
     return addresses;
 }
 
-/// All addresses of the network interface that has `member`.
+/// All addresses of the network interface that has `member`; or if that is empty, of the host.
 std::vector<Address> interface_addresses(const Address& member) {
     ifaddrs* first = nullptr;
     if (getifaddrs(&first) != 0) throw std::runtime_error("cannot list the network interfaces");
@@ -45,14 +45,15 @@ std::vector<Address> interface_addresses(const Address& member) {
     }
     std::vector<Address> addresses;
     for (const auto& [owner, found] : all) {
-        if (owner == name) addresses.push_back(found);
+        if (owner == name || member == Address()) addresses.push_back(found);
     }
     return addresses;
 }
 
 Address ipv6_address_of(const Testbed& bed, bool link_local) {
-    for (const Address& candidate : bed.device.info().transport == Transport::roce ? gid_addresses(bed.device)
-                                                                                   : interface_addresses(bed.address)) {
+    const Address member = bed.context.backend() == Backend::embedded ? Address() : bed.address;
+    for (const Address& candidate :
+         bed.device.info().transport == Transport::roce ? gid_addresses(bed.device) : interface_addresses(member)) {
         if (candidate.family() == AddressFamily::ipv6 && candidate.is_link_local() == link_local) return candidate;
     }
     throw std::runtime_error("give " + bed.device.info().name + " a global and a link-local IPv6 address to test with");
@@ -69,7 +70,7 @@ Queues::Queues(const Device& device, const QueuesOptions& options)
                                                     ? all_remote_access
                                                     : Access::remote_read | Access::remote_write)
                  .value()),
-      scratch(domain.allocate(checked_message_size).value()) {}
+      scratch(domain.allocate(checked_message_size, Access::read_target).value()) {}
 
 Completion Queues::complete(const WorkRequest& request) {
     queue_pair.post(request).value();
@@ -118,12 +119,21 @@ Testbed::Testbed(const Address& local, const ContextOptions& options) : context(
         return;
     }
     device = context.open_device().value();
+    if (context.backend() == Backend::embedded && device.info().transport != Transport::roce) {
+        address = Address::parse("127.0.0.1").value();
+        return;
+    }
     for (const Address& candidate : gid_addresses(device)) {
         if (candidate.family() != AddressFamily::ipv4) continue;
         address = candidate;
         return;
     }
     address = Address::parse("192.0.2.1").value();
+}
+
+bool Testbed::has_habits() {
+    const char* rules = std::getenv("RDMX_FAULTS");  // NOLINT(concurrency-mt-unsafe): no other thread changes it.
+    return rules != nullptr && std::string_view(rules).find("habit all") != std::string_view::npos;
 }
 
 Address Testbed::ipv6_address() const { return ipv6_address_of(*this, false); }

@@ -87,6 +87,9 @@ public:
     explicit Testbed(const Address& local, const ContextOptions& options = {});
 
     [[nodiscard]] bool iwarp() const { return device.info().transport == Transport::iwarp; }
+    [[nodiscard]] bool infiniband() const { return device.info().transport == Transport::infiniband; }
+    /// Whether RDMX_FAULTS has given the embedded device the habits of adapters.
+    [[nodiscard]] static bool has_habits();
     /// The device's other addresses.
     [[nodiscard]] Address ipv6_address() const;
     [[nodiscard]] Address link_local_address() const;

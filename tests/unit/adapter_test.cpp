@@ -98,8 +98,8 @@ TEST(Adapter, ADisassociatedDeviceEndsItsConnectionsAndLeaksNothing) {
          {Command::alloc_pd, Command::dealloc_pd, Command::modify_qp, Command::destroy_qp, Command::destroy_cq})
         rig.mock.fail(command, EIO, always);
     rig.mock.deliver(rig.device, AsyncEventKind::device_fatal);
-    EXPECT_TRUE(fails(rig.device.create_protection_domain(), Errc::device_removed));
     rig.mock.remove_device("mock0");
+    EXPECT_TRUE(fails(rig.device.create_protection_domain(), Errc::device_removed));
     EXPECT_TRUE(fails(close_reason(rig.channel), Errc::device_removed));
     EXPECT_TRUE(fails(rig.queue_pair.post(Send{}), Errc::device_removed));
     rig.id = {};

@@ -197,6 +197,24 @@ TEST(Diagnosis, ADatagramWithNoRoutingHeaderHasNoSender) {
                       {"no routing header", "destination()"}));
 }
 
+TEST(Diagnosis, ADatagramReceiveNeedsRoomForTheHeader) {
+    MockedId rig(mock_on(Transport::roce), PortSpace::udp);
+    const MemoryRegion memory = rig.domain.allocate(2048).value();
+    std::array<Completion, 1> space{};
+    rig.queue_pair.post(Receive{.local = memory.slice(0, 1024 + datagram_header_size)}).value();
+    EXPECT_EQ(rig.completions.wait(space, std::chrono::seconds(0)).error().cause(), "the deadline passed");
+
+    EXPECT_TRUE(fails(rig.queue_pair.post(Receive{}), Errc::invalid_argument, {"0 bytes", "header"}));
+    const std::array batch{Receive{.local = memory.slice(0, 64)}, Receive{.local = memory.slice(0, 39)},
+                           Receive{.local = memory.slice()}};
+    const BatchResult posted = rig.queue_pair.post(batch);
+    EXPECT_TRUE(fails(posted, Errc::invalid_argument, {"39 bytes", "header"}));
+    EXPECT_EQ(posted.posted(), 1U);
+    EXPECT_EQ(rig.mock.receives(rig.queue_pair).size(), 2U);
+    EXPECT_TRUE(fails(rig.completions.wait(space, std::chrono::seconds(0)), Errc::timed_out,
+                      {"only 24 bytes", "40-byte header"}));
+}
+
 TEST(Diagnosis, AQueueDoesWithoutTheChannelThatItsDeviceRefuses) {
     MockedId rig;
     std::array<Completion, 1> space{};

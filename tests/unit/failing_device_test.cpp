@@ -31,6 +31,14 @@ TEST_F(FailingDevice, IsNotCalledRemovedWhileItIsPresent) {
         EXPECT_TRUE(fails(rig.domain.create_queue_pair(rig.completions), Errc::system_error, {"still present"}));
         EXPECT_TRUE(fails(rig.completions.arm(), Errc::system_error, {"still present"}));
     }
+    for (const Command command : {Command::alloc_pd, Command::query_port, Command::query_qp, Command::modify_qp})
+        rig.mock.fail(command, EIO);
+    EXPECT_TRUE(fails(rig.device.create_protection_domain(), Errc::system_error, {"still present"}));
+    EXPECT_TRUE(fails(rig.device.port(1), Errc::system_error, {"still present"}));
+    EXPECT_TRUE(fails(rig.queue_pair.state(), Errc::system_error, {"still present"}));
+    EXPECT_TRUE(fails(rig.queue_pair.flush(), Errc::system_error, {"still present"}));
+    rig.mock.fail(Command::listen, EIO);
+    EXPECT_TRUE(fails(rig.id.listen(), Errc::system_error));
     EXPECT_FALSE(rig.device.removed());
     EXPECT_TRUE(succeeds(rig.domain.allocate(64)));
 }
@@ -53,6 +61,14 @@ TEST_F(FailingDevice, KeepsTheObjectThatItWouldNotDestroy) {
     EXPECT_TRUE(fails(rig.queue_pair.destroy(), Errc::system_error, {"DESTROY_QP"}));
     EXPECT_TRUE(succeeds(region.destroy()));
     EXPECT_TRUE(succeeds(rig.queue_pair.destroy()));
+}
+
+TEST_F(FailingDevice, ResetsAQueuePairThatIsDroppedAllTheSame) {
+    rig.steps();
+    rig.mock.fail(Command::destroy_qp, EIO);
+    rig.queue_pair = {};
+    EXPECT_EQ(rig.steps(), "DESTROY_QP reset");
+    EXPECT_NE(warnings.find("has been reset"), std::string::npos) << warnings;
 }
 
 TEST_F(FailingDevice, NeverFreesTheMemoryOfARegionThatItStillHas) {

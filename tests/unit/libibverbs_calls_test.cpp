@@ -5,9 +5,12 @@
 #ifdef RDMX_WITH_LIBIBVERBS
 
 #include <fcntl.h>
+#include <rdma/ib_user_ioctl_verbs.h>
 
 #include <tuple>
 
+#include "providers/driver_quirks.hpp"
+#include "support/process.hpp"
 #include "support/results.hpp"
 
 namespace rdmx::test {
@@ -36,12 +39,14 @@ class LibibverbsCalls : public ::testing::Test {
 public:
     LibibverbsCalls() {
         vendor.calls.sz = sizeof vendor.calls;
+        context->device = &kind;
         context->abi_compat = __VERBS_ABI_IS_EXTENDED;
         vendor.domain.context = vendor.completions.context = vendor.xrc.context = context;
         vendor.shared.context = vendor.pair.context = context;
     }
 
     Vendor vendor;
+    ibv_device kind{};
     ibv_context* context = &vendor.calls.context;
     wrapped::Library library;
     wrapped::ProtectionDomain domain{library, &vendor.domain};
@@ -123,6 +128,51 @@ TEST_F(LibibverbsCalls, CapacitiesAreWhatTheVendorRoundedThemUpTo) {
         device.create_queue_pair({&domain, completions.get(), completions.get()}).value()->capacity;
     EXPECT_EQ(std::tuple(got.send_depth, got.receive_depth, got.send_slices, got.receive_slices, got.inline_bytes),
               std::tuple(128U, 256U, 4U, 2U, 60U));
+}
+
+/// Every call but the query is null, so that trying one crashes.
+TEST_F(LibibverbsCalls, OpeningTriesNothingAndClaimsOnlyWhatTheProviderHasCallsFor) {
+    library.query_device = [](ibv_context* /*own*/, ibv_device_attr* attributes) {
+        attributes->device_cap_flags = IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B;
+        return 0;
+    };
+    for (const ibv_transport_type transport : {IBV_TRANSPORT_IB, IBV_TRANSPORT_UNSPECIFIED}) {
+        kind.transport_type = transport;
+        wrapped::Device device(library, context, wrapped::Ownership::borrowed);
+        device.start().value();
+        EXPECT_FALSE(device.capabilities.domain_windows || device.capabilities.connection_windows);
+        EXPECT_EQ(device.capabilities.reliable_connected, transport == IBV_TRANSPORT_IB);
+        EXPECT_TRUE(device.capabilities.datagrams);
+    }
+}
+
+TEST_F(LibibverbsCalls, TheDriversTableCorrectsWhatNoFlagTells) {
+    const auto corrected = [this](std::uint32_t driver, DeviceCapabilities claimed) {
+        wrapped::Device device(library, context, wrapped::Ownership::borrowed);
+        device.capabilities = claimed;
+        provider::apply_driver_quirks({.driver_id = driver}, device);
+        return device.capabilities;
+    };
+    constexpr DeviceCapabilities usual{
+        .unreliable_connected = true, .last_receive_event = true, .resize_completion_queue = true};
+    EXPECT_TRUE(corrected(RDMA_DRIVER_MLX5, usual).unreliable_connected);
+    EXPECT_FALSE(corrected(RDMA_DRIVER_HNS, usual).unreliable_connected);
+    EXPECT_FALSE(corrected(RDMA_DRIVER_QEDR, usual).last_receive_event);
+    EXPECT_EQ(corrected(RDMA_DRIVER_BNXT_RE, usual).resize_completion_queue, linux_version() >= std::pair(6, 4));
+    EXPECT_FALSE(corrected(RDMA_DRIVER_CXGB4, usual).immediates);
+    constexpr std::uint32_t erdma = RDMA_DRIVER_SIW + 1;
+    EXPECT_TRUE(corrected(erdma, usual).immediates);
+    EXPECT_TRUE(corrected(1000, usual).resize_completion_queue);
+}
+
+TEST_F(LibibverbsCalls, ASlotWithOnlyTheSubnetPrefixIsNoGid) {
+    library.query_gid_table = [](ibv_context* /*own*/, ibv_gid_entry* table, std::size_t /*room*/,
+                                 std::uint32_t /*flags*/, std::size_t /*size*/) -> ssize_t {
+        table[0] = {{{0xfe, 0x80, 0, 0, 0, 0, 0, 0, 2}}, 0, 1, IBV_GID_TYPE_IB, 0};
+        table[1] = {{{0xfe, 0x80}}, 1, 1, IBV_GID_TYPE_IB, 0};
+        return 2;
+    };
+    EXPECT_EQ(wrapped::Device(library, context, wrapped::Ownership::borrowed).query_gids(1).value().size(), 1U);
 }
 
 TEST_F(LibibverbsCalls, AFailureWithNoErrnoIsNotGivenAnEarlierOne) {

@@ -7,6 +7,8 @@
 
 #include <rdmx/testing/faults.hpp>
 
+#include <unistd.h>
+#include <rdmx/rdmx.hpp>
 #include "support/results.hpp"
 
 namespace rdmx::test {
@@ -15,7 +17,7 @@ namespace {
 class Settings : public ::testing::Test {
 protected:
     Settings() {
-        for (const char* name : {"RDMX_BACKEND", "RDMX_VERBS", "RDMX_LOG"}) {
+        for (const char* name : {"RDMX_BACKEND", "RDMX_VERBS", "RDMX_LOG", "RDMX_TRANSPORT"}) {
             const char* value = std::getenv(name);
             before_[name] = value != nullptr ? value : "";
             unsetenv(name);
@@ -54,6 +56,10 @@ TEST_F(Settings, EachWordSelectsItsValue) {
     EXPECT_EQ(with("RDMX_BACKEND", "embedded").backend, Backend::embedded);
     EXPECT_EQ(with("RDMX_VERBS", "native").verbs, VerbsProvider::native);
     EXPECT_EQ(with("RDMX_VERBS", "libibverbs").verbs, VerbsProvider::libibverbs);
+    EXPECT_EQ(with("RDMX_BACKEND", "Embedded").backend, Backend::embedded);
+    EXPECT_EQ(with("RDMX_TRANSPORT", "iWARP").transport, Transport::iwarp);
+    EXPECT_EQ(with("RDMX_TRANSPORT", "InfiniBand").transport, Transport::infiniband);
+    EXPECT_EQ(with("RDMX_TRANSPORT", "").transport, Transport::roce);
     EXPECT_FALSE(with("RDMX_LOG", "off").logger.enabled(LogLevel::warn));
     EXPECT_FALSE(with("RDMX_LOG", "info").logger.enabled(LogLevel::trace));
     EXPECT_TRUE(with("RDMX_LOG", "trace").logger.enabled(LogLevel::trace));
@@ -74,6 +80,26 @@ TEST_F(Settings, AMistypedValueIsNamedWithTheValidOnes) {
     setenv("RDMX_LOG", "debug\n", 1);
     EXPECT_TRUE(fails(Context::open(), Errc::invalid_argument,
                       {"RDMX_LOG", R"("debug\x0a")", "off, warn (the default), info or trace"}));
+}
+
+TEST_F(Settings, ATransportMustBeOneOfTheThree) {
+    EXPECT_TRUE(fails(Context::open({.transport = Transport::unknown}), Errc::invalid_argument, {"RDMX_TRANSPORT"}));
+    setenv("RDMX_TRANSPORT", "ib", 1);
+    EXPECT_TRUE(fails(Context::open(), Errc::invalid_argument, {"takes infiniband, roce (the default) or iwarp"}));
+}
+
+TEST_F(Settings, LongFabricNamesWorkAndAreToldApartByTheirEnds) {
+    const auto loop_on = [](const std::string& name) {
+        return Loop::create(Context::open({.backend = Backend::embedded, .fabric = name}).value()).value();
+    };
+    const std::string name = std::to_string(getpid()) + "-3f2504e0-4f89-11d3-9a0c-0305e82c330";
+    Loop first = loop_on(name + '1');
+    Loop same = loop_on(name + '1');
+    Loop other = loop_on(name + '2');
+    const Listener listener = Listener::listen(first, "127.0.0.1:7471").value();
+    EXPECT_TRUE(fails(Listener::listen(same, "127.0.0.1:7471"), Errc::address_in_use));
+    EXPECT_TRUE(succeeds(Listener::listen(other, "127.0.0.1:7471")));
+    EXPECT_TRUE(fails(Context::open({.fabric = std::string(129, 'x')}), Errc::invalid_argument, {"up to 128"}));
 }
 
 TEST_F(Settings, TheMockCannotBeAskedFor) {

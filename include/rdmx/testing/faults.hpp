@@ -32,6 +32,26 @@ enum class Step : std::uint8_t {
     lookup_reply,
 };
 
+/// What some adapters do within the rules of the verbs interface, or in spite of them. Where two that are switched on
+/// contradict each other, queue pairs with even numbers have the first and the others the second.
+enum class Habit : std::uint8_t {
+    all,
+    rounded_capacities,         ///< Queues get more entries, slices and inline bytes than they asked for.
+    poisoned_completions,       ///< The fields that a completion's opcode or error leaves undefined hold 0xDEADBEEF.
+    late_flushes,               ///< Flushes, and then the last-receive event, come 2 ms after a queue pair has failed.
+    einval_after_end,           ///< A queue pair in the error state refuses requests with EINVAL.
+    eio_after_end,              ///< The same with EIO.
+    enomem_if_never_ready,      ///< The same with ENOMEM, if it never reached `ready_to_send`.
+    empty_slice_is_2gib,        ///< In a receive, a slice of no bytes takes as much as comes.
+    extra_read_slices_ignored,  ///< `max_read_slices` is 1, and a read with more succeeds and fills only the first.
+    eio_for_shortage,           ///< A verbs command that meets a limit fails with EIO, as if the device had gone.
+    ece_absent,                 ///< Through libibverbs: a query for ECE names a vendor, but setting it is refused.
+    ece_masked_late,            ///< Through libibverbs: any options can be set, and the next transition drops some.
+};
+
+/// How the InfiniBand transport's subnet administrator answers path queries and multicast joins.
+enum class Administrator : std::uint8_t { ready, absent, busy };
+
 /// Lowers what the embedded device can hold. A field that is unset keeps the device's own limit.
 struct EmbeddedLimits {
     std::optional<std::uint64_t> max_region_size{};
@@ -65,6 +85,7 @@ struct FaultOptions {
     std::optional<std::chrono::milliseconds> handshake_timeout{};
     /// More, in the language of RDMX_FAULTS. Its settings win over the fields above.
     std::string_view rules{};
+    std::vector<Habit> habits{};
 };
 
 /// A context on the embedded device, and the faults that it suffers. It meets every other context of its fabric, in
@@ -121,6 +142,11 @@ public:
     /// For this context alone. It returns as a new device, which has to be opened again.
     void remove_device();
     void restore_device();
+
+    /// These two need the InfiniBand transport, and affect this context alone. A restart leaves the administrator
+    /// ready, and ends the context's multicast memberships.
+    void set_administrator(Administrator state);
+    void restart_administrator();
 
     /// How often any rule has struck.
     [[nodiscard]] std::size_t strikes() const;

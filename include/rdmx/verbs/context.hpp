@@ -26,8 +26,10 @@ struct ContextOptions {
     /// threads that are started on demand. If not, they block their caller.
     bool worker_threads = true;
     /// RDMX_FABRIC: contexts on the embedded device meet only under the same name, which is "default" if none is given.
-    /// Up to 32 letters, digits and `._-`.
+    /// Up to 128 letters, digits and `._-`.
     std::optional<std::string_view> fabric{};
+    /// RDMX_TRANSPORT: what the embedded device speaks, which is RoCE by default. Only contexts that agree on it meet.
+    std::optional<Transport> transport{};
 };
 
 /// The root of everything else: chooses the back end, and lists and opens devices. Thread-safe. What was made from it

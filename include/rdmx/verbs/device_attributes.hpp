@@ -84,6 +84,8 @@ struct DeviceCapabilities {
     /// A queue pair can be resumed from QueuePairState::drained. On iWARP that state closes the connection.
     bool pause = false;
     bool path_migration = false;
+    /// Every device has them except those with only datagrams, such as EFA, which have no connection manager either.
+    bool reliable_connected = false;
 };
 
 }  // namespace rdmx

@@ -61,7 +61,7 @@ public:
         one.raw.id = receive.id;
         one.raw.slices = receive.local.list_;
         one.raw.slice_count = receive.local.count_;
-        return submit(lanes_.value.receive, one, receive.local, detail::need_receive);
+        return submit(lanes_.value.receive, one, receive.local, needs_of(receive));
     }
 
     /// Posts in order, with one doorbell. The requests keep their meaning, but are linked in place.
@@ -83,7 +83,8 @@ public:
     [[nodiscard]] Result<QueuePairAttributes> attributes() const;
     /// Changes state or attributes. A refusal names the attribute that is missing or out of place.
     Result<> modify(const QueuePairAttributes& attributes);
-    /// Moves to QueuePairState::error, so that every outstanding request completes, and so does every later one.
+    /// Moves to QueuePairState::error, so that every outstanding request completes. So does every later one, unless
+    /// the device refuses it, which is Errc::flushed.
     Result<> flush();
     /// Keeps the outstanding requests, which must fit. No other call on the queue pair may run meanwhile.
     Result<> resize(std::uint32_t send_depth, std::uint32_t receive_depth);
@@ -92,11 +93,12 @@ public:
 
     /// The vendor's options that it would offer a peer; all 0 if the device has none.
     [[nodiscard]] Result<Ece> ece() const;
-    /// Before it is connected: takes a peer's options, and returns those of them that the device will use.
+    /// Before it is connected: takes a peer's options, and returns those of them that the device will use. It is
+    /// left in `init`. A device that names a vendor in ece() may still fail this with Errc::not_supported.
     Result<Ece> set_ece(const Ece& ece);
 
-    /// What the peer needs for connect(). Without `gid` the best one is chosen: RoCE v2 before v1, IPv4 before IPv6,
-    /// and link-local last.
+    /// What the peer needs for connect(). Without `gid` the best one is chosen: this network namespace's first, then
+    /// routable before link-local, RoCE v2 before v1, and IPv4 before IPv6.
     Result<Endpoint> endpoint(const std::optional<Gid>& gid = {});
     /// Connects without the connection manager, from the GID of the last endpoint(), with the smaller MTU and read
     /// depths of the two sides. Both sides call it. iWARP cannot do this.
@@ -146,6 +148,10 @@ private:
         detail::RawSlice slice;
         Raw raw;
     };
+
+    static std::uint32_t needs_of(const Receive& receive) noexcept {
+        return detail::need_receive | (receive.local.lists_empty_slice() ? detail::flaw_empty_slice : 0);
+    }
 
     template <class Operation>
     [[gnu::always_inline]] Result<> post_one(const Operation& operation) {

@@ -34,7 +34,7 @@ public:
         const Slices local = receive.local;
         detail::RawReceive raw{receive.id, nullptr, local.list_ != nullptr ? local.list_ : &local.single_,
                                local.count_};
-        const int failure = QueuePair::enter(lane_.value.lane, detail::need_receive, &raw);
+        const int failure = QueuePair::enter(lane_.value.lane, QueuePair::needs_of(receive), &raw);
         if (failure != 0) [[unlikely]]
             return recover(raw, failure);
         return {};

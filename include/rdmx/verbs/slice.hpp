@@ -81,6 +81,15 @@ private:
     friend class SharedReceiveQueue;
     friend struct detail::Internal;
 
+    [[nodiscard]] bool lists_empty_slice() const noexcept {
+        if (list_ == nullptr) [[likely]]
+            return false;
+        for (std::int32_t i = 0; i < count_; ++i) {
+            if (list_[i].size == 0) return true;
+        }
+        return false;
+    }
+
     // An empty slice is sent as no slice at all, since some adapters read a length of 0 as 2 GiB.
     detail::RawSlice single_{};
     const detail::RawSlice* list_ = nullptr;

@@ -18,6 +18,9 @@ inline constexpr std::uint32_t need_receive = 1U << 18U;
 inline constexpr std::uint32_t need_xrc = 1U << 19U;
 inline constexpr std::uint32_t need_xrc_read = 1U << 20U;
 inline constexpr std::uint32_t need_xrc_atomic = 1U << 21U;
+/// A read of several slices. Some providers ignore those over their limit, so it is taken unchecked only by a queue
+/// whose own limit is no higher.
+inline constexpr std::uint32_t need_read_list = 1U << 22U;
 
 /// Bits that no queue accepts, so that a malformed request in a batch costs no test of its own.
 inline constexpr std::uint32_t flaw_empty = 1U << 24U;
@@ -26,6 +29,8 @@ inline constexpr std::uint32_t flaw_atomic_operand = 1U << 26U;
 inline constexpr std::uint32_t flaw_no_destination = 1U << 27U;
 inline constexpr std::uint32_t flaw_immediate_and_invalidate = 1U << 28U;
 inline constexpr std::uint32_t flaw_over_mtu = 1U << 29U;
+/// Of a receive, which is then posted without those slices.
+inline constexpr std::uint32_t flaw_empty_slice = 1U << 30U;
 inline constexpr std::uint32_t any_flaw = 0xffU << 24U;
 
 }  // namespace detail
@@ -109,7 +114,8 @@ private:
 
     [[gnu::always_inline]] static std::uint32_t describe(RawSend& raw, const Read& read) noexcept {
         start(raw, Opcode::read, read.local, read.id, flags(read.signalled, read.fence));
-        return detail::need(Opcode::read) | aim(raw, read.local, read.remote);
+        return detail::need(Opcode::read) | aim(raw, read.local, read.remote) |
+               (read.local.list_ != nullptr ? detail::need_read_list : 0);
     }
 
     [[gnu::always_inline]] static std::uint32_t describe(RawSend& raw, const FetchAdd& atomic) noexcept {

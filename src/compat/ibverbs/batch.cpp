@@ -116,12 +116,15 @@ int complete_batch(ibv_qp_ex* qp) {
     return failure;
 }
 
-std::uint64_t operations_of(ibv_qp_type type) noexcept {
+std::uint64_t operations_of(ibv_qp_type type, Transport transport) noexcept {
     constexpr std::uint64_t sends = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM;
     constexpr std::uint64_t unreliable = sends | IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM |
                                          IBV_QP_EX_WITH_LOCAL_INV | IBV_QP_EX_WITH_BIND_MW;
     constexpr std::uint64_t reliable = unreliable | IBV_QP_EX_WITH_RDMA_READ | IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP |
                                        IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD | IBV_QP_EX_WITH_SEND_WITH_INV;
+    constexpr std::uint64_t not_on_iwarp = IBV_QP_EX_WITH_SEND_WITH_IMM | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM |
+                                           IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD;
+    if (transport == Transport::iwarp) return reliable & ~not_on_iwarp;
     if (type == IBV_QPT_UD) return sends;
     return type == IBV_QPT_UC ? unreliable : reliable;
 }
@@ -181,7 +184,9 @@ void add_setters(ibv_qp_ex& table) noexcept {
 }  // namespace
 
 Result<> add_batch(QueuePair& queue_pair, const ibv_qp_init_attr_ex& wanted) {
-    if (const std::uint64_t lacking = wanted.send_ops_flags & ~operations_of(wanted.qp_type); lacking != 0) {
+    if (const std::uint64_t lacking =
+            wanted.send_ops_flags & ~operations_of(wanted.qp_type, queue_pair.session->device().transport);
+        lacking != 0) {
         return refusal(EOPNOTSUPP, concat("this type of queue pair does not have send_ops_flags ", hex(lacking)));
     }
     queue_pair.batch = std::make_unique<Batch>();

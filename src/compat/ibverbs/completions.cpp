@@ -6,15 +6,17 @@
 namespace rdmx::compat::ibverbs {
 namespace {
 
-int poll_queue(CompletionQueue& queue, int most, ibv_wc* completions) {
+template <auto Poll>
+int poll_queue(ibv_cq* cq, int most, ibv_wc* completions) {
+    const CompletionQueue& queue = own(cq);
     if (!queue.session->usable()) [[unlikely]]
         return -EBADF;
-    return queue.session->node().poll(*queue.device, most, reinterpret_cast<detail::RawCompletion*>(completions));
+    return (queue.session->node().*Poll)(*queue.device, most, reinterpret_cast<detail::RawCompletion*>(completions));
 }
 
 int next_poll(ibv_cq_ex* extended) {
     CompletionQueue& queue = own(extended);
-    const int count = poll_queue(queue, 1, &queue.current);
+    const int count = ibv_poll_cq(ibv_cq_ex_to_cq(extended), 1, &queue.current);
     if (count <= 0) return count == 0 ? ENOENT : -count;
     queue.status = queue.current.status;
     queue.wr_id = queue.current.wr_id;
@@ -85,7 +87,10 @@ int arm_queue(ibv_cq* cq, int solicited_only) {
 }  // namespace
 
 void add_completion_functions(verbs_context& table) noexcept {
-    table.context.ops.poll_cq = [](ibv_cq* cq, int most, ibv_wc* to) { return poll_queue(own(cq), most, to); };
+    const bool poisoned =
+        static_cast<Object<verbs_context>&>(table).session->node().settings.habits.poisoned_completions;
+    table.context.ops.poll_cq =
+        poisoned ? poll_queue<&embedded::Node::poll_with_poison> : poll_queue<&embedded::Node::poll>;
     table.context.ops.req_notify_cq = arm_queue;
     table.create_cq_ex = [](ibv_context* context, ibv_cq_init_attr_ex* wanted) {
         return pointer_call("ibv_create_cq_ex", [&] { return create_queue(context, *wanted); });

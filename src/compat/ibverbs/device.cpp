@@ -8,6 +8,7 @@
 #include "compat/common/bridge.hpp"
 #include "compat/ibverbs/objects.hpp"
 #include "embedded/settings.hpp"
+#include "providers/libibverbs/lending.hpp"
 
 namespace rdmx::compat::ibverbs {
 namespace {
@@ -18,13 +19,21 @@ struct PaddedDevice {
     std::array<void*, 16> not_a_vendors{};
 };
 
-constinit PaddedDevice the_device{{._ops = {},
-                                   .node_type = IBV_NODE_CA,
-                                   .transport_type = IBV_TRANSPORT_IB,
-                                   .name = "rdmx0",
-                                   .dev_name = "rdmx0",
-                                   .dev_path = "",
-                                   .ibdev_path = ""}};
+constexpr PaddedDevice device_of_kind(ibv_node_type node, ibv_transport_type transport) noexcept {
+    return {{._ops = {},
+             .node_type = node,
+             .transport_type = transport,
+             .name = "rdmx0",
+             .dev_name = "rdmx0",
+             .dev_path = "",
+             .ibdev_path = ""}};
+}
+constinit PaddedDevice channel_adapter = device_of_kind(IBV_NODE_CA, IBV_TRANSPORT_IB);
+constinit PaddedDevice iwarp_adapter = device_of_kind(IBV_NODE_RNIC, IBV_TRANSPORT_IWARP);
+
+ibv_device* device_for(const DeviceInfo& info) noexcept {
+    return info.transport == Transport::iwarp ? &iwarp_adapter.device : &channel_adapter.device;
+}
 
 struct Contexts {
     std::mutex mutex;  // Guards the `session` of every context.
@@ -34,11 +43,24 @@ Object<verbs_context>& opened(ibv_context* context) noexcept {
     return *static_cast<Object<verbs_context>*>(verbs_get_ctx(context));
 }
 
-Result<> start_session(Object<verbs_context>& table) {
-    RDMX_ASSIGN(table.session, Session::open());
+void take_session(Object<verbs_context>& table, std::shared_ptr<Session> session) noexcept {
+    table.session = std::move(session);
     table.context.async_fd = table.session->async_events.fd();
     table.context.num_comp_vectors = table.session->completion_vectors();
-    return {};
+}
+
+ibv_context* new_context(std::shared_ptr<Session> session) {
+    auto table = std::make_unique<Object<verbs_context>>();
+    take_session(*table, std::move(session));
+    table->sz = sizeof(verbs_context);
+    table->context.device = device_for(table->session->device());
+    table->context.cmd_fd = -1;
+    table->context.abi_compat = __VERBS_ABI_IS_EXTENDED;
+    for (const auto add : {add_query_functions, add_memory_functions, add_completion_functions,
+                           add_shared_queue_functions, add_queue_pair_functions, add_posting_functions}) {
+        add(*table);
+    }
+    return &table.release()->context;
 }
 
 /// Null for an event of a port or of the device.
@@ -66,7 +88,10 @@ Result<std::shared_ptr<Session>> session_of(ibv_context* context) {
     if (context == nullptr) return refusal(EINVAL, "it needs a context");
     const NoCancel no_cancel;
     const std::lock_guard lock(per_process<Contexts>().mutex);
-    if (opened(context).session->inherited()) RDMX_TRY(start_session(opened(context)));
+    if (opened(context).session->inherited()) {
+        RDMX_ASSIGN(auto session, Session::open());
+        take_session(opened(context), std::move(session));
+    }
     return opened(context).session;
 }
 
@@ -84,7 +109,7 @@ ibv_device** ibv_get_device_list(int* num_devices) {
     return pointer_call(__func__, [&]() -> Result<ibv_device**> {
         RDMX_ASSIGN(ContextImpl * context, embedded_state());
         RDMX_ASSIGN(const auto records, context->list_devices());
-        auto* list = new ibv_device*[2]{records.empty() ? nullptr : &the_device.device, nullptr};
+        auto* list = new ibv_device*[2]{records.empty() ? nullptr : device_for(records.front()->info), nullptr};
         if (num_devices != nullptr) *num_devices = records.empty() ? 0 : 1;
         return list;
     });
@@ -100,18 +125,20 @@ __be64 ibv_get_device_guid(ibv_device* /*device*/) { return htobe64(embedded::de
 
 ibv_context* ibv_open_device(ibv_device* device) {
     return pointer_call(__func__, [&]() -> Result<ibv_context*> {
-        if (device != &the_device.device) return refusal(ENODEV, "the device is not from ibv_get_device_list()");
-        auto table = std::make_unique<Object<verbs_context>>();
-        table->sz = sizeof(verbs_context);
-        table->context.device = device;
-        table->context.cmd_fd = -1;
-        table->context.abi_compat = __VERBS_ABI_IS_EXTENDED;
-        for (const auto add : {add_query_functions, add_memory_functions, add_completion_functions,
-                               add_shared_queue_functions, add_queue_pair_functions, add_posting_functions}) {
-            add(*table);
+        if (device != &channel_adapter.device && device != &iwarp_adapter.device) {
+            return refusal(ENODEV, "the device is not from ibv_get_device_list()");
         }
-        RDMX_TRY(start_session(*table));
-        return &table.release()->context;
+        RDMX_ASSIGN(auto session, Session::open());
+        return new_context(std::move(session));
+    });
+}
+
+ibv_context* rdmx_open_lent_device(const provider::libibverbs::Build* build, discovery::Platform* platform,
+                                   const discovery::DeviceRecord* record) {
+    return pointer_call(__func__, [&]() -> Result<ibv_context*> {
+        if (*build != provider::libibverbs::Build()) return refusal(ELIBBAD, "the caller is of another build");
+        RDMX_ASSIGN(auto session, Session::open(*platform, *record));
+        return new_context(std::move(session));
     });
 }
 

@@ -57,6 +57,8 @@ struct QueuePair : Object<ibv_qp_ex> {
     Acknowledgements events;
     std::unique_ptr<Batch> batch;  ///< If it was made for the ibv_wr_* calls.
     std::shared_ptr<const void> lifetime;
+    std::optional<std::uint32_t> ece_wanted;
+    std::optional<std::uint32_t> ece_used;
 };
 
 inline Object<ibv_pd>& own(ibv_pd* domain) noexcept { return *static_cast<Object<ibv_pd>*>(domain); }
@@ -107,8 +109,10 @@ void free_queue(std::string_view function, Queue& queue) {
     if (queue.events.settle(function)) retire(std::move(owned));
 }
 
-/// Fails for a route that has only a LID.
-Result<> require_global(const ibv_ah_attr& route);
+/// Fails, with a warning, for a route that is of another transport.
+Result<> check_route(const Session& session, const ibv_ah_attr& route);
+/// The options that ibv_set_ece() noted take effect, as far as the device has them.
+void apply_ece(QueuePair& queue_pair) noexcept;
 
 // Each fills in its part of a context's function table.
 void add_query_functions(verbs_context& table) noexcept;

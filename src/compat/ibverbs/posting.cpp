@@ -71,10 +71,7 @@ int post_receive(ibv_qp* qp, ibv_recv_wr* first, ibv_recv_wr** bad_wr) {
 int post_shared_receive(ibv_srq* srq, ibv_recv_wr* first, ibv_recv_wr** bad_wr) {
     auto* refused = reinterpret_cast<detail::RawReceive*>(first);
     int failure = closed_to_requests(own(srq));
-    if (failure == 0) {
-        const embedded::Node::Locked locked(own(srq).session->node());
-        failure = own(srq).device->post(refused, &refused);
-    }
+    if (failure == 0) failure = own(srq).session->node().post(*own(srq).device, refused, &refused);
     return name_refused(failure, reinterpret_cast<ibv_recv_wr*>(refused), bad_wr);
 }
 

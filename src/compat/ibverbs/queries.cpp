@@ -72,6 +72,8 @@ Result<ibv_port_attr> port_attributes(ibv_context* context, std::uint32_t number
     port.port_cap_flags = raw->port_cap_flags;
     port.max_msg_sz = raw->max_msg_sz;
     port.pkey_tbl_len = raw->pkey_tbl_len;
+    port.lid = raw->lid;
+    port.sm_lid = raw->sm_lid;
     port.max_vl_num = raw->max_vl_num;
     port.active_width = raw->active_width;
     port.active_speed = raw->active_speed;
@@ -181,14 +183,16 @@ ssize_t _ibv_query_gid_table(ibv_context* context, ibv_gid_entry* entries, std::
                              std::size_t entry_size) {
     std::size_t count = 0;
     const int failure = errno_call(__func__, [&]() -> Result<> {
-        constexpr std::uint32_t port = 1;
         if (flags != 0 || entry_size < sizeof *entries) return refusal(EINVAL, "flags must be 0, and entries whole");
         RDMX_ASSIGN(const auto session, session_of(context));
-        RDMX_ASSIGN(const auto table, session->gids(port));
-        if (table.size() > max_entries) return refusal(EINVAL, concat("there are ", table.size(), " entries"));
-        for (const GidEntry& entry : table) {
-            store_sized(reinterpret_cast<std::byte*>(entries) + count++ * entry_size, entry_size,
-                        encode_gid(entry, port));
+        for (std::uint32_t port = 1; port <= session->device().port_count; ++port) {
+            RDMX_ASSIGN(const auto table, session->gids(port));
+            if (count + table.size() > max_entries)
+                return refusal(EINVAL, concat("there are over ", max_entries, " entries"));
+            for (const GidEntry& entry : table) {
+                store_sized(reinterpret_cast<std::byte*>(entries) + count++ * entry_size, entry_size,
+                            encode_gid(entry, port));
+            }
         }
         return {};
     });

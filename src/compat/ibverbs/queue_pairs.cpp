@@ -31,8 +31,8 @@ Result<ibv_qp*> finish_queue_pair(std::unique_ptr<QueuePair> queue_pair, typenam
     return &queue_pair.release()->qp_base;
 }
 
-/// The device grants exactly what is asked. But every adapter has room for one slice, and for inline data in the place
-/// of the slices, so programs use both unasked.
+/// Unless it has a habit, the device grants exactly what is asked. But every adapter has room for one slice, and for
+/// inline data in the place of the slices, so programs use both unasked.
 void round_up(ibv_qp_cap& capacity) noexcept {
     capacity.max_send_sge = std::max(capacity.max_send_sge, 1U);
     capacity.max_inline_data =
@@ -74,7 +74,10 @@ Result<ibv_qp*> create_queue_pair(ibv_context* context, ibv_qp_init_attr_ex& wan
     provider::encode_capacity(request, provider::decode_capacity(wanted.cap));
     request.sq_sig_all = wanted.sq_sig_all != 0 ? 1 : 0;
     if (has(IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)) RDMX_TRY(add_batch(*queue_pair, wanted));
-    return finish_queue_pair<uverbs::CreateQp>(std::move(queue_pair), request);
+    RDMX_ASSIGN(ibv_qp * qp, finish_queue_pair<uverbs::CreateQp>(std::move(queue_pair), request));
+    provider::encode_capacity(wanted.cap, own(qp).device->description.capacity);
+    if (own(qp).batch) own(qp).batch->capacity = wanted.cap;
+    return qp;
 }
 
 Result<ibv_qp*> open_target(ibv_context* context, const ibv_qp_open_attr& wanted) {
@@ -137,7 +140,7 @@ ibv_qp_ex* ibv_qp_to_qp_ex(ibv_qp* qp) { return own(qp).batch ? &own(qp) : nullp
 
 int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attr, int attr_mask) {
     return errno_call(__func__, [&]() -> Result<> {
-        if ((attr_mask & IBV_QP_AV) != 0) RDMX_TRY(require_global(attr->ah_attr));
+        if ((attr_mask & IBV_QP_AV) != 0) RDMX_TRY(check_route(*own(qp).session, attr->ah_attr));
         ib_uverbs_modify_qp request{};
         request.qp_handle = qp->handle;
         request.attr_mask = static_cast<std::uint32_t>(attr_mask);
@@ -147,6 +150,7 @@ int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attr, int attr_mask) {
         RDMX_TRY(own(qp).session->order<uverbs::ModifyQp>(request));
         if ((attr_mask & IBV_QP_STATE) == 0) return {};
         __atomic_store(&qp->state, &attr->qp_state, __ATOMIC_RELAXED);
+        apply_ece(own(qp));
         if (attr->qp_state == IBV_QPS_RESET) discard_completions(qp);
         return {};
     });

@@ -43,26 +43,31 @@ void EventFile::close() {
     file_.reset();
 }
 
-Session::Session(GatePage page, ContextImpl& context, ContextImpl::Record record) noexcept
-    : page_(std::move(page)), context_(context), record_(std::move(record)) {}
+Session::Session(GatePage page, discovery::Platform& platform, discovery::DeviceRecord record) noexcept
+    : page_(std::move(page)), platform_(platform), record_(std::move(record)) {}
 
 Result<std::shared_ptr<Session>> Session::open() {
     RDMX_ASSIGN(ContextImpl * context, embedded_state());
     RDMX_ASSIGN(const auto records, context->list_devices());
     if (records.empty()) return refusal(ENODEV, "the embedded device has been removed");
+    RDMX_ASSIGN(auto session, open(context->platform(), *records.front()));
+    const embedded::Node::Locked locked(*session->node_);
+    session->node_->connections.awaits_listeners = true;
+    return session;
+}
+
+Result<std::shared_ptr<Session>> Session::open(discovery::Platform& platform, const discovery::DeviceRecord& record) {
     RDMX_ASSIGN(GatePage page, GatePage::create());
     // Closing an inherited file would take a lock that a thread of the parent may have held.
-    std::shared_ptr<Session> session(new Session(std::move(page), *context, records.front()), [](Session* own) {
+    std::shared_ptr<Session> session(new Session(std::move(page), platform, record), [](Session* own) {
         if (!own->inherited()) delete own;
     });
-    RDMX_ASSIGN(session->file_, context->platform().open_verbs(*session->record_));
+    RDMX_ASSIGN(session->file_, platform.open_verbs(record));
     std::uint64_t node = 0;
     RDMX_ASSIGN(const auto reply, session->run<uverbs::GetContext>({}, uverbs::DriverData::into(node)));
     session->node_ = reinterpret_cast<embedded::Node*>(node);
     session->completion_vectors_ = static_cast<int>(reply->num_comp_vectors);
     RDMX_TRY(session->async_events.open(*session->file_, reply->async_fd));
-    const embedded::Node::Locked locked(*session->node_);
-    session->node_->connections.awaits_listeners = true;
     return session;
 }
 
@@ -81,11 +86,9 @@ Result<> Session::check() const {
 
 Result<std::vector<GidEntry>> Session::gids(std::uint32_t port) const {
     if (port > UINT8_MAX) return refusal(EINVAL, "there is no such port");
-    return context_.platform().gids(*record_, static_cast<std::uint8_t>(port));
+    return platform_.gids(record_, static_cast<std::uint8_t>(port));
 }
 
-Result<std::vector<std::uint16_t>> Session::pkeys(std::uint8_t port) const {
-    return context_.platform().pkeys(*record_, port);
-}
+Result<std::vector<std::uint16_t>> Session::pkeys(std::uint8_t port) const { return platform_.pkeys(record_, port); }
 
 }  // namespace rdmx::compat::ibverbs

@@ -63,8 +63,10 @@ private:
 /// One opening of the device by one process. The program's objects keep it, so they can outlive ibv_close_device().
 class Session {
 public:
+    /// On this process's context.
     static Result<std::shared_ptr<Session>> open();
-    Session(GatePage page, ContextImpl& context, ContextImpl::Record record) noexcept;
+    static Result<std::shared_ptr<Session>> open(discovery::Platform& platform, const discovery::DeviceRecord& record);
+    Session(GatePage page, discovery::Platform& platform, discovery::DeviceRecord record) noexcept;
 
     /// Releases all that was made on the device.
     void close();
@@ -92,6 +94,7 @@ public:
 
     [[nodiscard]] abi::DeviceFile& file() const noexcept { return *file_; }
     [[nodiscard]] embedded::Node& node() const noexcept { return *node_; }
+    [[nodiscard]] const DeviceInfo& device() const noexcept { return record_.info; }
     [[nodiscard]] int completion_vectors() const noexcept { return completion_vectors_; }
     Result<std::vector<GidEntry>> gids(std::uint32_t port) const;
     Result<std::vector<std::uint16_t>> pkeys(std::uint8_t port) const;
@@ -100,8 +103,8 @@ public:
 
 private:
     GatePage page_;
-    ContextImpl& context_;
-    ContextImpl::Record record_;
+    discovery::Platform& platform_;
+    discovery::DeviceRecord record_;
     std::unique_ptr<abi::DeviceFile> file_;
     embedded::Node* node_ = nullptr;
     int completion_vectors_ = 0;

@@ -29,9 +29,6 @@ void ibv_unimport_pd(ibv_pd* /*pd*/) {}
 void ibv_unimport_mr(ibv_mr* /*mr*/) {}
 void ibv_unimport_dm(ibv_dm* /*dm*/) {}
 
-int ibv_query_ece(ibv_qp* /*qp*/, ibv_ece* /*ece*/) { return not_supported(); }
-int ibv_set_ece(ibv_qp* /*qp*/, ibv_ece* /*ece*/) { return not_supported(); }
-
 int ibv_resolve_eth_l2_from_gid(ibv_context* /*context*/, ibv_ah_attr* /*attr*/, std::uint8_t /*eth_mac*/[6],
                                 std::uint16_t* /*vid*/) {
     return -not_supported();

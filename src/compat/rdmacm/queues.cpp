@@ -40,11 +40,12 @@ Move bare_move(ibv_qp_state state, int mask = IBV_QP_STATE) noexcept {
 /// Makes it ready for receives, and for datagrams ready to send too.
 Result<> prepare_qp(Id& id, ibv_qp* qp) {
     ibv_ece options{id.remote_ece.vendor_id, id.remote_ece.options, 0};
-    const int failure = options.vendor_id != 0 ? ibv_set_ece(qp, &options) : ibv_query_ece(qp, &options);
-    id.local_ece = failure == 0 ? Ece{options.vendor_id, options.options} : Ece{};
+    const bool has_options = options.vendor_id == 0 || ibv_set_ece(qp, &options) == 0;
 
     RDMX_ASSIGN(const Move first, move_to(id, IBV_QPS_INIT));
     RDMX_TRY(make_move(qp, first));
+    // Only after a transition does a query tell which of the peer's options the device took.
+    id.local_ece = has_options && ibv_query_ece(qp, &options) == 0 ? Ece{options.vendor_id, options.options} : Ece{};
     if (id.qp_type != IBV_QPT_UD) return {};
     RDMX_TRY(make_move(qp, bare_move(IBV_QPS_RTR)));
     return make_move(qp, bare_move(IBV_QPS_RTS, IBV_QP_STATE | IBV_QP_SQ_PSN));

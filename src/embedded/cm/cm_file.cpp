@@ -195,6 +195,7 @@ int CmFile::set_option(CmId& id, const rdma_ucm_set_option& request) {
     using State = CmId::State;
     if (request.optval == 0 && request.optlen != 0) return EFAULT;
     if (request.level == RDMA_OPTION_IB && request.optname == RDMA_OPTION_IB_PATH) {
+        if (id.on_iwarp()) return EINVAL;
         constexpr std::uint32_t usable = IB_PATH_GMP | IB_PATH_PRIMARY | IB_PATH_BIDIRECTIONAL;
         if (request.optlen % sizeof(ib_path_rec_data) != 0) return EINVAL;
         std::vector<ib_path_rec_data> paths(request.optlen / sizeof(ib_path_rec_data));
@@ -203,7 +204,7 @@ int CmFile::set_option(CmId& id, const rdma_ucm_set_option& request) {
         if (found == paths.end()) return EINVAL;
         // On one host, the MTU is all that a path can change.
         const auto mtu = std::to_integer<std::uint8_t>(std::as_bytes(std::span(found->path_rec))[54] & std::byte{0x3F});
-        const int error = mtu >= 1 && mtu <= mtu_code ? connections_.resolve_route(id) : EINVAL;
+        const int error = mtu >= 1 && mtu <= mtu_code ? connections_.set_route(id) : EINVAL;
         if (error == 0) id.path_mtu = mtu;
         return error;
     }
@@ -264,7 +265,9 @@ int CmFile::dispatch(const Call& call) {
             });
         case cm::ResolveRoute::number:
             return on_id<cm::ResolveRoute>(call, device, [&](CmId& it, const auto& request) {
-                return request.timeout_ms == 0 ? EINVAL : manager.resolve_route(it);
+                return request.timeout_ms == 0
+                           ? EINVAL
+                           : manager.resolve_route(it, std::chrono::milliseconds(request.timeout_ms));
             });
         case cm::QueryRoute::number:
             return on_id<cm::QueryRoute>(call, live_id, [](CmId& it, const auto& /*request*/, auto& reply) {
@@ -299,6 +302,7 @@ int CmFile::dispatch(const Call& call) {
                                         [&](CmId& it, const auto& request) { return set_option(it, request); });
         case cm::Notify::number:
             return on_id<cm::Notify>(call, device, [&](CmId& it, const auto& request) {
+                if (it.on_iwarp()) return it.has_handshake() ? 0 : EINVAL;
                 const bool established = AsyncEventKind{request.event} == AsyncEventKind::communication_established;
                 return established ? manager.establish(it) : EINVAL;
             });

@@ -46,6 +46,10 @@ struct CmId {
     }
     [[nodiscard]] bool has_handshake() const noexcept { return state >= State::listening; }
 
+    [[nodiscard]] bool on_infiniband() const noexcept { return transport == Transport::infiniband; }
+    [[nodiscard]] bool on_iwarp() const noexcept { return transport == Transport::iwarp; }
+    [[nodiscard]] std::uint8_t port() const noexcept { return on_infiniband() ? subnet::port_behind(local.gid()) : 1; }
+
     /// Its number, and above that a count which is never the same twice. Peers know it by this.
     std::uint64_t name = 0;
     CmEvents* channel = nullptr;
@@ -55,6 +59,8 @@ struct CmId {
 
     State state = State::idle;
     Phase phase = Phase::idle;
+    Transport transport = Transport::roce;
+    bool awaits_path = false;  ///< From a subnet administrator that will not answer.
     bool datagram = false;
     bool unreliable = false;
     std::uint8_t path_mtu = mtu_code;

@@ -9,16 +9,23 @@
 #include "embedded/gid_table.hpp"
 #include "embedded/settings.hpp"
 #include "embedded/table.hpp"
+#include "embedded/verbs/adapter.hpp"
 
 namespace rdmx::embedded {
 
 class Injector;
 
-/// The rdma_cm half of a node. As in the kernel, it never touches a queue pair. Commands return 0 or an errno.
+/// The rdma_cm half of a node. As in the kernel, it touches a queue pair only on iWARP. Commands return 0 or an errno.
 class ConnectionManager {
 public:
-    ConnectionManager(Fabric& fabric, Deadlines& alarms, GidTable& gids, const Settings& settings) noexcept
-        : fabric_(fabric), alarms_(alarms), gids_(gids), settings_(settings), ports_(fabric) {}
+    explicit ConnectionManager(Adapter& adapter)
+        : adapter_(adapter),
+          fabric_(adapter.fabric),
+          gids_(adapter.gids),
+          settings_(adapter.settings),
+          ports_(fabric_, settings_) {
+        adapter.end_connection = [this](std::uint64_t name) { on_queue_pair_stopped(name); };
+    }
 
     [[nodiscard]] CmId* find(std::uint32_t number) const noexcept { return ids_.find(number); }
     /// Null at the limit.
@@ -31,7 +38,9 @@ public:
 
     int bind(CmId& id, const Address& address);
     int resolve_address(CmId& id, const Address& source, const Address& destination);
-    int resolve_route(CmId& id);
+    int resolve_route(CmId& id, std::chrono::milliseconds timeout);
+    /// Takes a path without asking the subnet administrator.
+    int set_route(CmId& id);
     int listen(CmId& id, std::uint32_t backlog);
 
     int connect(CmId& id, const rdma_ucm_conn_param& parameters, const rdma_ucm_ece& ece);
@@ -47,6 +56,8 @@ public:
     void deliver(const Arrival& arrival);
     void on_node_lost(std::uint32_t node);
     void set_present(bool present);
+    /// Ends every multicast membership, as a subnet administrator does that has restarted.
+    void forget_joins();
 
     Injector* faults = nullptr;
     /// Gives a listener a quarter of a second to appear. Programs that were written for adapters tell their peer to
@@ -92,15 +103,27 @@ private:
     void on_reject(CmId& id, const Handshake& message);
     void report_disconnect(CmId& id, std::int32_t status = 0);
 
+    // iWARP.
+    int take_queue_pair(CmId& id, const rdma_ucm_conn_param& parameters);
+    [[nodiscard]] QueuePair* queue_pair_of(const CmId& id) const noexcept;
+    static rdma_ucm_event_resp iwarp_event(const Handshake& message) noexcept;
+    void start_iwarp(CmId& id, const Handshake& answer);
+    void end_iwarp(CmId& id, bool tell_peer);
+    void on_iwarp_message(CmId& id, const Handshake& message);
+    void on_queue_pair_stopped(std::uint64_t name);
+
+    Adapter& adapter_;
     Fabric& fabric_;
-    Deadlines& alarms_;
     GidTable& gids_;
     const Settings& settings_;
     Ports ports_;
     Table<CmId> ids_;
     struct Join {
         CmId* id;
+        std::uint64_t uid;
+        Gid group;
     };
+    void report_join(std::uint32_t number, const Join& join, EventNumber event, std::int32_t status);
     Table<Join> joins_;
     std::uint32_t names_ = 0;
     bool present_ = true;

@@ -34,8 +34,11 @@ inline constexpr std::uint8_t no_listener = 1;
 inline constexpr std::uint8_t rejected = 2;
 }  // namespace lookup_status
 
-/// How much private data a step takes; a request `by_gid` has no IP addresses to carry. The receiver always sees all of
-/// it.
+/// What any step takes on iWARP, where the receiver sees only as much as was given.
+inline constexpr std::uint8_t iwarp_private_data_size = 251;
+
+/// How much private data a step takes elsewhere; a request `by_gid` has no IP addresses to carry. The receiver always
+/// sees all of it.
 constexpr std::uint8_t private_data_size(HandshakeStep step, bool by_gid = false) noexcept {
     switch (step) {
         case HandshakeStep::request: return by_gid ? 92 : 56;
@@ -80,7 +83,8 @@ struct Handshake {
     Gid sender_gid{};
     Gid receiver_gid{};
     Offer offer{};
-    std::array<std::uint8_t, 216> private_data{};  ///< Room for the longest, which is between AF_IB addresses.
+    std::uint8_t private_data_given = 0;
+    std::array<std::uint8_t, iwarp_private_data_size> private_data{};
 };
 
 }  // namespace rdmx::embedded

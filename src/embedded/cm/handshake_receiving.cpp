@@ -94,6 +94,9 @@ void ConnectionManager::on_request(std::uint32_t node, const Handshake& request)
         return refuse(node, request, elsewhere ? reject_reason::consumer : reject_reason::no_listener, true);
     }
     CmId& listener = *find(claim->holder);
+    // On iWARP the kernel finds no device for the IPv4-mapped address of such a peer.
+    if (adapter_.iwarp && claim->address.family() != local.family())
+        return refuse(node, request, reject_reason::consumer);
     if (by_peer_name_.contains({node, request.sender})) return;
     if (listener.datagram != lookup) return refuse(node, request, reject_reason::consumer);
     if (const auto old = by_peer_queue_pair_.find({node, request.offer.queue_pair});
@@ -125,6 +128,10 @@ void ConnectionManager::on_request(std::uint32_t node, const Handshake& request)
     rdma_ucm_event_resp record{};
     if (lookup) {
         carry_private_data(request, record.param.ud);
+    } else if (adapter_.iwarp) {
+        record = iwarp_event(request);
+        record.param.conn.responder_resources = child->own.responder_resources;
+        record.param.conn.initiator_depth = child->own.initiator_depth;
     } else {
         by_peer_queue_pair_[{node, request.offer.queue_pair}] = child;
         record = event_with_offer(request);
@@ -137,6 +144,7 @@ void ConnectionManager::on_request(std::uint32_t node, const Handshake& request)
 }
 
 void ConnectionManager::on_message(CmId& id, const Handshake& message) {
+    if (id.on_iwarp()) return on_iwarp_message(id, message);
     if (id.datagram != (message.step == HandshakeStep::lookup_reply)) return;
     const bool connected = id.phase == Phase::reply_sent || id.phase == Phase::reply_received ||
                            id.phase == Phase::established || id.phase == Phase::disconnect_sent;

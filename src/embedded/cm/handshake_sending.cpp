@@ -34,6 +34,11 @@ std::span<const std::uint8_t> private_data_of(const rdma_ucm_conn_param& paramet
     return std::span(parameters.private_data).first(parameters.private_data_len);
 }
 
+std::size_t room_in(const CmId& id, HandshakeStep step) noexcept {
+    return id.on_iwarp() ? iwarp_private_data_size
+                         : private_data_size(step, id.remote.family() == AddressFamily::infiniband);
+}
+
 Handshake message_from(const CmId& id, HandshakeStep step, std::span<const std::uint8_t> private_data) noexcept {
     Handshake message{.sender = id.name,
                       .receiver = id.peer_name,
@@ -47,6 +52,7 @@ Handshake message_from(const CmId& id, HandshakeStep step, std::span<const std::
                       .sender_gid = id.local.gid(),
                       .receiver_gid = id.remote.gid(),
                       .offer = id.own};
+    message.private_data_given = static_cast<std::uint8_t>(private_data.size());
     std::ranges::copy(private_data, message.private_data.begin());
     return message;
 }
@@ -83,6 +89,7 @@ void ConnectionManager::enter(CmId& id, Phase phase) {
         id.timer.cancel();
     }
     if (phase != Phase::idle && phase != Phase::time_wait) return;
+    if (QueuePair* held = id.on_iwarp() ? queue_pair_of(id) : nullptr) held->connection = 0;
     const auto unlist = [&id](auto& index, std::uint64_t key) {
         if (const auto found = index.find({id.peer_node, key}); found != index.end() && found->second == &id) {
             index.erase(found);
@@ -130,14 +137,14 @@ bool ConnectionManager::ask_later(CmId& id) {
 
 int ConnectionManager::connect(CmId& id, const rdma_ucm_conn_param& parameters, const rdma_ucm_ece& ece) {
     const HandshakeStep step = id.datagram ? HandshakeStep::lookup_request : HandshakeStep::request;
-    const bool by_gid = id.remote.family() == AddressFamily::infiniband;
-    if (id.state != State::route_resolved || parameters.private_data_len > private_data_size(step, by_gid))
-        return EINVAL;
+    if (id.state != State::route_resolved || parameters.private_data_len > room_in(id, step)) return EINVAL;
+    if (const int error = id.on_iwarp() ? take_queue_pair(id, parameters) : 0; error != 0) return error;
     id.own = offer_of(id, parameters, ece);
     const Handshake request = message_from(id, step, private_data_of(parameters));
     if (awaits_listeners) id.repetition = std::make_unique<CmId::Repetition>(CmId::Repetition{request});
     const int error = send_request(id, request);
     if (error == 0) id.state = State::connecting;
+    if (error != 0) enter(id, Phase::idle);
     return error;
 }
 
@@ -150,16 +157,25 @@ int ConnectionManager::accept(CmId& id, const rdma_ucm_accept& request) {
         enter(id, Phase::established);
         return 0;
     }
-    if (parameters.valid == 0 || id.phase != Phase::request_received ||
-        parameters.private_data_len > private_data_size(step)) {
+    const bool valid = parameters.valid != 0 && id.phase == Phase::request_received &&
+                       parameters.private_data_len <= room_in(id, step);
+    int error = valid ? 0 : EINVAL;
+    if (id.on_iwarp() && valid) error = id.peer_node == 0 ? ECONNRESET : take_queue_pair(id, parameters);
+    if (error != 0) {
         reject(id, reject_reason::consumer, {});
-        return EINVAL;
+        return error;
     }
     id.own = offer_of(id, parameters, request.ece);
     id.own.retry_count = id.peers.retry_count;
     id.uid = request.uid;
+    if (id.on_iwarp()) {
+        // The accepting side serves all the reads that the peer asked for, and makes no more than the peer serves.
+        id.own.responder_resources = std::max(id.own.responder_resources, id.peers.initiator_depth);
+        id.own.initiator_depth = std::min(id.own.initiator_depth, id.peers.responder_resources);
+    }
     send(id, step, 0, private_data_of(parameters));
     enter(id, id.datagram ? Phase::idle : Phase::reply_sent);
+    if (id.on_iwarp()) start_iwarp(id, {});
     return 0;
 }
 
@@ -167,7 +183,7 @@ int ConnectionManager::reject(CmId& id, std::uint8_t reason, std::span<const std
     const HandshakeStep step = id.datagram ? HandshakeStep::lookup_reply : HandshakeStep::reject;
     const bool undecided =
         id.datagram ? id.phase == Phase::request_received : id.phase != Phase::idle && id.phase < Phase::established;
-    if (!undecided || private_data.size() > private_data_size(step)) return EINVAL;
+    if (!undecided || private_data.size() > room_in(id, step)) return EINVAL;
     send(id, step, id.datagram ? lookup_status::rejected : reason, private_data);
     enter(id, Phase::idle);
     return 0;
@@ -175,7 +191,10 @@ int ConnectionManager::reject(CmId& id, std::uint8_t reason, std::span<const std
 
 int ConnectionManager::disconnect(CmId& id) {
     if (!id.has_handshake()) return EINVAL;
-    if (id.phase == Phase::established) {
+    if (id.on_iwarp()) {
+        if (id.state == State::listening) return EINVAL;
+        end_iwarp(id, true);
+    } else if (id.phase == Phase::established) {
         send(id, HandshakeStep::disconnect_request);
         enter(id, Phase::disconnect_sent);
     } else if (id.phase == Phase::disconnect_received) {
@@ -203,6 +222,7 @@ void ConnectionManager::abandon(CmId& id) {
 }
 
 void ConnectionManager::expire(CmId& id) {
+    if (std::exchange(id.awaits_path, false)) return report(id, EventNumber::route_error, -ETIMEDOUT);
     if (id.repetition && std::exchange(id.repetition->pausing, false) && send_request(id, id.repetition->request) == 0)
         return;
     if (id.phase == Phase::disconnect_sent) {

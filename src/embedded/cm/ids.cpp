@@ -26,13 +26,15 @@ Address loopback_of(const Address& wildcard) {
 CmId* ConnectionManager::create(CmEvents& channel, std::uint16_t space, bool datagram) {
     const auto number = ids_.vacancy(settings_.limits.ids);
     if (!number) return nullptr;
-    CmId& id = ids_.add(*number, std::make_unique<CmId>(alarms_, [this](CmId& expired) { expire(expired); }));
+    CmId& id = ids_.add(*number, std::make_unique<CmId>(adapter_.alarms, [this](CmId& expired) { expire(expired); }));
     names_ = names_ % UINT32_MAX + 1;
     id.name = std::uint64_t{names_} << 32U | *number;
     id.channel = &channel;
     id.claim.space = space;
     id.claim.holder = *number;
     id.datagram = datagram;
+    id.transport = settings_.transport;
+    if (id.on_infiniband()) id.path_mtu = subnet::path_mtu_code;
     return &id;
 }
 
@@ -112,7 +114,8 @@ std::optional<rdma_ucm_event_resp> ConnectionManager::take_event(CmEvents& chann
 }
 
 std::optional<GidEntry> ConnectionManager::own_address(const Address& address) {
-    return present_ ? gids_.find(address.gid()) : std::nullopt;
+    const bool served = present_ && (address.family() != AddressFamily::infiniband || !adapter_.iwarp);
+    return served ? gids_.find(address.gid()) : std::nullopt;
 }
 
 int ConnectionManager::claim(CmId& id, const Address& address, bool published) {
@@ -167,8 +170,20 @@ int ConnectionManager::resolve_address(CmId& id, const Address& source, const Ad
     return 0;
 }
 
-int ConnectionManager::resolve_route(CmId& id) {
-    if (id.state != State::address_resolved) return EINVAL;
+int ConnectionManager::resolve_route(CmId& id, std::chrono::milliseconds timeout) {
+    if (adapter_.administrator == subnet::Administrator::ready) return set_route(id);
+    if (id.state != State::address_resolved || id.awaits_path) return EINVAL;
+    id.awaits_path = adapter_.administrator == subnet::Administrator::absent;
+    if (id.awaits_path) {
+        id.timer.set(timeout);
+    } else {
+        report(id, EventNumber::route_error, -EINVAL);  // The kernel's word for any status but success.
+    }
+    return 0;
+}
+
+int ConnectionManager::set_route(CmId& id) {
+    if (id.state != State::address_resolved || id.awaits_path) return EINVAL;
     id.state = State::route_resolved;
     report(id, EventNumber::route_resolved);
     return 0;

@@ -6,8 +6,10 @@
 #include <charconv>
 
 #include "base/byte_order.hpp"
+#include "base/errors.hpp"
 #include "base/text.hpp"
 #include "base/try.hpp"
+#include "verbs/settings.hpp"
 
 namespace rdmx::embedded {
 namespace {
@@ -113,6 +115,20 @@ Result<std::vector<Claim>> Ports::claims_of_others(std::uint16_t space, std::uin
     return found;
 }
 
+Result<> Ports::check_other_transports(std::uint16_t space, std::uint16_t port) const {
+    for (const Transport other : {Transport::infiniband, Transport::roce, Transport::iwarp}) {
+        if (other == settings_.transport) continue;
+        RDMX_ASSIGN(const auto names, Rendezvous(settings_.fabric, other).list(port_name(space, port)));
+        if (names.empty()) continue;
+        // A C program can show only the errno.
+        settings_.logger.log(LogLevel::warn, "rdmx0: port ", port,
+                             " is held by a context with RDMX_TRANSPORT=", setting_word(other), ", which one with ",
+                             setting_word(settings_.transport), " cannot reach");
+        return errno_error("connect", EPROTONOSUPPORT);
+    }
+    return {};
+}
+
 int Ports::clash(const Claim& claim) const {
     for (auto [held, end] = claims_.equal_range({claim.space, claim.address.port()}); held != end; ++held) {
         if (const int error = held->second != &claim ? clash_between(claim, *held->second) : 0; error != 0)
@@ -206,6 +222,7 @@ Result<Ports::Location> Ports::locate(std::uint16_t space, const Address& destin
         if (located_.size() == most_remembered) located_.clear();
         return Location{located_[key] = other.holder};
     }
+    if (others.empty()) RDMX_TRY(check_other_transports(space, destination.port()));
     return Location{others.empty() ? fabric_.node() : others.front().holder};
 }
 

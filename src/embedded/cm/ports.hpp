@@ -35,7 +35,7 @@ struct Claim {
 /// questions, a frozen process delays no other, and a dead one's ports are free.
 class Ports {
 public:
-    explicit Ports(Fabric& fabric) noexcept : fabric_(fabric) {}
+    Ports(Fabric& fabric, const Settings& settings) noexcept : fabric_(fabric), settings_(settings) {}
 
     // These return 0 or an errno. A port of 0 is replaced. The claim must stay where it is until release().
     int bind(Claim& claim);
@@ -53,7 +53,8 @@ public:
         std::uint32_t node = 0;
         bool remembered = false;  ///< It was so earlier, and has not been checked.
     };
-    /// The node to ask for `destination`, which is this one if no other holds the port.
+    /// The node to ask for `destination`, which is this one if no other holds the port. It fails with
+    /// EPROTONOSUPPORT if only a node with another transport does.
     Result<Location> locate(std::uint16_t space, const Address& destination);
     void forget(std::uint16_t space, const Address& destination);
 
@@ -63,10 +64,12 @@ private:
 
     std::optional<std::uint16_t> unused_port(std::uint16_t space);
     Result<std::vector<Claim>> claims_of_others(std::uint16_t space, std::uint16_t port) const;
+    Result<> check_other_transports(std::uint16_t space, std::uint16_t port) const;
     int clash(const Claim& claim) const;
     int publish(Claim& claim);
 
     Fabric& fabric_;
+    const Settings& settings_;
     std::multimap<Key, Claim*> claims_;
     std::map<Destination, std::uint32_t> located_;
     std::uint32_t own_ports_used_ = 0;

@@ -12,19 +12,16 @@ namespace rdmx::embedded {
 namespace {
 
 constexpr std::uint8_t hop_limit = 64;
-constexpr std::uint8_t exactly = 2;  // A path record's selector.
-constexpr std::uint8_t slowest_rate = 2;
-constexpr std::uint8_t packet_life_time = 16;
 
 bool has_path(const CmId& id) noexcept {
-    return id.state >= CmId::State::route_resolved && id.state != CmId::State::listening;
+    return id.state >= CmId::State::route_resolved && id.state != CmId::State::listening && !id.on_iwarp();
 }
 
 template <class Reply>
 void describe_device(const CmId& id, Reply& reply) noexcept {
     if (!id.has_device) return;
     reply.node_guid = htobe64(device_guid);
-    reply.port_num = only_port;
+    reply.port_num = id.port();
     reply.ibdev_index = device_index;
 }
 
@@ -35,8 +32,10 @@ std::uint16_t store_address(const Address& address, Storage& storage) noexcept {
     return static_cast<std::uint16_t>(size);
 }
 
-void store_gid(std::span<std::byte> bytes, std::size_t offset, const Address& address) noexcept {
-    std::memcpy(&bytes[offset], address.gid().bytes.data(), sizeof(Gid));
+/// That of the port behind an address of the id.
+Gid port_gid(const CmId& id, const Address& address) noexcept {
+    const bool mapped = id.on_infiniband() && address.family() != AddressFamily::none;
+    return mapped ? subnet::gid_of(subnet::port_behind(address.gid())) : address.gid();
 }
 
 std::uint64_t service_id(const CmId& id, const Address& address) noexcept {
@@ -49,19 +48,50 @@ std::uint16_t store_ib_address(const CmId& id, const Address& address, __kernel_
     storage.ss_family = AF_IB;
     const auto bytes = std::as_writable_bytes(std::span(&storage, 1));
     store_big_endian(bytes, 2, id.has_device ? default_pkey : std::uint16_t{0});
-    if (id.has_device && address.family() != AddressFamily::none) store_gid(bytes, 8, address);
+    if (id.has_device && address.family() != AddressFamily::none)
+        std::memcpy(&bytes[8], port_gid(id, address).bytes.data(), sizeof(Gid));
     store_big_endian(bytes, 24, service_id(id, address));
     return ib_address_size;
 }
 
+subnet::Path path_of(const CmId& id) noexcept {
+    const auto lid = [&id](const Address& address) -> std::uint16_t {
+        return id.on_infiniband() ? subnet::lid_of(subnet::port_behind(address.gid())) : 0;
+    };
+    return {.service_id = service_id(id, id.remote),
+            .destination = port_gid(id, id.remote),
+            .source = port_gid(id, id.local),
+            .destination_lid = lid(id.remote),
+            .source_lid = lid(id.local),
+            .pkey = default_pkey,
+            .hop_limit = id.on_infiniband() ? std::uint8_t{0} : hop_limit,
+            .traffic_class = id.traffic_class,
+            .mtu = id.path_mtu};
+}
+
+// The device itself takes the queue pair to ready_to_send, so that step has no state.
+int describe_iwarp_transition(const CmId& id, QueuePairState wanted, ib_uverbs_qp_attr& reply) noexcept {
+    const bool early =
+        !id.has_handshake() || wanted == QueuePairState::init || wanted == QueuePairState::ready_to_receive;
+    if (!early && wanted != QueuePairState::ready_to_send) return EINVAL;
+    reply.qp_attr_mask = wire::mask::port | (early ? wire::mask::state | wire::mask::access : 0);
+    reply.port_num = id.port();
+    if (early && id.has_handshake())
+        reply.qp_access_flags = static_cast<std::uint32_t>(Access::remote_write | Access::remote_read);
+    return 0;
+}
+
 }  // namespace
 
-ib_uverbs_ah_attr route_of(const CmId& id) noexcept {
-    return wire::encode(Route{.port = only_port,
-                              .global = GlobalRoute{.gid = id.remote.gid(),
-                                                    .source_gid_index = id.gid_index,
-                                                    .hop_limit = hop_limit,
-                                                    .traffic_class = id.traffic_class}});
+ib_uverbs_ah_attr route_of(const CmId& id, const Gid* group) noexcept {
+    Route route{.port = id.port(),
+                .global = GlobalRoute{.gid = group != nullptr ? *group : id.remote.gid(),
+                                      .source_gid_index = id.on_infiniband() ? std::uint8_t{0} : id.gid_index,
+                                      .hop_limit = hop_limit,
+                                      .traffic_class = id.traffic_class}};
+    if (id.on_infiniband()) route.lid = group != nullptr ? subnet::first_multicast_lid : path_of(id).destination_lid;
+    if (id.on_infiniband() && group == nullptr) route.global.reset();
+    return wire::encode(route);
 }
 
 int describe_transition(const CmId& id, std::uint32_t state, ib_uverbs_qp_attr& reply) noexcept {
@@ -70,11 +100,12 @@ int describe_transition(const CmId& id, std::uint32_t state, ib_uverbs_qp_attr& 
     if (state > static_cast<std::uint32_t>(QueuePairState::error)) return EINVAL;
     const auto wanted = static_cast<QueuePairState>(state);
     reply.qp_state = state;
+    if (id.on_iwarp()) return describe_iwarp_transition(id, wanted, reply);
     const bool negotiating = id.has_handshake() && !id.datagram;
     if (negotiating && (id.phase == idle || id.phase > established)) return EINVAL;
     if (!negotiating || wanted == QueuePairState::init) {
         reply.qp_attr_mask = mask::state | mask::pkey_index | mask::port | (id.datagram ? mask::qkey : mask::access);
-        reply.port_num = only_port;
+        reply.port_num = id.port();
         reply.qkey = id.datagram ? default_qkey : 0;
         const Access fetches = id.own.responder_resources != 0 ? Access::remote_read | Access::remote_atomic : Access();
         if (negotiating) reply.qp_access_flags = static_cast<std::uint32_t>(Access::remote_write | fetches);
@@ -120,23 +151,11 @@ void describe_gids(const CmId& id, rdma_ucm_query_addr_resp& reply) noexcept {
     reply.dst_size = store_ib_address(id, id.remote, reply.dst_addr);
 }
 
-// The offsets are those of the subnet administrator's PathRecord.
 void describe_paths(const CmId& id, abi::cm::PathReply& reply) noexcept {
-    constexpr std::uint8_t one_reversible_path = 0x81;
     if (!has_path(id)) return;
     reply.num_paths = 1;
     reply.paths[0].flags = IB_PATH_GMP | IB_PATH_PRIMARY | IB_PATH_BIDIRECTIONAL;
-    const auto record = std::as_writable_bytes(std::span(reply.paths[0].path_rec));
-    store_big_endian(record, 0, service_id(id, id.remote));
-    store_gid(record, 8, id.remote);
-    store_gid(record, 24, id.local);
-    record[47] = std::byte{hop_limit};
-    record[48] = std::byte{id.traffic_class};
-    record[49] = std::byte{one_reversible_path};
-    store_big_endian(record, 50, default_pkey);
-    record[54] = std::byte{exactly << 6U} | std::byte{id.path_mtu};
-    record[55] = std::byte{exactly << 6U | slowest_rate};
-    record[56] = std::byte{exactly << 6U | packet_life_time};
+    path_of(id).store(std::as_writable_bytes(std::span(reply.paths[0].path_rec)));
 }
 
 void describe_route(const CmId& id, rdma_ucm_query_route_resp& reply) noexcept {
@@ -145,17 +164,20 @@ void describe_route(const CmId& id, rdma_ucm_query_route_resp& reply) noexcept {
     store_address(id.remote, reply.dst_addr);
     if (!id.has_device) return;
     ib_user_path_rec& path = reply.ib_route[0];
-    store_gid(std::as_writable_bytes(std::span(path.sgid)), 0, id.local);
-    store_gid(std::as_writable_bytes(std::span(path.dgid)), 0, id.remote);
+    const subnet::Path known = path_of(id);
+    std::ranges::copy(known.source.bytes, std::begin(path.sgid));
+    std::ranges::copy(known.destination.bytes, std::begin(path.dgid));
     path.pkey = default_pkey;
     if (!has_path(id)) return;
     reply.num_paths = path.reversible = path.numb_path = 1;
-    path.hop_limit = hop_limit;
+    path.dlid = htobe16(known.destination_lid);
+    path.slid = htobe16(known.source_lid);
+    path.hop_limit = known.hop_limit;
     path.traffic_class = id.traffic_class;
-    path.mtu_selector = path.rate_selector = path.packet_life_time_selector = exactly;
+    path.mtu_selector = path.rate_selector = path.packet_life_time_selector = subnet::Path::exactly;
     path.mtu = id.path_mtu;
-    path.rate = slowest_rate;
-    path.packet_life_time = packet_life_time;
+    path.rate = subnet::Path::rate;
+    path.packet_life_time = subnet::Path::life_time;
 }
 
 }  // namespace rdmx::embedded

@@ -5,7 +5,8 @@
 /// What an id tells of itself, in the kernel's layouts.
 namespace rdmx::embedded {
 
-ib_uverbs_ah_attr route_of(const CmId& id) noexcept;
+/// To its peer, or to a multicast group.
+ib_uverbs_ah_attr route_of(const CmId& id, const Gid* group = nullptr) noexcept;
 
 /// INIT_QP_ATTR: 0, or EINVAL if the handshake has not yet settled that state's attributes.
 int describe_transition(const CmId& id, std::uint32_t state, ib_uverbs_qp_attr& reply) noexcept;

@@ -36,7 +36,7 @@ public:
     /// Short runs keep acknowledgements flowing, and let the application post receives as fast as they are used.
     static constexpr std::uint32_t run_length = 32;
 
-    Fabric(Client& client, Deadlines& alarms, std::string_view name);
+    Fabric(Client& client, Deadlines& alarms, const Settings& settings);
     /// Takes a node number. `epoll` gets every descriptor that handle() is for.
     Result<> start(int epoll);
 

@@ -29,8 +29,8 @@ bool send_greeting(const Socket& socket, std::uint32_t node, std::vector<int> de
 
 }  // namespace
 
-Fabric::Fabric(Client& client, Deadlines& alarms, std::string_view name)
-    : client_(client), rendezvous_(name), accept_again_(alarms, [this] {
+Fabric::Fabric(Client& client, Deadlines& alarms, const Settings& settings)
+    : client_(client), rendezvous_(settings.fabric, settings.transport), accept_again_(alarms, [this] {
           for (Socket& socket : std::exchange(postponed_, {})) await_greeting(std::move(socket));
           accept_all(listener_);
           for (const auto& [fd, publication] : publications_) accept_all(publication);

@@ -5,7 +5,7 @@
 namespace rdmx::embedded {
 
 /// Changes with any layout that two processes share. It is part of every socket's name, so versions never meet.
-inline constexpr unsigned protocol_version = 2;
+inline constexpr unsigned protocol_version = 3;
 
 enum class PacketKind : std::uint8_t {
     // Requests, from a queue pair's requester.
@@ -52,8 +52,8 @@ struct Packet {
     std::uint8_t flags = 0;
     /// Counts how often the requester went back. Responses echo it, which tells those that are out of date.
     std::uint8_t attempt = 0;
-    Refusal refusal = Refusal::dropped;
-    std::uint32_t destination = 0;  ///< A queue pair's number, as is `source`.
+    Refusal refusal = Refusal::dropped;  ///< In a request on InfiniBand, this byte is a subnet::Header.
+    std::uint32_t destination = 0;       ///< A queue pair's number, as is `source`.
     std::uint32_t source = 0;
     std::uint32_t sequence = 0;  ///< Counts messages, from the queue pair's starting PSN.
     std::uint32_t size = 0;      ///< Of the payload that follows.
@@ -62,7 +62,7 @@ struct Packet {
     std::uint32_t immediate = 0;
     std::uint32_t key = 0;  ///< A remote key, or a datagram's Q_Key.
     // In halves, so that the packet fits behind a slot's stamp without padding. A send has no address, and unless this
-    // is 0 it is the word of an Acknowledgement that comes first.
+    // is 0 it is the word of an Acknowledgement that comes first. A datagram has its service level here.
     std::uint32_t address_low = 0;
     std::uint32_t address_high = 0;
 

@@ -97,6 +97,15 @@ Result<bool> is_locked_by_own_user(std::string_view inode) {
     return process->find(own, users + label.size()) == process->find('\t', users + label.size());
 }
 
+// A socket's name has room for 32 characters of the fabric's. A longer one goes by its FNV-1a hash, which unlike
+// std::hash is the same in every program.
+std::string shortened(std::string_view fabric) {
+    if (fabric.size() <= 32) return std::string(fabric);
+    std::uint64_t hash = 0xCBF2'9CE4'8422'2325;
+    for (const char letter : fabric) hash = (hash ^ static_cast<unsigned char>(letter)) * 0x100'0000'01B3;
+    return concat('#', hex(hash));
+}
+
 }  // namespace
 
 Socket& Socket::operator=(Socket&& other) noexcept {
@@ -186,8 +195,9 @@ bool PeerProcess::has_ended() const noexcept {
     return poll(&polled, 1, 0) > 0;
 }
 
-Rendezvous::Rendezvous(std::string_view fabric)
-    : prefix_(concat("rdmx", protocol_version, '/', geteuid(), '/', fabric, '/')) {}
+Rendezvous::Rendezvous(std::string_view fabric, Transport transport)
+    : prefix_(concat("rdmx", protocol_version, '.', static_cast<unsigned>(transport), '/', geteuid(), '/',
+                     shortened(fabric), '/')) {}
 
 Result<Socket> Rendezvous::listen(std::string_view name) const {
     RDMX_ASSIGN(Socket listener, socket_at(concat(prefix_, name), ::bind));

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include <rdmx/base/result.hpp>
+#include <rdmx/discovery/device_info.hpp>
 
 #include "base/unique_fd.hpp"
 
@@ -51,11 +52,11 @@ struct PeerProcess {
     static std::optional<PeerProcess> of(const Socket& socket);
 };
 
-/// How the nodes of one user and fabric find each other: by abstract socket names, which belong to the network
-/// namespace and leave nothing behind.
+/// How the nodes of one user, fabric and transport find each other: by abstract socket names, which belong to the
+/// network namespace and leave nothing behind.
 class Rendezvous {
 public:
-    explicit Rendezvous(std::string_view fabric);
+    explicit Rendezvous(std::string_view fabric, Transport transport = Transport::roce);
 
     /// Fails with EADDRINUSE if the name is taken.
     [[nodiscard]] Result<Socket> listen(std::string_view name) const;

@@ -12,6 +12,13 @@ void Injector::apply(const Effect& effect, const Subject& subject) {
         node_.adapter.silent = effect.kind == silence;
     } else if (effect.kind == remove_device || effect.kind == restore_device) {
         node_.change_presence(effect.kind == restore_device);
+    } else if (effect.kind == administrator) {
+        node_.adapter.administrator = static_cast<subnet::Administrator>(effect.event);
+    } else if (effect.kind == restart_administrator) {
+        node_.adapter.administrator = subnet::Administrator::ready;
+        for (std::uint8_t port = 1; port <= subnet::ports; ++port)
+            node_.adapter.announce(AsyncEventKind::client_reregister, port);
+        node_.connections.forget_joins();
     } else if (effect.kind == async_event) {
         deliver_async(AsyncEventKind{effect.event}, subject.queue_pair);
     } else if (!subject.id) {
@@ -33,14 +40,7 @@ void Injector::deliver_event(CmId& id, const Effect& effect) {
     const abi::cm::EventNumber number{effect.event};
     if (concerns_group(effect.event)) {
         return node_.connections.joins_.for_each([&](std::uint32_t group, const ConnectionManager::Join& join) {
-            if (join.id != &id || id.uid == 0) return;
-            rdma_ucm_event_resp record{};
-            record.uid = id.uid;
-            record.id = group;
-            record.event = effect.event;
-            record.status = static_cast<std::uint32_t>(effect.status);
-            ++id.events_unread;
-            id.channel->push({record, id.number()});
+            if (join.id == &id) node_.connections.report_join(group, join, number, effect.status);
         });
     }
     if (number != abi::cm::EventNumber::connect_request) return node_.connections.report(id, number, effect.status);
@@ -85,11 +85,7 @@ void Injector::deliver_async(AsyncEventKind kind, std::optional<std::uint32_t> q
     } else if (kind < device_fatal || of_shared_queue || kind == last_receive_reached) {
         adapter.queue_pairs.for_each(of_queue_pair);
     } else {
-        for (AsyncEvents* file : adapter.files) {
-            file->push({.element = kind == device_fatal ? 0U : only_port,
-                        .event_type = static_cast<std::uint32_t>(kind),
-                        .reserved = 0});
-        }
+        adapter.announce(kind, kind == device_fatal ? 0 : 1);
     }
 }
 

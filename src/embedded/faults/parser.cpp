@@ -11,6 +11,7 @@
 #include "base/text.hpp"
 #include "base/try.hpp"
 #include "embedded/faults/plan.hpp"
+#include "verbs/settings.hpp"
 
 namespace rdmx::embedded {
 namespace {
@@ -37,7 +38,7 @@ Result<Number> read_number(std::string_view word, std::string_view what) {
 
 Result<std::chrono::microseconds> read_time(std::string_view word) {
     const std::size_t digits = std::min(word.find_first_not_of("0123456789"), word.size());
-    const std::string_view unit = word.substr(digits);
+    const std::string unit = lower_case(word.substr(digits));
     const std::int64_t scale = unit == "us" ? 1 : unit == "ms" ? 1000 : unit == "s" ? 1'000'000 : 0;
     const auto count = read_number<std::uint32_t>(word.substr(0, digits), "");
     if (!count || scale == 0) return bad_fault(concat(quote(word), " is not a time such as 500us, 20ms or 3s"));
@@ -48,13 +49,14 @@ Result<std::chrono::microseconds> read_time(std::string_view word) {
 Result<std::int32_t> read_status(std::string_view word, int sign) {
     constexpr int named_errnos = 256;
     for (int number = 1; number < named_errnos; ++number) {
-        if (const char* name = strerrorname_np(number); name != nullptr && word == name) return sign * number;
+        if (const char* name = strerrorname_np(number); name != nullptr && lower_case(word) == lower_case(name))
+            return sign * number;
     }
     return read_number<std::int32_t>(word, "a number or an errno such as ENOMEM");
 }
 
 std::optional<std::uint32_t> number_named(const std::vector<FaultName>& names, std::string_view word) {
-    const auto found = std::find_if(names.begin(), names.end(), [word](const auto& name) { return name.text == word; });
+    const auto found = std::ranges::find(names, lower_case(word), &FaultName::text);
     return found != names.end() ? std::optional(found->number) : std::nullopt;
 }
 
@@ -81,7 +83,7 @@ Result<Occasion> read_trigger(std::string_view word) {
 
 Result<> read_limit(const Pieces& words, FaultPlan& plan) {
     RDMX_ASSIGN(const auto value, read_number<std::uint64_t>(words[1], "a count"));
-    return set_limit(plan.settings, words[0], value);
+    return set_limit(plan.settings, lower_case(words[0]), value);
 }
 
 Result<> read_gid(const Pieces& words, FaultPlan& plan) {
@@ -90,10 +92,17 @@ Result<> read_gid(const Pieces& words, FaultPlan& plan) {
     const bool ipv6 = words[1].find(':') != std::string_view::npos;
     const Result<Gid> gid = Gid::parse(concat(ipv6 ? "" : "::ffff:", words[1]));
     if (!gid) return bad_fault(concat(quote(words[1]), " is not an IP address"));
-    const std::string_view type = words.size() > 2 ? words[2] : "roce_v2";
-    if (type != "roce_v1" && type != "roce_v2") return bad_fault(concat(quote(type), " is not roce_v1 or roce_v2"));
+    const std::string type = words.size() > 2 ? lower_case(words[2]) : "roce_v2";
+    if (type != "roce_v1" && type != "roce_v2") return bad_fault(concat(quote(words[2]), " is not roce_v1 or roce_v2"));
     return add_gid(plan.settings,
                    {*gid, index, type == "roce_v1" ? GidType::roce_v1 : GidType::roce_v2, loopback_interface});
+}
+
+Result<> read_habit(const Pieces& words, FaultPlan& plan) {
+    const auto number = number_named(habit_names(), words[0]);
+    if (!number) return unknown_name(words[0], "a habit", {habit_names()});
+    add_habit(plan.settings, *number);
+    return {};
 }
 
 Result<> read_seed(const Pieces& words, FaultPlan& plan) {
@@ -144,6 +153,9 @@ constexpr auto fault_verbs = std::to_array<Verb>({
     {"resume", "", nullptr, Effect::Kind::resume},
     {"remove_device", "", nullptr, Effect::Kind::remove_device},
     {"restore_device", "", nullptr, Effect::Kind::restore_device},
+    {"administrator", "STATE", nullptr, Effect::Kind::administrator},
+    {"restart_administrator", "", nullptr, Effect::Kind::restart_administrator},
+    {"habit", "NAME", read_habit},
     {"seed", "NUMBER", read_seed},
     {"limit", "NAME NUMBER", read_limit},
     {"gid", "INDEX ADDRESS [TYPE]", read_gid},
@@ -165,6 +177,11 @@ Result<> read_arguments(const Verb& verb, Pieces words, FaultRule& rule) {
         RDMX_ASSIGN(rule.effect.status, read_number<std::uint8_t>(words[0], "a reason from 0 to 255"));
     } else if (verb.effect == Effect::Kind::delay || verb.effect == Effect::Kind::postpone) {
         RDMX_ASSIGN(rule.effect.time, read_time(words[0]));
+    } else if (verb.effect == Effect::Kind::administrator) {
+        const std::vector<FaultName> states{{"ready", 0}, {"absent", 1}, {"busy", 2}};
+        const auto state = number_named(states, words[0]);
+        if (!state) return unknown_name(words[0], "a state", {states});
+        rule.effect.event = *state;
     } else {
         return read_delivery(words, rule.effect);
     }
@@ -172,16 +189,16 @@ Result<> read_arguments(const Verb& verb, Pieces words, FaultRule& rule) {
 }
 
 Result<> read_options(const Pieces& options, FaultRule& rule) {
-    Pieces given;
+    std::vector<std::string> given;
     const auto has = [&given](std::string_view key) { return std::ranges::find(given, key) != given.end(); };
     for (const std::string_view option : options) {
-        const std::string_view key = option.substr(0, option.find('='));
+        const std::string key = lower_case(option.substr(0, option.find('=')));
         const std::string_view value = option.substr(key.size() + 1);
         if (has(key)) return bad_fault(concat(quote(key), " is given twice"));
         given.push_back(key);
         if (key == "after") {
             RDMX_ASSIGN(rule.after, read_number<std::uint64_t>(value, "a count"));
-        } else if (key == "times" && value == "always") {
+        } else if (key == "times" && lower_case(value) == "always") {
             rule.times = UINT64_MAX;
         } else if (key == "times") {
             RDMX_ASSIGN(rule.times, read_number<std::uint64_t>(value, "a count or \"always\""));
@@ -204,7 +221,7 @@ Result<> read_options(const Pieces& options, FaultRule& rule) {
 }
 
 Result<> read_rule(const Pieces& words, FaultPlan& plan) {
-    const auto* verb = std::ranges::find(fault_verbs, words.front(), &Verb::name);
+    const auto* verb = std::ranges::find(fault_verbs, lower_case(words.front()), &Verb::name);
     if (verb == fault_verbs.end()) {
         std::vector<FaultName> names;
         names.reserve(fault_verbs.size());
@@ -226,6 +243,7 @@ Result<> read_rule(const Pieces& words, FaultPlan& plan) {
     RDMX_TRY(read_arguments(*verb, arguments, rule));
     RDMX_TRY(read_options(options, rule));
     RDMX_TRY(check_rule(rule));
+    RDMX_TRY(check_transport(rule, plan.settings.transport));
     plan.rules.push_back(rule);
     return {};
 }

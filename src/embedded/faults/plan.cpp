@@ -39,6 +39,21 @@ constexpr auto limit_names = std::to_array<LimitName>({
     {"max_backlog", &Limits::backlog, 1},
 });
 
+constexpr auto habit_fields = std::to_array<std::pair<std::string_view, bool Habits::*>>({
+    {"rounded_capacities", &Habits::rounded_capacities},
+    {"poisoned_completions", &Habits::poisoned_completions},
+    {"late_flushes", &Habits::late_flushes},
+    {"einval_after_end", &Habits::einval_after_end},
+    {"eio_after_end", &Habits::eio_after_end},
+    {"enomem_if_never_ready", &Habits::enomem_if_never_ready},
+    {"empty_slice_is_2gib", &Habits::empty_slice_is_2gib},
+    {"extra_read_slices_ignored", &Habits::extra_read_slices_ignored},
+    {"eio_for_shortage", &Habits::eio_for_shortage},
+    {"ece_absent", &Habits::ece_absent},
+    {"ece_masked_late", &Habits::ece_masked_late},
+});
+static_assert(habit_fields.size() == sizeof(Habits));
+
 template <class Number>
 Result<> lower_limit(Number& limit, std::string_view name, std::uint64_t value, Number least, Number most) {
     if (value < least || value > most) return bad_fault(concat(name, " takes ", least, " to ", most, ", not ", value));
@@ -104,10 +119,28 @@ std::vector<FaultName> async_event_names() {
     return names;
 }
 
+std::vector<FaultName> habit_names() {
+    std::vector<FaultName> names{{"all", 0}};
+    for (const auto& [name, field] : habit_fields)
+        names.push_back({std::string(name), static_cast<std::uint32_t>(names.size())});
+    return names;
+}
+
+void add_habit(Settings& settings, std::uint32_t number) noexcept {
+    for (std::size_t i = 0; i < habit_fields.size(); ++i) {
+        if (number == 0 || number == i + 1) settings.habits.*habit_fields[i].second = true;
+    }
+}
+
+Result<> check_transport(const FaultRule& rule, Transport transport) {
+    if (rule.effect.kind < Effect::Kind::administrator || transport == Transport::infiniband) return {};
+    return bad_fault("only InfiniBand has a subnet administrator; set RDMX_TRANSPORT=infiniband");
+}
+
 std::string describe(const FaultRule& rule) {
-    static constexpr auto verbs =
-        std::to_array<std::string_view>({"fail", "delay", "reject", "drop", "postpone", "replace", "deliver", "deliver",
-                                         "silence", "resume", "remove_device", "restore_device"});
+    static constexpr auto verbs = std::to_array<std::string_view>(
+        {"fail", "delay", "reject", "drop", "postpone", "replace", "deliver", "deliver", "silence", "resume",
+         "remove_device", "restore_device", "administrator", "restart_administrator"});
     return concat(verbs.at(static_cast<std::size_t>(rule.effect.kind)), " at ", name_of_occasion(rule.occasion));
 }
 

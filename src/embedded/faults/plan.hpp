@@ -43,6 +43,8 @@ struct Effect {
         resume,
         remove_device,
         restore_device,
+        administrator,  ///< `event` is a subnet::Administrator.
+        restart_administrator,
     };
 
     Kind kind = Kind::fail;
@@ -75,6 +77,10 @@ constexpr bool concerns_group(std::uint32_t event) noexcept {
 
 // Each of these fails with a bad_fault().
 Result<> check_rule(const FaultRule& rule);
+/// Whether the device has what the rule is about.
+Result<> check_transport(const FaultRule& rule, Transport transport);
+/// The habits are numbered as testing::Habit is, with `all` first.
+void add_habit(Settings& settings, std::uint32_t number) noexcept;
 Result<> set_limit(Settings& settings, std::string_view name, std::uint64_t value);
 Result<> add_gid(Settings& settings, const GidEntry& entry);
 Result<> set_handshake_timeout(Settings& settings, std::chrono::microseconds timeout);
@@ -91,6 +97,7 @@ struct FaultName {
 /// The names of the commands, the steps or the connection manager's events.
 std::vector<FaultName> names_of(Occasion::Kind kind);
 std::vector<FaultName> async_event_names();
+std::vector<FaultName> habit_names();
 /// For the log: "fail at create_qp".
 std::string describe(const FaultRule& rule);
 

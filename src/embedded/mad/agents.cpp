@@ -4,8 +4,11 @@
 #include <cerrno>
 #include <cstring>
 
+#include <endian.h>
+#include <bit>
 #include "base/byte_order.hpp"
 #include "base/text.hpp"
+#include "embedded/mad/administrator.hpp"
 
 namespace rdmx::embedded {
 namespace {
@@ -29,13 +32,14 @@ bool is_mad_response(const MadRecord& record) {
     return mad_octet(record.message, 3) >= 0x80 || mad_octet(record.message, 3) == trap_repress;
 }
 
-std::string service_key(std::uint8_t management_class, std::uint8_t version, std::uint32_t oui, unsigned method) {
+std::string service_key(std::uint8_t port, std::uint8_t management_class, std::uint8_t version, std::uint32_t oui,
+                        unsigned method) {
     const bool has_oui = management_class >= 0x30 && management_class <= 0x4f;
-    return concat('a', management_class, '.', version, '.', has_oui ? oui & 0xFF'FFFFU : 0, '.', method);
+    return concat('a', port, '.', management_class, '.', version, '.', has_oui ? oui & 0xFF'FFFFU : 0, '.', method);
 }
 
-std::string service_key(std::span<const std::byte> message) {
-    return service_key(mad_octet(message, 1), mad_octet(message, 2), load_big_endian<std::uint32_t>(message, 36),
+std::string service_key(std::uint8_t port, std::span<const std::byte> message) {
+    return service_key(port, mad_octet(message, 1), mad_octet(message, 2), load_big_endian<std::uint32_t>(message, 36),
                        mad_octet(message, 3));
 }
 
@@ -48,7 +52,7 @@ int Agents::add(MadRecords& file, ib_user_mad_reg_req2& request) {
     for (unsigned method = 0; request.mgmt_class != 0 && method < 128; ++method) {
         if ((request.method_mask[method / 64] >> (method % 64) & 1U) == 0) continue;
         if (request.mgmt_class == communication_class) return EINVAL;
-        std::string key = service_key(request.mgmt_class, request.mgmt_class_version, request.oui, method);
+        std::string key = service_key(file.port, request.mgmt_class, request.mgmt_class_version, request.oui, method);
         Result<Listing> listing = Listing::create(fabric_, key);
         if (!listing) return listing.error().system_errno();
         // Looked at afterwards, so that of two who register at once, at least one steps back.
@@ -79,15 +83,21 @@ int Agents::send(const MadRecords& file, MadRecord record) {
     const ib_user_mad_hdr header = record.header;
     const auto agent = agents_.find(header.id);
     if (agent == agents_.end() || agent->second.file != &file || record.message.size() < shortest_segmented_mad ||
-        record.message.size() > longest_mad || header.grh_present == 0 || gids_.at(header.gid_index) == nullptr) {
+        record.message.size() > longest_mad) {
         return EINVAL;
     }
-    if (!gids_.find(Gid{std::to_array(header.gid)})) return ENETUNREACH;
+    ib_uverbs_qp_dest route{};
+    std::ranges::copy(header.gid, std::begin(route.dgid));
+    route.dlid = be16toh(header.lid);
+    route.sgid_index = header.gid_index;
+    route.is_global = header.grh_present;
+    route.port_num = file.port;
+    if (const int error = adapter_.check_route(route); error != 0) return error == ENETUNREACH ? error : EINVAL;
     if (!is_mad_response(record)) {
         store_big_endian(record.message, transaction_at, transaction_prefix(header.id));
         if (unanswered_.contains(transaction_of(record))) return EINVAL;
     }
-    transmit(record);
+    transmit(record, file.port);
     if (is_mad_response(record) || header.timeout_ms == 0) return 0;
     const std::uint64_t transaction = transaction_of(record);
     unanswered_.emplace(transaction,
@@ -97,13 +107,27 @@ int Agents::send(const MadRecords& file, MadRecord record) {
 }
 
 // Every port of the host is this device's, so the service finds the node, or for a response the transaction does.
-void Agents::transmit(const MadRecord& record) {
+void Agents::transmit(const MadRecord& record, std::uint8_t port) {
+    const Gid destination{std::to_array(record.header.gid)};
+    const std::uint16_t lid = be16toh(record.header.lid);
+    subnet::Header header = subnet::Header::toward(lid, record.header.grh_present != 0 ? &destination : nullptr);
+    header.from = port & 3U;
+    if (!adapter_.infiniband) header.to = 1;
+    std::optional<std::vector<std::byte>> answer;
+    if (adapter_.infiniband && lid == subnet::manager_lid) {
+        answer = administrators_answer(adapter_.administrator, record.message);
+        header = {.to = header.from, .from = subnet::Header::nowhere, .partition = 0, .limited = 0, .global = 0};
+        if (!answer) return;
+    }
+    const std::vector<std::byte>& message = answer ? *answer : record.message;
+
     const std::vector<std::uint32_t> nodes =
-        is_mad_response(record)
+        answer || is_mad_response(record)
             ? std::vector{static_cast<std::uint32_t>(transaction_of(record) >> 48U)}
-            : listed_nodes(fabric_, service_key(record.message)).value_or(std::vector{fabric_.node()});
+            : listed_nodes(fabric_, service_key(header.to, message)).value_or(std::vector{fabric_.node()});
     Link* link = nodes.empty() ? nullptr : fabric_.route(nodes.front());
-    const GidEntry* source = gids_.at(record.header.gid_index);
+    const GidEntry own{.gid = subnet::gid_of(port)};
+    const GidEntry* source = adapter_.infiniband ? &own : gids_.at(record.header.gid_index);
     if (link == nullptr || source == nullptr) return;
     // A message is lost whole, rather than kept without limit for a peer that does not read.
     if (link->backlog_bytes() >= longest_mad) return;
@@ -111,10 +135,13 @@ void Agents::transmit(const MadRecord& record) {
     std::vector<std::byte> bytes(2 * sizeof(Gid));
     std::memcpy(bytes.data(), source->gid.bytes.data(), sizeof(Gid));
     std::memcpy(&bytes[sizeof(Gid)], record.header.gid, sizeof(Gid));
-    bytes.insert(bytes.end(), record.message.begin(), record.message.end());
+    bytes.insert(bytes.end(), message.begin(), message.end());
     const auto total = static_cast<std::uint32_t>(bytes.size());
     for (std::uint32_t offset = 0; offset < total; offset += Ring::max_payload) {
-        link->send({.kind = PacketKind::management, .offset = offset, .total = total},
+        link->send({.kind = PacketKind::management,
+                    .refusal = std::bit_cast<Refusal>(header),
+                    .offset = offset,
+                    .total = total},
                    std::span(bytes).subspan(offset, std::min(total - offset, Ring::max_payload)));
     }
 }
@@ -136,21 +163,23 @@ void Agents::deliver(const Arrival& arrival) {
     std::memcpy(record.header.gid, bytes.data(), sizeof(Gid));
     std::memcpy(own.bytes.data(), &bytes[sizeof(Gid)], sizeof(Gid));
     incomplete_.erase(arrival.link->node());
-    record.header.grh_present = 1;
+    const auto header = std::bit_cast<subnet::Header>(packet.refusal);
+    record.header.grh_present = adapter_.infiniband ? header.global : 1;
+    record.header.lid = htobe16(adapter_.infiniband ? subnet::lid_of(header.from) : 0);
     record.header.hop_limit = UINT8_MAX;
     record.header.gid_index = static_cast<std::uint8_t>(gids_.find(own).value_or(GidEntry{}).index);
-    receive(std::move(record));
+    receive(std::move(record), adapter_.infiniband ? header.to : 1);
 }
 
-void Agents::receive(MadRecord record) {
+void Agents::receive(MadRecord record, std::uint8_t port) {
     auto agent = agents_.end();
     if (!is_mad_response(record)) {
-        const std::string key = service_key(record.message);
+        const std::string key = service_key(port, record.message);
         agent = std::ranges::find_if(agents_, [&key](const auto& entry) { return entry.second.served.contains(key); });
     } else if (const auto request = unanswered_.find(transaction_of(record)); request != unanswered_.end()) {
         agent = agents_.find(request->second.record.header.id);
     }
-    if (agent == agents_.end() || agent->second.file->full()) return;
+    if (agent == agents_.end() || agent->second.file->port != port || agent->second.file->full()) return;
     if (is_mad_response(record)) unanswered_.erase(transaction_of(record));
     record.header.id = agent->first;
     agent->second.file->push(std::move(record));
@@ -171,7 +200,7 @@ void Agents::expire() {
         if (deadline <= now) {
             --record.header.retries;
             deadline = now + std::chrono::milliseconds(record.header.timeout_ms);
-            transmit(record);
+            transmit(record, agents_.at(record.header.id).file->port);
         }
         earliest = std::min(earliest, deadline);
         ++next;

@@ -12,6 +12,7 @@
 #include "base/event_queue.hpp"
 #include "embedded/fabric/directory.hpp"
 #include "embedded/gid_table.hpp"
+#include "embedded/verbs/adapter.hpp"
 
 namespace rdmx::embedded {
 
@@ -24,7 +25,9 @@ struct MadRecord {
 /// What waits to be read from a file.
 class MadRecords {
 public:
-    explicit MadRecords(Signal signal) noexcept : queue_(std::move(signal)) {}
+    MadRecords(std::uint8_t own_port, Signal signal) noexcept : port(own_port), queue_(std::move(signal)) {}
+
+    const std::uint8_t port;
 
     [[nodiscard]] int fd() const noexcept { return queue_.fd(); }
     [[nodiscard]] bool empty() const noexcept { return queue_.empty(); }
@@ -53,8 +56,11 @@ private:
 /// return 0 or an errno.
 class Agents {
 public:
-    Agents(Fabric& fabric, Deadlines& alarms, GidTable& gids) noexcept
-        : fabric_(fabric), gids_(gids), timer_(alarms, [this] { expire(); }) {}
+    explicit Agents(Adapter& adapter) noexcept
+        : adapter_(adapter),
+          fabric_(adapter.fabric),
+          gids_(adapter.gids),
+          timer_(adapter.alarms, [this] { expire(); }) {}
 
     int add(MadRecords& file, ib_user_mad_reg_req2& request);
     int remove(const MadRecords& file, std::uint32_t number);
@@ -77,10 +83,11 @@ private:
     [[nodiscard]] std::uint32_t transaction_prefix(std::uint32_t agent) const noexcept {
         return fabric_.node() << 16U | agent;
     }
-    void transmit(const MadRecord& record);
-    void receive(MadRecord record);
+    void transmit(const MadRecord& record, std::uint8_t port);
+    void receive(MadRecord record, std::uint8_t port);
     void expire();
 
+    Adapter& adapter_;
     Fabric& fabric_;
     GidTable& gids_;
     std::map<std::uint32_t, Agent> agents_;

@@ -7,8 +7,8 @@ namespace rdmx::embedded {
 /// An open `umad` node, with the header that REGISTER_AGENT2 selects.
 class MadFile final : public CommandFile {
 public:
-    MadFile(std::shared_ptr<Node> node, Signal signal) noexcept
-        : CommandFile(std::move(node)), records_(std::move(signal)) {}
+    MadFile(std::shared_ptr<Node> node, std::uint8_t port, Signal signal) noexcept
+        : CommandFile(std::move(node)), records_(port, std::move(signal)) {}
     ~MadFile() override;
 
     abi::Transfer write(std::span<const std::byte> command) override;

@@ -75,7 +75,10 @@ std::uint32_t Adapter::take_completions(CompletionQueue& queue, std::uint32_t ca
 }
 
 int Adapter::check_route(const ib_uverbs_qp_dest& route) {
-    if (route.port_num != only_port || route.is_global == 0 || route.sgid_index >= gids.size()) return EINVAL;
+    if (!settings.has_port(route.port_num) || (route.is_global != 0 && route.sgid_index >= gids.size())) return EINVAL;
+    // Nothing on InfiniBand can tell whether some port has the LID, but 0 is reserved.
+    if (infiniband) return route.dlid != 0 ? 0 : EINVAL;
+    if (route.is_global == 0) return EINVAL;
     const Gid destination{std::to_array(route.dgid)};
     const bool local = is_group(destination) || gids.find(destination).has_value();
     if (gids.at(route.sgid_index) == nullptr) return ENODATA;
@@ -122,11 +125,26 @@ void Adapter::close(const AsyncEvents* owner) {
     empty(domains);
 }
 
-void Adapter::on_device_removed() {
-    for (AsyncEvents* file : std::exchange(files, {})) {
-        file->push(
-            {.element = 0, .event_type = static_cast<std::uint32_t>(AsyncEventKind::device_fatal), .reserved = 0});
+void Adapter::flush_later(std::uint32_t queue_pair) {
+    if (unflushed_.empty()) flush_.set(std::chrono::milliseconds(2));
+    unflushed_.insert(queue_pair);
+}
+
+void Adapter::finish_flushes() {
+    for (const std::uint32_t number : std::exchange(unflushed_, {})) {
+        if (QueuePair* queue_pair = find_queue_pair(number)) queue_pair->finish_flush();
     }
+}
+
+void Adapter::announce(AsyncEventKind kind, std::uint8_t port) const {
+    for (AsyncEvents* file : files) {
+        file->push({.element = port, .event_type = static_cast<std::uint32_t>(kind), .reserved = 0});
+    }
+}
+
+void Adapter::on_device_removed() {
+    announce(AsyncEventKind::device_fatal, 0);
+    files.clear();
     queue_pairs.for_each([](std::uint32_t /*number*/, QueuePair& queue_pair) { queue_pair.fail(); });
 }
 

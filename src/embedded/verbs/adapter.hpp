@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <set>
 #include <vector>
 
@@ -16,8 +17,14 @@ namespace rdmx::embedded {
 /// The verbs half of a node: its objects, and the packets between its queue pairs and others.
 class Adapter {
 public:
-    Adapter(Fabric& links, Deadlines& timers, GidTable& addresses, const Limits& most)
-        : fabric(links), alarms(timers), gids(addresses), limits(most) {
+    Adapter(Fabric& links, Deadlines& timers, GidTable& addresses, const Settings& chosen)
+        : fabric(links),
+          alarms(timers),
+          gids(addresses),
+          settings(chosen),
+          limits(chosen.limits),
+          infiniband(chosen.transport == Transport::infiniband),
+          iwarp(chosen.transport == Transport::iwarp) {
         owing_.reserve(Fabric::run_length);
     }
 
@@ -47,6 +54,10 @@ public:
     void deregister(std::uint32_t number);
     /// Destroys all that a file has made.
     void close(const AsyncEvents* owner);
+    /// Has QueuePair::finish_flush() called in a moment.
+    void flush_later(std::uint32_t queue_pair);
+    /// Tells every open file of an event of a port, or with port 0 of the device.
+    void announce(AsyncEventKind kind, std::uint8_t port) const;
     /// Tells every open file, and silences every queue pair.
     void on_device_removed();
 
@@ -57,7 +68,13 @@ public:
     Fabric& fabric;
     Deadlines& alarms;
     GidTable& gids;
+    const Settings& settings;
     const Limits& limits;
+    const bool infiniband;
+    const bool iwarp;
+    subnet::Administrator administrator = subnet::Administrator::ready;
+    /// On iWARP a connection lasts as long as its queue pair works. This gets QueuePair::connection when that stops.
+    std::function<void(std::uint64_t)> end_connection;
     std::set<AsyncEvents*> files;
     Groups groups{fabric};
     ArmedQueues armed_queues;
@@ -75,10 +92,13 @@ public:
 private:
     void deliver_to(QueuePair* target, const Arrival& arrival);
     void deliver_to_group(const Arrival& arrival);
+    void finish_flushes();
     void deliver_xrc(const Arrival& arrival);
     QueuePair* server_for(SharedReceiveQueue& queue, std::uint32_t place);
 
     std::vector<std::uint32_t> owing_;
+    std::set<std::uint32_t> unflushed_;
+    Alarm flush_{alarms, [this] { finish_flushes(); }};
     std::uint32_t lives_ = 0;
     std::uint32_t keys_ = 0;
 };

@@ -14,13 +14,14 @@ constexpr std::size_t ipv4_in_gid = 12;
 
 }  // namespace
 
-DatagramHeader make_datagram_header(const Gid& source, const ib_uverbs_global_route& route) noexcept {
+DatagramHeader make_datagram_header(const Gid& source, const ib_uverbs_global_route& route, bool infiniband) noexcept {
+    constexpr std::byte infiniband_transport{0x1B};
     DatagramHeader header{};
     const Gid destination{std::to_array(route.dgid)};
-    if (!destination.is_ipv4()) {
+    if (infiniband || !destination.is_ipv4()) {
         store_big_endian(header, 0,
                          6U << 28U | std::uint32_t{route.traffic_class} << 20U | (route.flow_label & 0xFFFFFU));
-        header[6] = std::byte{IPPROTO_UDP};
+        header[6] = infiniband ? infiniband_transport : std::byte{IPPROTO_UDP};
         header[7] = std::byte{route.hop_limit};
         std::memcpy(&header[8], source.bytes.data(), source.bytes.size());
         std::memcpy(&header[24], destination.bytes.data(), destination.bytes.size());
@@ -47,8 +48,9 @@ Gid destination_in(const DatagramHeader& header) noexcept {
 }
 
 void finish_datagram_header(DatagramHeader& header, std::uint32_t size, bool with_immediate) noexcept {
-    // UDP, the base and datagram transport headers, and the CRC.
-    constexpr std::uint32_t overhead = 8 + 12 + 8 + 4;
+    // UDP on RoCE, the base and datagram transport headers, and the CRC.
+    const bool over_udp = header[0] == std::byte{} || header[6] == std::byte{IPPROTO_UDP};
+    const std::uint32_t overhead = (over_udp ? 8 : 0) + 12 + 8 + 4;
     const auto length = static_cast<std::uint16_t>(overhead + (with_immediate ? 4 : 0) + (size + 3) / 4 * 4);
     if (header[0] != std::byte{}) {
         store_big_endian(header, 4, length);

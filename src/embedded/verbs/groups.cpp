@@ -34,6 +34,10 @@ int Groups::detach(const Gid& group, std::uint32_t queue_pair) {
     return 0;
 }
 
+void Groups::set_lapsed(const Gid& group, bool lapsed) noexcept {
+    if (const auto found = groups_.find(group.bytes); found != groups_.end()) found->second.lapsed = lapsed;
+}
+
 void Groups::detach_from_all(std::uint32_t queue_pair) {
     for (auto& [gid, group] : groups_) group.queue_pairs.erase(queue_pair);
     std::erase_if(groups_, [](const auto& entry) { return entry.second.queue_pairs.empty(); });
@@ -46,7 +50,7 @@ bool Groups::has(std::uint32_t queue_pair) const noexcept {
 
 std::vector<std::uint32_t> Groups::queue_pairs_in(const Gid& group) const {
     const auto found = groups_.find(group.bytes);
-    if (found == groups_.end()) return {};
+    if (found == groups_.end() || found->second.lapsed) return {};
     return {found->second.queue_pairs.begin(), found->second.queue_pairs.end()};
 }
 

@@ -26,6 +26,8 @@ public:
     /// These return 0 or an errno. Attaching twice counts once.
     int attach(const Gid& group, std::uint32_t queue_pair);
     int detach(const Gid& group, std::uint32_t queue_pair);
+    /// Whether the subnet has forgotten the membership, so that nothing arrives.
+    void set_lapsed(const Gid& group, bool lapsed) noexcept;
     void detach_from_all(std::uint32_t queue_pair);
     [[nodiscard]] bool has(std::uint32_t queue_pair) const noexcept;
 
@@ -37,6 +39,7 @@ private:
     struct Group {
         Listing listing;
         std::set<std::uint32_t> queue_pairs;
+        bool lapsed = false;
     };
 
     Fabric& fabric_;

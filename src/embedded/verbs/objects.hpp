@@ -15,6 +15,7 @@
 
 #include "base/event_queue.hpp"
 #include "embedded/fabric/packet.hpp"
+#include "embedded/subnet.hpp"
 #include "embedded/table.hpp"
 
 namespace rdmx::embedded {
@@ -94,6 +95,8 @@ struct AddressHandle : Owned {
 
     Use<Domain> domain;
     DatagramHeader header{};  ///< What a receiver finds before the data, less the lengths.
+    subnet::Header route{};
+    std::uint8_t service_level = 0;
 };
 
 /// Registered bytes that have passed every check.

@@ -86,13 +86,13 @@ int VerbsFile::create_shared_queue(const ib_uverbs_create_srq& request, ib_uverb
     }
     const auto index = adapter.shared_queues.vacancy(std::min(adapter.limits.queue_pairs, Limits().queue_pairs));
     if (!index) return ENOMEM;
-    SharedReceiveQueue& queue = adapter.shared_queues.add(
-        *index, std::make_unique<SharedReceiveQueue>(*domain, request.max_wr, request.max_sge));
+    reply.max_wr = granted(request.max_wr, adapter.limits.queue_depth, 1);
+    reply.max_sge = granted(request.max_sge, adapter.limits.slices, 1);
+    SharedReceiveQueue& queue =
+        adapter.shared_queues.add(*index, std::make_unique<SharedReceiveQueue>(*domain, reply.max_wr, reply.max_sge));
     queue.owner = async_.get();
     queue.token = request.user_handle;
     reply.srq_handle = *index;
-    reply.max_wr = request.max_wr;
-    reply.max_sge = request.max_sge;
     driver_word_ = reinterpret_cast<std::uintptr_t>(&queue);
     return 0;
 }
@@ -151,6 +151,7 @@ int VerbsFile::destroy_shared_queue(const ib_uverbs_destroy_srq& request, ib_uve
 
 int VerbsFile::open_xrc_domain(const ib_uverbs_open_xrcd& request, ib_uverbs_open_xrcd_resp& reply) {
     Adapter& adapter = node_->adapter;
+    if (adapter.iwarp) return EOPNOTSUPP;
     const auto number = adapter.xrc_domains.vacancy(adapter.limits.protection_domains);
     if (!number) return ENOMEM;
     auto domain = std::make_unique<XrcDomain>(adapter.fabric);

@@ -4,6 +4,7 @@
 
 #include <cerrno>
 
+#include <bit>
 #include "embedded/verbs/adapter.hpp"
 #include "verbs/transitions.hpp"
 #include "verbs/wire.hpp"
@@ -19,6 +20,8 @@ void each_attribute(Context& context, Raw& raw, Visit visit) {
     visit(mask::alternate_path, context.alternate_route, raw.alt_dest);
     visit(mask::alternate_path, context.alternate_port, raw.alt_port_num);
     visit(mask::alternate_path, context.alternate_timeout, raw.alt_timeout);
+    visit(mask::alternate_path, context.alternate_pkey_index, raw.alt_pkey_index);
+    visit(mask::pkey_index, context.pkey_index, raw.pkey_index);
     visit(mask::qkey, context.qkey, raw.qkey);
     visit(mask::receive_psn, context.receive_sequence, raw.rq_psn);
     visit(mask::send_psn, context.send_sequence, raw.sq_psn);
@@ -55,6 +58,7 @@ QueuePair::QueuePair(Adapter& device, Domain& parent, CompletionQueue& send_queu
       send_completions(send_queue),
       receive_completions(receive_queue),
       description(wanted),
+      takes_short_ways(wanted.type == QueuePairType::reliable && device.settings.transport == Transport::roce),
       requester(*this, wanted.capacity),
       responder(*this, wanted.shared != nullptr
                            ? QueuePairCapacity{.receive_depth = 1, .receive_slices = wanted.shared->receives.slices()}
@@ -65,6 +69,17 @@ QueuePair::QueuePair(Adapter& device, Domain& parent, CompletionQueue& send_queu
 QueuePair::~QueuePair() {
     stop();
     if (description.shared != nullptr) --description.shared->users;
+}
+
+// Only the connection manager takes a queue pair to ready_to_send, and most attributes mean nothing.
+int QueuePair::check_iwarp(const ib_uverbs_modify_qp& change) const {
+    using enum QueuePairState;
+    if ((change.attr_mask & wire::mask::port) != 0 && !adapter.settings.has_port(change.port_num)) return EINVAL;
+    if ((change.attr_mask & wire::mask::state) == 0) return 0;
+    const QueuePairState next{change.qp_state};
+    const bool allowed = next == reset || next == error || (next <= ready_to_receive && state_ <= ready_to_receive) ||
+                         (next <= drained && next >= ready_to_send && state_ == ready_to_send);
+    return allowed ? 0 : EINVAL;
 }
 
 int QueuePair::check(const ib_uverbs_modify_qp& change) const {
@@ -79,15 +94,20 @@ int QueuePair::check(const ib_uverbs_modify_qp& change) const {
         (has(mask::current_state) && change.cur_qp_state != static_cast<std::uint8_t>(state_))) {
         return EINVAL;
     }
+    if (adapter.iwarp) return check_iwarp(change);
     if (has(mask::qkey) && (change.qkey & privileged_qkey) != 0 && geteuid() != 0) return EPERM;
     if (const int error = has(mask::route) ? adapter.check_route(change.dest) : 0; error != 0) return error;
     if (const int error = has(mask::alternate_path) ? adapter.check_route(change.alt_dest) : 0; error != 0) {
         return error;
     }
     const QueuePairState next = has(mask::state) ? QueuePairState{change.qp_state} : state_;
+    const std::size_t pkeys = adapter.settings.pkeys(1).size();
+    const std::uint8_t port = has(mask::port) ? change.port_num : context.port;
     const bool valid = transition_allowed(description.type, state_, next, change.attr_mask) &&
-                       (!has(mask::port) || change.port_num == only_port) &&
-                       (!has(mask::pkey_index) || change.pkey_index == 0) &&
+                       (!has(mask::port) || adapter.settings.has_port(port)) &&
+                       (!has(mask::route) || change.dest.port_num == port) &&
+                       (!has(mask::pkey_index) || change.pkey_index < pkeys) &&
+                       (!has(mask::alternate_path) || change.alt_pkey_index < pkeys) &&
                        (!has(mask::path_mtu) || (change.path_mtu != 0 && change.path_mtu <= mtu_code)) &&
                        (!has(mask::ack_timeout) || change.timeout <= longest_time) &&
                        (!has(mask::initiator_depth) || change.max_rd_atomic <= adapter.limits.read_depth) &&
@@ -96,8 +116,13 @@ int QueuePair::check(const ib_uverbs_modify_qp& change) const {
 }
 
 void QueuePair::apply(const ib_uverbs_modify_qp& change) noexcept {
+    if (adapter.iwarp) {
+        context.port = 1;
+        if ((change.attr_mask & wire::mask::access) != 0) context.access = change.qp_access_flags;
+        return;
+    }
     each_attribute(context, change, [&change](std::uint32_t bit, auto& kept, const auto& raw) {
-        if ((change.attr_mask & bit) != 0) kept = raw;
+        if ((change.attr_mask & bit) != 0) kept = static_cast<std::remove_reference_t<decltype(kept)>>(raw);
     });
     context.receive_sequence &= sequence_mask;
     context.send_sequence &= sequence_mask;
@@ -127,6 +152,7 @@ bool QueuePair::migrate() {
     context.route = std::exchange(context.alternate_route, {});
     context.port = std::exchange(context.alternate_port, 0);
     context.timeout = std::exchange(context.alternate_timeout, 0);
+    context.pkey_index = std::exchange(context.alternate_pkey_index, 0);
     raise(AsyncEventKind::path_migrated);
     return true;
 }
@@ -148,7 +174,7 @@ int QueuePair::resize(std::uint32_t send_depth, std::uint32_t receive_depth) {
 int QueuePair::modify_own(const ib_uverbs_modify_qp& change) {
     if (const int error = check(change); error != 0) return error;
     if ((change.attr_mask & wire::mask::responder_resources) != 0) responder.reserve_reads(change.max_dest_rd_atomic);
-    const bool moves = (change.attr_mask & wire::mask::migration_state) != 0;
+    const bool moves = (change.attr_mask & wire::mask::migration_state) != 0 && !adapter.iwarp;
     const bool stays_armed = MigrationState{change.path_mig_state} != MigrationState::migrated;
     if (moves && stays_armed && context.alternate_port == 0 && (change.attr_mask & wire::mask::alternate_path) == 0) {
         return EINVAL;
@@ -159,7 +185,8 @@ int QueuePair::modify_own(const ib_uverbs_modify_qp& change) {
     if (moves && stays_armed) context.migration_state = static_cast<std::uint8_t>(MigrationState::armed);
     if ((change.attr_mask & wire::mask::state) == 0) return 0;
     const QueuePairState next{change.qp_state};
-    if (next == QueuePairState::error) {
+    // On iWARP `drained` closes the connection, which takes no time here.
+    if (next == QueuePairState::error || (next == QueuePairState::drained && adapter.iwarp)) {
         fail();
     } else if (next == QueuePairState::reset) {
         stop();
@@ -167,12 +194,31 @@ int QueuePair::modify_own(const ib_uverbs_modify_qp& change) {
         responder.receives().clear();
         context = {};
         state_ = next;
+        was_ready_ = owes_last_receive_event_ = false;
     } else if (std::exchange(state_, next) != next && next == QueuePairState::drained) {
         requester.pause((change.attr_mask & wire::mask::notify_when_drained) != 0 && change.en_sqd_async_notify != 0);
     } else if (next == QueuePairState::ready_to_send) {
+        was_ready_ = true;
         requester.transmit();
     }
     return 0;
+}
+
+void QueuePair::start() {
+    responder.reserve_reads(context.responder_resources);
+    state_ = QueuePairState::ready_to_send;
+    was_ready_ = true;
+}
+
+subnet::Header QueuePair::route() const noexcept {
+    const Gid gid{std::to_array(context.route.dgid)};
+    return subnet::Header::toward(context.route.dlid, context.route.is_global != 0 ? &gid : nullptr);
+}
+
+bool QueuePair::admits(const Packet& request) const noexcept {
+    const auto header = std::bit_cast<subnet::Header>(request.refusal);
+    return header.reaches(context.port, context.pkey_index) &&
+           (description.type == QueuePairType::datagram || header.from == route().to);
 }
 
 int QueuePair::query(ib_uverbs_query_qp_resp& reply) {
@@ -199,7 +245,7 @@ int QueuePair::enqueue(detail::RawSend* first, detail::RawSend** refused) {
         return state_ < QueuePairState::ready_to_send ? EINVAL : requester.push(request);
     });
     if (state_ >= QueuePairState::send_error) {
-        requester.flush();
+        flush();
     } else {
         requester.transmit();
     }
@@ -217,7 +263,7 @@ int QueuePair::post_all_or_none(detail::RawSend* first) {
         requester.take_back(requester.occupancy() - occupancy);
         context.send_sequence = sequence;
     } else if (state_ >= QueuePairState::send_error) {
-        requester.flush();
+        flush();
     } else {
         requester.transmit();
     }
@@ -229,7 +275,8 @@ int QueuePair::post(detail::RawReceive* first, detail::RawReceive** refused) {
         return state_ == QueuePairState::reset || description.shared != nullptr ? EINVAL
                                                                                 : responder.receives().push(request);
     });
-    if (state_ == QueuePairState::error) responder.flush();
+    if (state_ == QueuePairState::error) [[unlikely]]
+        flush();
     return error;
 }
 
@@ -240,14 +287,29 @@ void QueuePair::stop() {
     if (reliable() && takes_packets()) {
         if (Link* link = adapter.fabric.existing_route(node_of(correspondent()))) link->revoke_references();
     }
+    if (connection != 0) adapter.end_connection(std::exchange(connection, 0));
 }
 
 void QueuePair::fail() {
     stop();
     const bool failed_before = std::exchange(state_, QueuePairState::error) == QueuePairState::error;
-    requester.flush();
+    if (!failed_before) owes_last_receive_event_ = !adapter.iwarp && (description.shared != nullptr || target_hold);
+    flush();
+}
+
+void QueuePair::flush() {
+    // An XRC target's state passes from one queue pair to another, so it cannot wait.
+    const bool late = adapter.settings.habits.late_flushes && description.type != QueuePairType::xrc_target;
+    if (!late || state_ != QueuePairState::error) return finish_flush();
+    requester.halt();
+    adapter.flush_later(description.number);
+}
+
+void QueuePair::finish_flush() {
+    if (state_ >= QueuePairState::send_error) requester.flush();
+    if (state_ != QueuePairState::error) return;
     responder.flush();
-    if (!failed_before && (description.shared != nullptr || target_hold)) raise(AsyncEventKind::last_receive_reached);
+    if (std::exchange(owes_last_receive_event_, false)) raise(AsyncEventKind::last_receive_reached);
 }
 
 void QueuePair::fail_sending() {

@@ -38,6 +38,8 @@ struct QueuePairContext {
     std::uint8_t not_ready_retry_count = 0;
     std::uint8_t alternate_port = 0;
     std::uint8_t alternate_timeout = 0;
+    std::uint8_t pkey_index = 0;
+    std::uint8_t alternate_pkey_index = 0;
 };
 
 class QueuePair : public EventSource {
@@ -78,8 +80,19 @@ public:
     [[nodiscard]] bool takes_packets() const noexcept {
         return state_ >= QueuePairState::ready_to_receive && state_ != QueuePairState::error;
     }
+    /// Whether it has been in ready_to_send since its last reset.
+    [[nodiscard]] bool was_ready() const noexcept { return was_ready_; }
+    /// On InfiniBand: where a connected queue pair's packets go.
+    [[nodiscard]] subnet::Header route() const noexcept;
+    /// On InfiniBand: whether the request has come to its port and partition, and if it is connected, from its peer's.
+    [[nodiscard]] bool admits(const Packet& request) const noexcept;
+
+    /// On iWARP: goes to ready_to_send with the attributes in `context`.
+    void start();
     /// Enters the error state and flushes both queues.
     void fail();
+    /// Completes what the state says is flushed.
+    void finish_flush();
     /// After a send has failed. A datagram queue pair goes on receiving.
     void fail_sending();
     /// 0 or an errno.
@@ -101,6 +114,9 @@ public:
     Description description;
     std::uint32_t reported_number = description.number;  ///< In completions; an XRC target's is not this node's.
     std::unique_ptr<TargetHold> target_hold;             ///< Set if it is a handle of an XRC target.
+    /// Whether sends may take the short ways of Requester and Responder, which know only RoCE's rules.
+    const bool takes_short_ways;
+    std::uint64_t connection = 0;  ///< On iWARP, the CmId::name of the id that has it.
     QueuePairContext context;
     Requester requester;
     Responder responder;
@@ -110,9 +126,13 @@ private:
     void apply(const ib_uverbs_modify_qp& change) noexcept;
     int modify_own(const ib_uverbs_modify_qp& change);
     [[gnu::noinline]] int enqueue(detail::RawSend* first, detail::RawSend** refused);
+    [[nodiscard]] int check_iwarp(const ib_uverbs_modify_qp& change) const;
     void stop();
+    void flush();
 
     QueuePairState state_ = QueuePairState::reset;
+    bool was_ready_ = false;
+    bool owes_last_receive_event_ = false;
     std::uint32_t waiting_for_node_ = 0;
 };
 

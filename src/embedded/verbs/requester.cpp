@@ -7,6 +7,7 @@
 
 #include "embedded/verbs/adapter.hpp"
 #include "embedded/verbs/datagram_header.hpp"
+#include "verbs/wire.hpp"
 
 namespace rdmx::embedded {
 namespace {
@@ -55,7 +56,13 @@ int Requester::push(const RawSend& request) {
         static_cast<std::uint32_t>(request.slice_count) > limits.capacity.send_slices) {
         return EINVAL;
     }
-    const auto slices = slices_of(request);
+    if (owner_.adapter.iwarp && (has_immediate(request.opcode) || is_atomic(request.opcode))) return EINVAL;
+    auto slices = slices_of(request);
+    if (const Settings& settings = owner_.adapter.settings;
+        request.opcode == Opcode::read && slices.size() > settings.read_slices()) {
+        if (!settings.habits.extra_read_slices_ignored) return EINVAL;
+        slices = slices.first(settings.read_slices());
+    }
     const std::uint64_t size = total_size(slices);
     const bool invalidates = request.opcode == Opcode::send_with_invalidate;
     const bool is_inline = (request.flags & RawSend::inline_data) != 0;
@@ -72,6 +79,8 @@ int Requester::push(const RawSend& request) {
         const AddressHandle* handle = owner_.adapter.address_handles.find(static_cast<std::uint32_t>(number));
         if (handle == nullptr || &*handle->domain != &*owner_.domain) return EINVAL;
         entry.header = handle->header;
+        entry.route = handle->route;
+        entry.service_level = handle->service_level;
         entry.destination = request.remote.datagram.queue_pair;
         entry.key = request.remote.datagram.qkey;
     } else if (is_local(request.opcode)) {
@@ -94,7 +103,7 @@ int Requester::push(const RawSend& request) {
     entry.opcode = invalidates ? Opcode::send : request.opcode;
     entry.flags = request.flags | (limits.signal_all ? RawSend::signalled : 0) | (invalidates ? invalidates_key : 0);
     entry.size = static_cast<std::uint32_t>(size);
-    entry.slice_count = static_cast<std::uint32_t>(slices.size());
+    entry.slice_count = static_cast<std::uint16_t>(slices.size());
     entry.immediate = has_immediate(request.opcode) || invalidates ? request.immediate_or_key : 0;
     entry.sequence = owner_.context.send_sequence;
     if (!is_local(request.opcode)) owner_.context.send_sequence = (entry.sequence + 1) & sequence_mask;
@@ -113,10 +122,9 @@ int Requester::push(const RawSend& request) {
 [[gnu::flatten]] bool Requester::send_at_once(const RawSend& request) {
     const QueuePair::Description& limits = owner_.description;
     Adapter& adapter = owner_.adapter;
-    if (limits.type != QueuePairType::reliable || request.opcode > Opcode::send_with_immediate ||
-        request.slice_count != 1 || limits.capacity.send_slices == 0 ||
-        posted_ - freed_ == limits.capacity.send_depth || sent_ != posted_ || reads_ + atomics_ != 0 || backing_off_ ||
-        probing_ || migrating_ || adapter.silent) [[unlikely]] {
+    if (!owner_.takes_short_ways || request.opcode > Opcode::send_with_immediate || request.slice_count != 1 ||
+        limits.capacity.send_slices == 0 || posted_ - freed_ == limits.capacity.send_depth || sent_ != posted_ ||
+        reads_ + atomics_ != 0 || backing_off_ || probing_ || migrating_ || adapter.silent) [[unlikely]] {
         return false;
     }
     const detail::RawSlice& slice = *request.slices;
@@ -258,6 +266,14 @@ Requester::Step Requester::transmit_one(const Entry& entry, Link* link) {
     return link != nullptr ? transmit_message(entry, *link) : Step::sent;
 }
 
+subnet::Header Requester::header_for(const Entry& entry) const noexcept {
+    const QueuePairContext& context = owner_.context;
+    if (owner_.description.type == QueuePairType::datagram)
+        return entry.route.sent(context.port, context.pkey_index, entry.size);
+    const std::uint32_t mtu = static_cast<std::uint16_t>(wire::decode_mtu(context.path_mtu));
+    return owner_.route().sent(context.port, context.pkey_index, std::min(entry.size, mtu));
+}
+
 Packet Requester::packet_for(const Entry& entry) const noexcept {
     const bool with_immediate = has_immediate(entry.opcode);
     return {.kind = is_write(entry.opcode) ? PacketKind::write : PacketKind::send,
@@ -267,6 +283,7 @@ Packet Requester::packet_for(const Entry& entry) const noexcept {
                 ((entry.flags & invalidates_key) != 0 ? Packet::with_invalidate : 0) |
                 ((entry.flags & RawSend::solicited) != 0 ? Packet::solicited : 0)),
             .attempt = attempt_,
+            .refusal = owner_.adapter.infiniband ? std::bit_cast<Refusal>(header_for(entry)) : Refusal{},
             .destination = entry.destination,
             .source = owner_.description.number,
             .sequence = entry.sequence,
@@ -334,7 +351,9 @@ Requester::Step Requester::transmit_message(const Entry& entry, Link& link) {
 
 Requester::Step Requester::transmit_fetch(const Entry& entry, Link& link) {
     if (owner_.context.initiator_depth == 0) return Step::not_allowed;
-    if (!keys_valid(sent_, permit::local_write)) return Step::bad_key;
+    // On iWARP the answer to a read is a write by the peer.
+    const std::uint32_t access = owner_.adapter.iwarp ? permit::remote_write : permit::local_write;
+    if (!keys_valid(sent_, access)) return Step::bad_key;
     const bool is_read = entry.opcode == Opcode::read;
     Packet packet = packet_for(entry);
     packet.kind = entry.opcode == Opcode::fetch_add ? PacketKind::fetch_add : PacketKind::compare_swap;
@@ -370,6 +389,7 @@ Requester::Step Requester::transmit_datagram(const Entry& entry, Link* link) {
     if (link == nullptr) return Step::sent;
     Packet packet = packet_for(entry);
     packet.kind = PacketKind::datagram;
+    packet.address_low = entry.service_level;
     packet.size = packet.total = entry.size + static_cast<std::uint32_t>(datagram_header_size);
     if ((entry.key & use_own_qkey) != 0) packet.key = owner_.context.qkey;
     std::byte* payload = link->reserve(packet.size);

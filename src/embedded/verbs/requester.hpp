@@ -40,6 +40,11 @@ public:
     /// Sends nothing new until the state is ready_to_send again.
     void pause(bool notify);
     [[nodiscard]] bool draining() const noexcept { return completed_ != begun_; }
+    /// Sends nothing more before flush() or reset().
+    void halt() noexcept {
+        backing_off_ = true;
+        retry_.cancel();
+    }
     void flush();
     void reset();
 
@@ -59,7 +64,9 @@ private:
         detail::Opcode opcode;
         std::uint32_t flags;
         std::uint32_t size;
-        std::uint32_t slice_count;
+        std::uint16_t slice_count;
+        subnet::Header route;  // A datagram's, as is the next.
+        std::uint8_t service_level;
         std::uint32_t sequence;
         std::uint32_t immediate;
         std::uint32_t key;  // The remote key, or the Q_Key.
@@ -78,6 +85,7 @@ private:
 
     static CompletionStatus status_of(Step failure) noexcept;
     [[nodiscard]] bool may_start(const Entry& entry) const noexcept;
+    [[nodiscard]] subnet::Header header_for(const Entry& entry) const noexcept;
     [[nodiscard]] Packet packet_for(const Entry& entry) const noexcept;
     [[nodiscard]] bool keys_valid(std::uint32_t index, std::uint32_t access) const;
     bool gather(std::uint32_t size, std::byte* to) const;

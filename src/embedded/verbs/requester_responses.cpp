@@ -69,6 +69,11 @@ void Requester::on_fetched(const Arrival& arrival) {
 void Requester::on_refusal(Refusal refusal, std::uint32_t delay_code) {
     constexpr std::uint8_t for_ever = 7;
     const QueuePairContext& context = owner_.context;
+    // On iWARP a send or a write is complete once TCP has it, so all that its sender sees is the connection's end.
+    if (owner_.adapter.iwarp && refusal != Refusal::dropped && refusal != Refusal::unreadable &&
+        queue_[completed_].opcode != detail::Opcode::read) {
+        return fail(CompletionStatus::success);
+    }
     switch (refusal) {
         case Refusal::dropped:
             go_back();

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstring>
 
+#include <bit>
 #include "embedded/verbs/adapter.hpp"
 
 namespace rdmx::embedded {
@@ -14,10 +15,10 @@ Responder::Responder(QueuePair& owner, const QueuePairCapacity& capacity)
     const Packet& packet = arrival.packet;
     if (packet.kind != PacketKind::send ||
         (packet.flags & ~(Packet::with_immediate | Packet::solicited)) != Packet::reliable ||
-        owner_.description.type != QueuePairType::reliable || !owner_.takes_packets() ||
-        packet.source != owner_.context.peer || node_of(packet.source) != arrival.link->node() ||
-        packet.sequence != owner_.context.receive_sequence || packet.offset != 0 || packet.total != packet.size ||
-        owner_.description.shared != nullptr || receives_.empty() || receives_.front().slice_count == 0) [[unlikely]] {
+        !owner_.takes_short_ways || !owner_.takes_packets() || packet.source != owner_.context.peer ||
+        node_of(packet.source) != arrival.link->node() || packet.sequence != owner_.context.receive_sequence ||
+        packet.offset != 0 || packet.total != packet.size || owner_.description.shared != nullptr ||
+        receives_.empty() || receives_.front().slice_count == 0) [[unlikely]] {
         return false;
     }
     const Extent room =
@@ -35,9 +36,10 @@ Responder::Responder(QueuePair& owner, const QueuePairCapacity& capacity)
 
 void Responder::on_request(const Arrival& arrival) {
     const Packet& packet = arrival.packet;
-    if (packet.kind == PacketKind::datagram) return take_datagram(arrival);
     if (packet.has(Packet::migrated)) [[unlikely]]
         owner_.migrate();
+    if (owner_.adapter.infiniband && !owner_.admits(packet)) return owner_.adapter.drop(packet);
+    if (packet.kind == PacketKind::datagram) return take_datagram(arrival);
     if (!in_sequence(packet)) return refuse(packet, {Refusal::dropped});
     if (const Outcome failure = execute(arrival)) refuse(packet, *failure);
 }
@@ -224,8 +226,13 @@ void Responder::take_datagram(const Arrival& arrival) {
     }
     if (const Outcome failure = scatter(arrival)) return refuse(packet, *failure);
     detail::RawCompletion& done = complete(CompletionStatus::success, packet);
-    done.flags |= detail::RawCompletion::with_header;
     done.source_queue_pair = packet.source;
+    const auto header = std::bit_cast<subnet::Header>(packet.refusal);
+    if (!owner_.adapter.infiniband || header.global != 0) done.flags |= detail::RawCompletion::with_header;
+    if (!owner_.adapter.infiniband) return;
+    done.source_lid = subnet::lid_of(header.from);
+    done.service_level = packet.address_low & 0xFU;
+    done.pkey_index = owner_.context.pkey_index;
 }
 
 void Responder::refuse(const Packet& request, const Failure& failure) {
@@ -237,7 +244,14 @@ void Responder::refuse(const Packet& request, const Failure& failure) {
     }
     const bool ends_receive = failure.receive_status != CompletionStatus::success;
     if (ends_receive) complete(failure.receive_status);
-    if (ends_receive || (owner_.reliable() && failure.refusal >= Refusal::invalid_request)) owner_.fail();
+    const bool fatal = owner_.reliable() && (failure.refusal >= Refusal::invalid_request ||
+                                             (failure.refusal == Refusal::not_ready && owner_.adapter.iwarp));
+    // With no completion to carry the cause, an event does. A hidden queue pair of XRC has nobody to tell.
+    if (fatal && !ends_receive && !owner_.is_xrc() && failure.refusal != Refusal::not_ready) {
+        owner_.raise(failure.refusal == Refusal::access_error ? AsyncEventKind::queue_pair_access_error
+                                                              : AsyncEventKind::queue_pair_request_error);
+    }
+    if (ends_receive || fatal) owner_.fail();
 }
 
 void Responder::respond(const Packet& response, std::span<const std::byte> payload) {

@@ -7,6 +7,7 @@
 #include <cerrno>
 #include <cstring>
 
+#include <bit>
 #include "base/no_cancel.hpp"
 #include "embedded/verbs/datagram_header.hpp"
 #include "embedded/verbs/verbs_file.hpp"
@@ -35,6 +36,11 @@ bool usable_memory(std::uint64_t start, std::uint64_t length, bool written) noex
 
 }  // namespace
 
+std::uint32_t VerbsFile::granted(std::uint32_t asked, std::uint32_t limit, std::uint32_t spare) const noexcept {
+    if (!node_->settings.habits.rounded_capacities || asked == 0) return asked;
+    return std::min(std::bit_ceil(asked + spare) - spare, limit);
+}
+
 int VerbsFile::get_context(ib_uverbs_get_context_resp& reply) {
     if (async_) return EINVAL;
     Result<Signal> signal = Signal::create();
@@ -55,29 +61,31 @@ int VerbsFile::query_device(ib_uverbs_query_device_resp& reply) const {
     reply.max_mr_size = limits.region_size;
     reply.page_size_cap = ~std::uint64_t{0xFFF};
     namespace can = wire::capability;
-    reply.device_cap_flags = can::system_image_guid | can::receiver_not_ready | can::resize_queue_pair |
-                             can::path_migration | can::resize_shared_queue | can::type_1_windows |
-                             can::type_2b_windows | can::xrc;
+    reply.device_cap_flags = can::system_image_guid | can::resize_queue_pair | can::resize_shared_queue |
+                             can::type_1_windows | can::type_2b_windows;
     reply.max_srq = limits.queue_pairs;
     reply.max_srq_wr = limits.queue_depth;
     reply.max_srq_sge = limits.slices;
     reply.max_mw = limits.regions;
     reply.max_qp = limits.queue_pairs;
     reply.max_qp_wr = limits.queue_depth;
-    reply.max_sge = reply.max_sge_rd = limits.slices;
+    reply.max_sge = limits.slices;
+    reply.max_sge_rd = node_->settings.read_slices();
     reply.max_cq = limits.completion_queues;
     reply.max_cqe = limits.completion_queue_capacity;
     reply.max_mr = limits.regions;
     reply.max_pd = limits.protection_domains;
     reply.max_qp_rd_atom = reply.max_qp_init_rd_atom = limits.read_depth;
     reply.max_res_rd_atom = limits.read_depth * limits.queue_pairs;
+    reply.phys_port_cnt = node_->settings.ports();
+    if (node_->adapter.iwarp) return 0;
+    reply.device_cap_flags |= can::receiver_not_ready | can::path_migration | can::xrc;
     reply.atomic_cap = atomic_everywhere;
     reply.max_mcast_grp = Groups::most;
     reply.max_mcast_qp_attach = reply.max_total_mcast_qp_attach = limits.queue_pairs;
     reply.max_ah = limits.address_handles;
-    reply.max_pkeys = 1;
+    reply.max_pkeys = static_cast<std::uint16_t>(node_->settings.pkeys(1).size());
     reply.local_ca_ack_delay = 15;
-    reply.phys_port_cnt = 1;
     return 0;
 }
 
@@ -87,17 +95,23 @@ int VerbsFile::query_port(const ib_uverbs_query_port& request, ib_uverbs_query_p
     constexpr std::uint8_t link_up = 5;
     constexpr std::uint8_t ethernet = 2;
     constexpr std::uint8_t header_required = 1;
-    if (request.port_num != only_port) return EINVAL;
-    reply.port_cap_flags = has_connection_manager | has_ip_gids;
+    constexpr std::uint8_t infiniband = 1;
+    const Settings& settings = node_->settings;
+    if (!settings.has_port(request.port_num)) return EINVAL;
+    const bool roce = settings.transport == Transport::roce;
+    reply.port_cap_flags = has_connection_manager | (roce ? has_ip_gids : 0);
     reply.max_msg_sz = node_->adapter.limits.message_size;
     reply.gid_tbl_len = node_->gids.size();
-    reply.pkey_tbl_len = 1;
+    reply.pkey_tbl_len = static_cast<std::uint16_t>(settings.pkeys(request.port_num).size());
     reply.state = static_cast<std::uint8_t>(PortState::active);
     reply.max_mtu = reply.active_mtu = mtu_code;
     reply.max_vl_num = reply.active_width = reply.active_speed = 1;
     reply.phys_state = link_up;
-    reply.link_layer = ethernet;
-    reply.flags = header_required;
+    reply.link_layer = node_->adapter.infiniband ? infiniband : ethernet;
+    reply.flags = roce ? header_required : 0;
+    if (!node_->adapter.infiniband) return 0;
+    reply.lid = subnet::lid_of(request.port_num);
+    reply.sm_lid = subnet::manager_lid;
     return 0;
 }
 
@@ -172,7 +186,9 @@ int VerbsFile::create_address_handle(const ib_uverbs_create_ah& request, ib_uver
     Adapter& adapter = node_->adapter;
     Domain* domain = owned(adapter.domains, request.pd_handle);
     if (domain == nullptr) return ENOENT;
+    if (adapter.iwarp) return EOPNOTSUPP;
     ib_uverbs_qp_dest route{};
+    route.dlid = request.attr.dlid;
     std::memcpy(route.dgid, request.attr.grh.dgid, sizeof route.dgid);
     route.sgid_index = request.attr.grh.sgid_index;
     route.is_global = request.attr.is_global;
@@ -180,8 +196,14 @@ int VerbsFile::create_address_handle(const ib_uverbs_create_ah& request, ib_uver
     if (const int error = adapter.check_route(route); error != 0) return error;
     const auto number = adapter.address_handles.vacancy(adapter.limits.address_handles);
     if (!number) return ENOMEM;
-    adapter.address_handles.add(*number, std::make_unique<AddressHandle>(*domain)).header =
-        make_datagram_header(adapter.gids.at(route.sgid_index)->gid, request.attr.grh);
+    AddressHandle& handle = adapter.address_handles.add(*number, std::make_unique<AddressHandle>(*domain));
+    const Gid destination{std::to_array(route.dgid)};
+    handle.route = subnet::Header::toward(route.dlid, route.is_global != 0 ? &destination : nullptr);
+    handle.service_level = request.attr.sl;
+    if (route.is_global != 0) {
+        const Gid source = adapter.infiniband ? subnet::gid_of(route.port_num) : adapter.gids.at(route.sgid_index)->gid;
+        handle.header = make_datagram_header(source, request.attr.grh, adapter.infiniband);
+    }
     reply.ah_handle = *number;
     return 0;
 }
@@ -212,12 +234,12 @@ int VerbsFile::create_completion_queue(const ib_uverbs_create_cq& request, ib_uv
     if (request.comp_channel >= 0 && !channel) return EBADF;
     const auto number = adapter.completion_queues.vacancy(adapter.limits.completion_queues);
     if (!number) return ENOMEM;
+    reply.cqe = granted(request.cqe, adapter.limits.completion_queue_capacity, 1);
     CompletionQueue& queue =
-        adapter.completion_queues.add(*number, std::make_unique<CompletionQueue>(request.cqe, std::move(channel)));
+        adapter.completion_queues.add(*number, std::make_unique<CompletionQueue>(reply.cqe, std::move(channel)));
     queue.owner = async_.get();
     queue.token = request.user_handle;
     reply.cq_handle = *number;
-    reply.cqe = request.cqe;
     driver_word_ = word_for(queue);
     return 0;
 }
@@ -256,6 +278,7 @@ int VerbsFile::create_queue_pair(const ib_uverbs_create_qp& request, ib_uverbs_c
     Adapter& adapter = node_->adapter;
     const Limits& limits = adapter.limits;
     const QueuePairType type{request.qp_type};
+    if (adapter.iwarp && type != QueuePairType::reliable) return EOPNOTSUPP;
     if (type == QueuePairType::xrc_target)
         return hold_target(request.pd_handle, std::nullopt, request.user_handle, reply);
     if (type < QueuePairType::reliable || (type > QueuePairType::datagram && type != QueuePairType::xrc_initiator)) {
@@ -276,9 +299,11 @@ int VerbsFile::create_queue_pair(const ib_uverbs_create_qp& request, ib_uverbs_c
         *domain, *sends, *receives,
         {.number = 0,
          .type = type,
-         .capacity = {reply.max_send_wr = request.max_send_wr, reply.max_recv_wr = request.max_recv_wr,
-                      reply.max_send_sge = request.max_send_sge, reply.max_recv_sge = request.max_recv_sge,
-                      reply.max_inline_data = request.max_inline_data},
+         .capacity = {reply.max_send_wr = granted(request.max_send_wr, limits.queue_depth),
+                      reply.max_recv_wr = granted(request.max_recv_wr, limits.queue_depth),
+                      reply.max_send_sge = granted(request.max_send_sge, limits.slices, 2),
+                      reply.max_recv_sge = granted(request.max_recv_sge, limits.slices),
+                      reply.max_inline_data = granted(request.max_inline_data, limits.inline_bytes, 4)},
          .signal_all = request.sq_sig_all != 0,
          .shared = shared});
     if (made == nullptr) return ENOMEM;

@@ -78,7 +78,11 @@ int VerbsFile::unframe(std::span<const std::byte> command, Call& call) {
 abi::Transfer VerbsFile::write(std::span<const std::byte> command) {
     Call call;
     int error = unframe(command, call);
-    if (error == 0) error = node_->run_command({CommandSet::verbs, call.number}, [&] { return dispatch(call); });
+    if (error == 0)
+        error = node_->run_command({CommandSet::verbs, call.number}, [&] {
+            const int outcome = dispatch(call);
+            return outcome == ENOMEM && node_->settings.habits.eio_for_shortage ? EIO : outcome;
+        });
     return {.bytes = error == 0 ? command.size() : 0, .error = error};
 }
 

@@ -22,7 +22,8 @@ using native::DriverData;
 Error explain_route(const Error& error) {
     if (error.system_errno() != ENETUNREACH) return error;
     return explained(error, Errc::unreachable, error.operation(),
-                     "the GID is not this host's, and the embedded device reaches no other; between hosts, set up "
+                     "the GID is not one of this host's IP addresses, and the embedded device reaches no other; if the "
+                     "peer is on this host, give both the same RDMX_TRANSPORT; between hosts, set up "
                      "Soft-RoCE on both with `modprobe rdma_rxe` and `rdma link add rxe0 type rxe netdev INTERFACE`");
 }
 
@@ -30,7 +31,9 @@ class DirectCompletionQueue final : public native::CompletionQueue {
 public:
     DirectCompletionQueue(native::Device& owner, device::Node& node) noexcept
         : native::CompletionQueue(owner.file(), owner.next_token()), node_(node) {
-        poll = {native::Thunk<&DirectCompletionQueue::take>::call, this};
+        poll = {node.settings.habits.poisoned_completions ? native::Thunk<&DirectCompletionQueue::take_poisoned>::call
+                                                          : native::Thunk<&DirectCompletionQueue::take>::call,
+                this};
     }
 
     Result<> start(std::uint32_t wanted, provider::CompletionChannel* channel, std::uint32_t vector) {
@@ -44,6 +47,9 @@ public:
 
 private:
     int take(int most, detail::RawCompletion* completions) { return node_.poll(*queue_, most, completions); }
+    int take_poisoned(int most, detail::RawCompletion* completions) {
+        return node_.poll_with_poison(*queue_, most, completions);
+    }
 
     device::Node& node_;
     device::CompletionQueue* queue_ = nullptr;
@@ -112,10 +118,7 @@ public:
     }
 
 private:
-    int receive(detail::RawReceive* first, detail::RawReceive** refused) {
-        const device::Node::Locked locked(node_);
-        return queue_->post(first, refused);
-    }
+    int receive(detail::RawReceive* first, detail::RawReceive** refused) { return node_.post(*queue_, first, refused); }
 
     device::Node& node_;
     device::SharedReceiveQueue* queue_ = nullptr;
@@ -144,8 +147,8 @@ private:
 
 class DirectDevice final : public native::Device {
 public:
-    explicit DirectDevice(std::unique_ptr<abi::DeviceFile> file) noexcept
-        : native::Device(std::move(file), Transport::roce, std::nullopt) {}
+    DirectDevice(std::unique_ptr<abi::DeviceFile> file, Transport transport) noexcept
+        : native::Device(std::move(file), transport, std::nullopt) {}
 
     Result<> attach() {
         std::uint64_t address = 0;
@@ -205,8 +208,8 @@ private:
 
 }  // namespace
 
-Created<Device> open(std::unique_ptr<abi::DeviceFile> file) {
-    auto opened = std::make_unique<DirectDevice>(std::move(file));
+Created<Device> open(std::unique_ptr<abi::DeviceFile> file, Transport transport) {
+    auto opened = std::make_unique<DirectDevice>(std::move(file), transport);
     RDMX_TRY(opened->attach());
     return opened;
 }

@@ -61,7 +61,12 @@ Result<> Device::start() {
     vendor_ = raw.vendor_id;
     limits = decode_limits(raw, static_cast<std::uint32_t>(context_->num_comp_vectors));
     capabilities = decode_capabilities(raw, transport());
-    probe_capabilities();
+    // No flag tells of these two, and trying them can harm a provider, so the driver's quirks say where they are
+    // missing.
+    capabilities.resize_completion_queue = true;
+    capabilities.dma_buffers = library_.reg_dmabuf_mr != nullptr;
+    // Some drivers claim windows that their providers have no call for.
+    if (context_->ops.alloc_mw == nullptr) capabilities.domain_windows = capabilities.connection_windows = false;
     return {};
 }
 
@@ -102,7 +107,10 @@ Result<std::vector<GidEntry>> Device::query_gids(std::uint8_t port) {
     table.resize(static_cast<std::size_t>(count));
     std::vector<GidEntry> entries;
     for (const ibv_gid_entry& entry : table) {
-        if (entry.port_num == port) entries.push_back(decode_gid(entry, entry.ndev_ifindex));
+        // An unused slot of an InfiniBand port still has the subnet prefix.
+        const bool unused =
+            entry.gid_type == IBV_GID_TYPE_IB && entry.gid.global.interface_id == 0 && transport() != Transport::iwarp;
+        if (entry.port_num == port && !unused) entries.push_back(decode_gid(entry, entry.ndev_ifindex));
     }
     return entries;
 }
@@ -174,7 +182,7 @@ Result<std::optional<RawAsyncEvent>> Device::read_async_event() {
     ibv_async_event event{};
     while (library_.get_async_event(context_, &event) != 0) {
         if (errno == EAGAIN) return std::nullopt;
-        if (errno != EINTR) return last_error("ibv_get_async_event");
+        if (errno != EINTR) return event_file_error("ibv_get_async_event", errno);
     }
     // At once, since destroying the queue waits for it.
     library_.ack_async_event(&event);

@@ -59,8 +59,6 @@ private:
     Created<provider::QueuePair> adopt_queue_pair(void* object, const QueuePairRequest& parents) override;
 
     [[nodiscard]] Transport transport() const noexcept;
-    /// Tries what no flag of the device tells.
-    void probe_capabilities();
 
     [[nodiscard]] std::unique_ptr<CompletionQueue> wrap(ibv_cq* queue) const;
     [[nodiscard]] std::unique_ptr<SharedReceiveQueue> wrap(ibv_srq* queue, const ibv_srq_attr& granted) const;

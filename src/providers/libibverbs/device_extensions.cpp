@@ -12,19 +12,6 @@
 
 namespace rdmx::provider::libibverbs {
 
-void Device::probe_capabilities() {
-    if (ibv_cq* const queue = library_.create_cq(context_, 1, nullptr, nullptr, 0); queue != nullptr) {
-        capabilities.resize_completion_queue = library_.resize_cq(queue, queue->cqe + 1) == 0;
-        library_.destroy_cq(queue);
-    }
-    if (library_.reg_dmabuf_mr == nullptr) return;
-    if (ibv_pd* const domain = library_.alloc_pd(context_); domain != nullptr) {
-        // Only a driver that has the call gets as far as looking at the descriptor.
-        capabilities.dma_buffers = library_.reg_dmabuf_mr(domain, 0, 1, 0, -1, 0) == nullptr && errno == EBADF;
-        library_.dealloc_pd(domain);
-    }
-}
-
 Created<provider::SharedReceiveQueue> Device::create_shared_receive_queue(const SharedReceiveQueueRequest& request) {
     const ibv_srq_attr wanted{.max_wr = request.depth, .max_sge = request.slices, .srq_limit = 0};
     if (request.xrc_domain == nullptr) {

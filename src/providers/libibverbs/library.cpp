@@ -69,6 +69,7 @@ Result<Library> Library::load(const char* file) {
     find(library.reg_dmabuf_mr, "ibv_reg_dmabuf_mr", "IBVERBS_1.12");
     find(library.query_ece, "ibv_query_ece", "IBVERBS_1.10");
     find(library.set_ece, "ibv_set_ece", "IBVERBS_1.10");
+    find(library.open_lent_device, "rdmx_open_lent_device", "RDMX_PRIVATE");
     if (missing.empty()) return library;
     dlclose(loaded);
     return Error(Errc::not_supported, operation,

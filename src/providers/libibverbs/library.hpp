@@ -5,6 +5,7 @@
 #ifdef RDMX_WITH_LIBIBVERBS
 
 #include <infiniband/verbs.h>
+#include "providers/libibverbs/lending.hpp"
 
 namespace rdmx::provider::libibverbs {
 
@@ -48,6 +49,7 @@ struct Library {
     decltype(&ibv_detach_mcast) detach_mcast = nullptr;
     decltype(&ibv_query_ece) query_ece = nullptr;  ///< Both are null before rdma-core 31.
     decltype(&ibv_set_ece) set_ece = nullptr;
+    decltype(&rdmx_open_lent_device) open_lent_device = nullptr;  ///< Null except in rdmx's own library.
 };
 
 /// The error of a call that has just returned null.

@@ -1,5 +1,6 @@
 #include "providers/libibverbs/open.hpp"
 
+#include <dlfcn.h>
 #include "base/text.hpp"
 #include "base/try.hpp"
 #include "providers/libibverbs/device.hpp"
@@ -14,6 +15,20 @@ Result<Opened> wrap_context(const Library& library, ibv_context* context, Owners
     auto device = std::make_unique<Device>(library, context, ownership);
     RDMX_TRY(device->start());
     return Opened{std::move(device), VerbsProvider::libibverbs, std::move(name)};
+}
+
+/// `rdmx run` has put it on the loader's path. Otherwise it lies beside librdmx; and since the system's has been loaded
+/// first, it is not mistaken for that one later.
+std::string replacement_file() {
+    constexpr const char* name = "libibverbs.so.1";
+    void* const usual = dlopen(name, RTLD_NOW | RTLD_LOCAL);
+    Dl_info own{};
+    if ((usual != nullptr && dlsym(usual, "rdmx_open_lent_device") != nullptr) ||
+        dladdr(reinterpret_cast<void*>(&replacement_file), &own) == 0) {
+        return name;
+    }
+    const std::string_view path = own.dli_fname;
+    return concat(path.substr(0, path.rfind('/') + 1), "rdmx/verbs/", name);
 }
 
 }  // namespace
@@ -33,7 +48,24 @@ Result<Opened> open(const discovery::DeviceRecord& device, const char* file) {
     }
     return Error(Errc::not_supported, "ibv_get_device_list",
                  concat("libibverbs has no provider for ", quote(device.info.name),
-                        "; install its vendor's (on Debian and Ubuntu: apt install ibverbs-providers)"));
+                        " that it could load; install its vendor's, of the same release as libibverbs (on Debian and "
+                        "Ubuntu: apt install ibverbs-providers)"));
+}
+
+Result<Opened> open_embedded(discovery::Platform& platform, const discovery::DeviceRecord& device) {
+    const std::string file = replacement_file();
+    const auto refusal = [&file](std::string_view why) {
+        return Error(Errc::not_supported, "drive the embedded device through libibverbs",
+                     concat("that takes rdmx's own libibverbs, but ", printable(file), why,
+                            "; start the program with this build's `rdmx run`, or set RDMX_VERBS or "
+                            "ContextOptions::verbs to auto"));
+    };
+    const Result<Library> library = Library::load(file.c_str());
+    if (!library || library->open_lent_device == nullptr) return refusal(" cannot be loaded as that");
+    const Build build;
+    ibv_context* const context = library->open_lent_device(&build, &platform, &device);
+    if (context == nullptr) return errno == ELIBBAD ? refusal(" is of another build") : last_error("ibv_open_device");
+    return wrap_context(*library, context, Ownership::owned, device.info.name);
 }
 
 Result<Opened> borrow(ibv_context* context) {
@@ -54,6 +86,9 @@ Error built_without() {
 }  // namespace
 
 Result<Opened> open(const discovery::DeviceRecord& /*device*/, const char* /*file*/) { return built_without(); }
+Result<Opened> open_embedded(discovery::Platform& /*platform*/, const discovery::DeviceRecord& /*device*/) {
+    return built_without();
+}
 Result<Opened> borrow(ibv_context* /*context*/) { return built_without(); }
 
 #endif
