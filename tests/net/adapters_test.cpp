@@ -87,6 +87,15 @@ TEST(AdaptersOnTheMock, RefusedPostIsNotCalledAFullQueue) {
     EXPECT_FALSE(connection.status().error().retryable());
 }
 
+TEST(AdaptersOnTheMock, InputOutputErrorOfAHealthyDeviceEndsOnlyThatConnection) {
+    MockedLoop rig;
+    Connection struck = rig.dial().wait().value();
+    Connection spared = rig.dial().wait().value();
+    rig.mock.fail(Command::post_send, EIO);
+    EXPECT_TRUE(fails(struck.send("x", patience).wait(), Errc::system_error, {"errno 5"}));
+    EXPECT_TRUE(succeeds(spared.send("x", patience).wait()));
+}
+
 TEST(AdaptersOnTheMock, KeepaliveOnIwarpAvoidsTheKeyZero) {
     MockedLoop rig({.devices = {{.transport = Transport::iwarp}}});
     Connection connection = rig.dial({.keepalive = 3ms}).wait().value();
