@@ -91,6 +91,34 @@ test_doctor_and_devices_know_another_namespaces_gids() {
   holds '.devices[0].ports[0] | .addresses == [] and all(.gids[]; .other_namespace and .interface == null)'
 }
 
+has_failed_management() { [[ $(rdma resource show qp link flap/1) == *'GSI state ERR'* ]]; }
+flap_is_active() { [[ $(rdma link show flap/1) == *ACTIVE* ]]; }
+
+# The disconnect of a killed process finds no route, and rxe never recovers from that.
+test_doctors_fix_mends_a_failed_management_queue_pair() {
+  [[ $driver == rxe ]] || skip "only rxe has one that fails"
+  ip link add flap0 type veth peer name flap1
+  ip address add 198.51.100.1/24 dev flap0
+  ip link set flap0 up && ip link set flap1 up
+  rdmx link add flap flap0
+  eventually flap_is_active
+  start_server rping -s -a 198.51.100.1
+  start client rping -c -a 198.51.100.1
+  eventually both_ends_are_ready
+  signal STOP client && signal STOP server
+  ip link set flap0 down
+  signal KILL client && signal KILL server
+  eventually has_failed_management
+  ip link set flap0 up
+  eventually flap_is_active
+  run tool 1 rdmx doctor --json
+  holds '[.checks[] | select(.status == "failed") | .check] == ["management"]'
+  apply_fix management
+  run tool 0 rdmx doctor --json
+  holds '.checks[] | select(.device == "flap" and .check == "transfer") | .status == "ok"'
+  rdmx link delete flap
+}
+
 test_link_needs_root_and_says_whom_it_waits_for() {
   run tool 1 as_nobody link add extra eth1 --type "$driver"
   contains tool.err CAP_NET_ADMIN
