@@ -29,9 +29,15 @@ std::string printable(std::string_view text) {
     constexpr std::string_view digits = "0123456789abcdef";
     std::string result;
     result.reserve(text.size());
+    unsigned previous = 0;
     for (const char character : text) {
         const unsigned code = static_cast<unsigned char>(character);
-        if (code < 0x20 || code == 0x7f) {
+        // The codes from 0x80 to 0x9f are controls when they stand alone or follow 0xc2, and otherwise part of a
+        // letter.
+        const bool high_control = code >= 0x80 && code < 0xa0 && (previous < 0x80 || previous == 0xc2);
+        if (high_control && previous == 0xc2) result.replace(result.size() - 1, 1, "\\xc2");
+        previous = high_control ? 0 : code;
+        if (code < 0x20 || code == 0x7f || high_control) {
             result += concat("\\x", digits[code >> 4U], digits[code & 0xfU]);
         } else {
             result += character;

@@ -65,9 +65,11 @@ public:
 
     /// Linux looks for the GID of an AF_IB address only on InfiniBand ports, or cannot route from it elsewhere.
     [[nodiscard]] bool serve_infiniband() const {
-        return embedded_ || std::ranges::any_of(devices_, [](const auto& device) {
-                   return device->info.transport == Transport::infiniband;
-               });
+        const auto serves = [this](const ContextImpl::Record& device) {
+            return device->info.transport == Transport::infiniband ||
+                   (embedded_ && device->info.transport == Transport::roce);
+        };
+        return std::ranges::any_of(devices_, serves);
     }
 
     /// Why a local address does not work.
@@ -269,6 +271,16 @@ Error resolve_error(ContextImpl& context, std::string_view operation, const Addr
     }
     return usable.refusal(Errc::address_unavailable, operation,
                           "it is reached through an interface that is on no RDMA device", details);
+}
+
+Error route_command_error(ContextImpl& context, std::string_view operation, const Address& peer, int number) {
+    if (!peer.is_wildcard() || (number != ENODEV && number != EINVAL)) {
+        return resolve_error(context, operation, {}, number, Stage::resolve_route);
+    }
+    return UsableAddresses(context).refusal(
+        Errc::invalid_argument, operation,
+        "a wildcard is for listening, so connect to one of the listener's own addresses",
+        {.system_errno = number, .stage = Stage::resolve_route});
 }
 
 Error route_event_error(ContextImpl& context, std::string_view operation, int number) {

@@ -43,7 +43,8 @@ Error bind_error(ContextImpl& context, std::string_view operation, const Address
 /// For a failure to resolve an address or a route, from the command or as an event.
 Error resolve_error(ContextImpl& context, std::string_view operation, const Address& source, int number, Stage stage);
 
-/// The same for a ROUTE_ERROR event.
+/// The same for RESOLVE_ROUTE itself, and for a ROUTE_ERROR event.
+Error route_command_error(ContextImpl& context, std::string_view operation, const Address& peer, int number);
 Error route_event_error(ContextImpl& context, std::string_view operation, int number);
 
 }  // namespace rdmx::cm

@@ -10,6 +10,7 @@
 #include <rdmx/cm/events.hpp>
 
 #include "abi/cm_batches.hpp"
+#include "base/closed_on_fork.hpp"
 #include "base/deadlines.hpp"
 #include "base/index.hpp"
 #include "base/list.hpp"
@@ -127,6 +128,8 @@ private:
     Extracted extract_events(IdImpl& id);
     Result<> take_over(ChannelImpl& from, IdImpl& id);
 
+    // A child's copy would keep the parent's ports.
+    const ClosedOnFork closed_on_fork_{context->backend() == Backend::kernel ? file->fd() : -1};
     Index<IdImpl> ids_;
     List<Queued> queue_;
     List<Queued> spare_;

@@ -161,9 +161,7 @@ Result<> IdImpl::resolve_route(std::chrono::milliseconds timeout) {
     constexpr std::string_view verb = "resolve the route to";
     RDMX_ASSIGN(const std::uint32_t milliseconds, naming(peer, kernel_timeout(verb, timeout)));
     const Result<> sent = raw->resolve_route(milliseconds);
-    return sent ? sent
-                : naming<void>(peer,
-                               resolve_error(context, verb, {}, sent.error().system_errno(), Stage::resolve_route));
+    return sent ? sent : naming<void>(peer, route_command_error(context, verb, peer, sent.error().system_errno()));
 }
 
 Result<> IdImpl::set_path(const PathRecord& path) {

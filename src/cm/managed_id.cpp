@@ -230,9 +230,8 @@ void ManagedId::on_command_written(std::optional<int> failure) {
     if (phase != Phase::resolving_route) return handshake_->on_command_written(failure);
     if (!failure) return;
     // A failure changes nothing, so the command can be written again to learn its errno.
-    const Result<> again =
-        *failure == 0 ? IdImpl::resolve_route(timeout_)
-                      : naming<void>(peer, resolve_error(context, route_verb, {}, *failure, Stage::resolve_route));
+    const Result<> again = *failure == 0 ? IdImpl::resolve_route(timeout_)
+                                         : naming<void>(peer, route_command_error(context, route_verb, peer, *failure));
     if (!again) on_route_event(again);
 }
 
@@ -438,7 +437,7 @@ void ManagedId::lose_device() {
     handshake_->drop_raw_id();
     handshake_->close(
         Error(Errc::device_removed, concat("connection with ", peer.to_string()),
-              concat("device ", quote(device->name()), " has been removed; connect again when it returns"),
+              concat("device ", quote(device->name()), ' ', device->fate(), "; connect again when it returns"),
               {.system_errno = ENODEV, .stage = in_handshake() ? handshake_->stage() : Stage::transfer}));
 }
 

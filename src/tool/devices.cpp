@@ -49,6 +49,7 @@ Json limits_json(const DeviceLimits& limits) {
 
 Json capabilities_json(const DeviceCapabilities& can) {
     Json json;
+    json["reliable_connected"] = can.reliable_connected;
     json["unreliable_connected"] = can.unreliable_connected;
     json["datagrams"] = can.datagrams;
     json["immediates"] = can.immediates;

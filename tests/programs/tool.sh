@@ -47,6 +47,16 @@ test_the_embedded_device_is_shown_and_checked() {
   contains tool.err 'GET_EVENT -> CONNECT_REQUEST '
 }
 
+test_the_embedded_device_is_healthy_on_each_transport() {
+  export RDMX_BACKEND=embedded RDMX_FABRIC=tool-test-$$ RDMX_TRANSPORT
+  for RDMX_TRANSPORT in infiniband iwarp; do
+    run tool 0 rdmx devices --json
+    jq -e '.devices[0] | .transport == env.RDMX_TRANSPORT and .capabilities.reliable_connected' tool.out
+    run tool 0 rdmx doctor --json
+    jq -e '[.checks[] | select(.check == "transfer") | .status] | unique == ["ok"]' tool.out
+  done
+}
+
 test_output_that_cannot_be_written_is_a_failure() {
   run tool 1 bash -c 'rdmx connections >/dev/full'
   contains tool.err 'cannot write'

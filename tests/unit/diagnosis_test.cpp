@@ -127,6 +127,18 @@ TEST(Diagnosis, WithNoDeviceTheAddressIsNotBlamed) {
     EXPECT_TRUE(fails(rig.id.bind(address_of("192.0.2.1")), Errc::address_unavailable, {"no RDMA device now"}));
 }
 
+TEST(Diagnosis, AWildcardPeerIsNotBlamedOnAnInterface) {
+    MockedId rig;
+    rig.id.resolve_address("0.0.0.0:7471").value();
+    rig.take<cm::AddressResolved>();
+    rig.mock.fail(Command::resolve_route, ENODEV);
+    EXPECT_TRUE(fails(rig.id.resolve_route(), Errc::invalid_argument, {"wildcard", "192.0.2.1 (mock0)"}));
+}
+
+TEST(Diagnosis, QuotedTextHasNoControlsOfEitherRange) {
+    EXPECT_TRUE(fails(Address::parse("\xc2\x9b\x9b\xc4\x9b"), Errc::invalid_argument, {"\\xc2\\x9b\\x9b\xc4\x9b"}));
+}
+
 TEST(Diagnosis, RunningOutOfPortsIsNotAClash) {
     MockedId rig;
     rig.mock.fail(Command::bind, EADDRNOTAVAIL);
