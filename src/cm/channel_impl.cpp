@@ -264,7 +264,7 @@ void ChannelImpl::read_notices() {
         if (notice->event) {
             if (IdImpl* const id = ids_.get(notice->owner)) id->on_async_event(*notice->event);
         } else {
-            for (const auto& [key, id] : ids_) id->on_device_removed(notice->incarnation);
+            for (const auto& [key, id] : ids_) id->on_device_lost(*notice);
         }
     }
 }

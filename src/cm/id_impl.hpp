@@ -89,7 +89,7 @@ public:
     virtual bool on_request(const KernelEvent& event, RawId request);
     void on_command_written(std::optional<int> /*failure*/) override {}
     virtual void on_async_event(const AsyncEvent& /*event*/) {}
-    virtual void on_device_removed(std::uint64_t /*incarnation*/) {}
+    virtual void on_device_lost(const Notice& /*notice*/) {}
     void on_deadline() override {}
 
     const IdKey key;

@@ -421,11 +421,13 @@ void ManagedId::on_async_event(const AsyncEvent& event) {
     if (handshake_ != nullptr) handshake_->on_async_event(event);
 }
 
-void ManagedId::on_device_removed(std::uint64_t incarnation) {
-    if (location && location->device && location->device->incarnation == incarnation) lose_device();
+void ManagedId::on_device_lost(const Notice& notice) {
+    if (!location || !location->device || location->device->incarnation != notice.incarnation) return;
+    if (!notice.failed) return lose_device();
+    if (in_connection()) lose_device("has reported a fatal error");
 }
 
-void ManagedId::lose_device() {
+void ManagedId::lose_device(std::string_view fate) {
     if (in({Phase::closed, Phase::removed})) return;
     // Nobody holds a request's id, to be told.
     if (phase != Phase::requested) emit(DeviceRemoved{});
@@ -435,10 +437,9 @@ void ManagedId::lose_device() {
         return;
     }
     handshake_->drop_raw_id();
-    handshake_->close(
-        Error(Errc::device_removed, concat("connection with ", peer.to_string()),
-              concat("device ", quote(device->name()), ' ', device->fate(), "; connect again when it returns"),
-              {.system_errno = ENODEV, .stage = in_handshake() ? handshake_->stage() : Stage::transfer}));
+    handshake_->close(Error(Errc::device_removed, concat("connection with ", peer.to_string()),
+                            concat("device ", quote(device->name()), ' ', fate, "; connect again when it returns"),
+                            {.system_errno = ENODEV, .stage = in_handshake() ? handshake_->stage() : Stage::transfer}));
 }
 
 void ManagedId::on_deadline() {

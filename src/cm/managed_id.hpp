@@ -57,7 +57,7 @@ public:
     bool on_request(const KernelEvent& event, RawId request) override;
     void on_command_written(std::optional<int> failure) override;
     void on_async_event(const AsyncEvent& event) override;
-    void on_device_removed(std::uint64_t incarnation) override;
+    void on_device_lost(const Notice& notice) override;
     void on_deadline() override;
 
     [[nodiscard]] bool in(std::initializer_list<Phase> phases) const noexcept {
@@ -106,7 +106,7 @@ private:
     void on_address_event(const KernelEvent& event);
     void on_route_event(const Result<>& outcome);
     void on_multicast_event(const KernelEvent& event);
-    void lose_device();
+    void lose_device(std::string_view fate = "has been removed");
 
     std::variant<std::monostate, InfinibandHandshake, IwarpHandshake, DatagramHandshake> handshakes_;
     Handshake* handshake_ = nullptr;

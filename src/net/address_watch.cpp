@@ -1,47 +1,34 @@
 #include "net/address_watch.hpp"
 
 #include <linux/rtnetlink.h>
+#include <netlink/attr.h>
+#include <netlink/msg.h>
 #include <sys/socket.h>
 
 #include <algorithm>
 #include <array>
 #include <cerrno>
-#include <cstring>
 
 #include "discovery/interfaces.hpp"
 
 namespace rdmx::net {
 namespace {
 
-/// Calls `visit` with the header and the body of each record. Netlink lays out messages and attributes alike.
-template <class Header, class Length, class Visit>
-void for_each_record(std::span<const std::byte> bytes, Length Header::* length, Visit visit) {
-    for (Header header{}; bytes.size() >= sizeof header;) {
-        std::memcpy(&header, bytes.data(), sizeof header);
-        const std::size_t size = header.*length;
-        if (size < sizeof header || size > bytes.size()) return;
-        visit(header, bytes.first(size).subspan(sizeof header));
-        bytes = bytes.subspan(std::min<std::size_t>(NLMSG_ALIGN(size), bytes.size()));
-    }
-}
-
-bool announces_deletion(std::span<const std::byte> messages, const Address& address) {
+bool announces_deletion(nlmsghdr* message, int size, const Address& address) {
     const Gid gid = address.gid();
-    const std::span<const std::byte> whole = std::as_bytes(std::span(gid.bytes));
     constexpr std::size_t ipv4_size = 4;
     const bool ipv4 = Address::from_gid(gid).family() == AddressFamily::ipv4;
-    bool found = false;
-    for_each_record(messages, &nlmsghdr::nlmsg_len, [&](const nlmsghdr& message, std::span<const std::byte> body) {
-        ifaddrmsg subject{};
-        if (message.nlmsg_type != RTM_DELADDR || body.size() < sizeof subject) return;
-        std::memcpy(&subject, body.data(), sizeof subject);
-        if (address.is_link_local() && subject.ifa_index != address.scope()) return;
-        for_each_record(body.subspan(sizeof subject), &rtattr::rta_len, [&](const rtattr& attribute, auto value) {
-            if (attribute.rta_type != IFA_LOCAL && attribute.rta_type != IFA_ADDRESS) return;
-            found = found || std::ranges::equal(value, ipv4 ? whole.last(ipv4_size) : whole);
-        });
-    });
-    return found;
+    const auto wanted = std::span(gid.bytes).last(ipv4 ? ipv4_size : gid.bytes.size());
+    for (; nlmsg_ok(message, size) != 0; message = nlmsg_next(message, &size)) {
+        if (message->nlmsg_type != RTM_DELADDR || nlmsg_valid_hdr(message, sizeof(ifaddrmsg)) == 0) continue;
+        const auto* const subject = static_cast<const ifaddrmsg*>(nlmsg_data(message));
+        if (address.is_link_local() && subject->ifa_index != address.scope()) continue;
+        // Where there are both, IFA_ADDRESS is the other end of a point-to-point link.
+        const nlattr* own = nlmsg_find_attr(message, sizeof(ifaddrmsg), IFA_LOCAL);
+        if (own == nullptr) own = nlmsg_find_attr(message, sizeof(ifaddrmsg), IFA_ADDRESS);
+        if (own != nullptr && nla_memcmp(own, wanted.data(), wanted.size()) == 0) return true;
+    }
+    return false;
 }
 
 bool is_gone(const Address& address) {
@@ -81,10 +68,10 @@ void AddressWatch::stop() noexcept {
 
 void AddressWatch::on_readable() {
     bool lost = false;
-    for (std::array<std::byte, 4096> buffer{}; socket_;) {
-        const std::ptrdiff_t size = socket_.read(buffer);
+    for (std::array<nlmsghdr, 256> buffer{}; socket_;) {
+        const std::ptrdiff_t size = socket_.read(std::as_writable_bytes(std::span(buffer)));
         if (size > 0) {
-            lost = lost || announces_deletion(std::span(buffer).first(static_cast<std::size_t>(size)), address_);
+            lost = lost || announces_deletion(buffer.data(), static_cast<int>(size), address_);
         } else if (size < 0 && errno == ENOBUFS) {
             lost = lost || is_gone(address_);
         } else {

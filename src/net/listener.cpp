@@ -88,7 +88,8 @@ public:
         // Connections of an earlier listener on this port may still be closing.
         if (address.port() != 0) RDMX_TRY(id.set_reuse_address(true));
         if (address.family() == AddressFamily::ipv6) RDMX_TRY(id.set_ipv6_only(options_.ipv6_only));
-        RDMX_TRY(id.listen(address, {.backlog = options_.backlog}));
+        // Past its own backlog the kernel drops requests in silence, so a small one is left to on_request().
+        RDMX_TRY(id.listen(address, {.backlog = std::max(options_.backlog, ListenerOptions{}.backlog)}));
         RDMX_ASSIGN(const Address bound, id.local_address());
         address = address.with_port(bound.port());
         id.on<cm::ConnectRequest>([this](cm::ConnectRequest request) { on_request(std::move(request)); });

@@ -40,6 +40,10 @@ void ChannelPoller::post(const Notice& notice) {
     update_signal();
 }
 
+void ChannelPoller::post_failure(std::uint64_t incarnation) {
+    if (interest_ == Interest::owned_queue_pairs) post({.incarnation = incarnation, .failed = true});
+}
+
 std::optional<Notice> ChannelPoller::take() {
     const std::lock_guard lock(mutex_);
     if (notices_.empty()) return std::nullopt;

@@ -17,8 +17,9 @@ class ContextImpl;
 /// News from a device, passed on by whichever thread found it out.
 struct Notice {
     std::uint64_t incarnation = 0;      ///< The device's.
-    std::optional<AsyncEvent> event{};  ///< Unset: the device has been revoked.
+    std::optional<AsyncEvent> event{};  ///< Unset: the device has been revoked, or has failed.
     std::uint64_t owner = 0;            ///< The key of the id that the event's queue pair is connected through.
+    bool failed = false;                ///< It has reported a fatal error, and is still open.
 };
 
 /// The one descriptor of a channel. Beside the channel's own sources it watches for devices going and for their
@@ -41,6 +42,8 @@ public:
     void service(ContextImpl& context) const { service(context, epoll_.ready()); }
 
     void post(const Notice& notice);
+    /// Only a channel with connections takes notice.
+    void post_failure(std::uint64_t incarnation);
     std::optional<Notice> take();
     /// Keeps the descriptor readable for what the channel has queued itself.
     void set_pending(bool pending);

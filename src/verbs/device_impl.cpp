@@ -51,7 +51,7 @@ Error DeviceImpl::closed_error(std::string_view operation) const {
     if (inherited()) return inherited_error(operation);
     return Error(
         Errc::device_removed, operation,
-        concat("device ", quote(name()), ' ', fate(), "; destroy its handles, and open it again when it returns"));
+        concat("device ", quote(name()), " has been removed; destroy its handles, and open it again when it returns"));
 }
 
 Result<> DeviceImpl::check_port(std::string_view operation, std::uint8_t port) const {
@@ -135,12 +135,14 @@ void DeviceImpl::route_async_events() {
             dispatch(**raw);
         }
     }
-    // A removal begins with the same event, and then the next read fails.
-    if (fatal && !lost && context_->platform().present(*record_)) {
-        fatal_ = true;
-        context_->logger().log(LogLevel::warn, name(), ": it has reported a fatal error; see the kernel's log");
+    if (lost) return revoke();
+    // A removal begins with the same event.
+    if (!fatal || !context_->platform().present(*record_)) return;
+    context_->logger().log(LogLevel::warn, name(), ": it has reported a fatal error; see the kernel's log");
+    const std::lock_guard lock(registry_);
+    for (const auto& known : pollers_) {
+        if (const auto poller = known.lock()) poller->post_failure(record_->incarnation);
     }
-    if (lost || fatal) revoke();
 }
 
 std::optional<AsyncEventKind> DeviceImpl::failure_of(const Resource& queue_pair) {

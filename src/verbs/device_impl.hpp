@@ -84,16 +84,12 @@ public:
     /// Tells `poller` of asynchronous events and of the revocation, and makes it readable for them. May be repeated.
     Result<> attach(const std::shared_ptr<ChannelPoller>& poller);
     /// Reads the pending asynchronous events and passes each to its owner and to the pollers. After a fatal one of the
-    /// device's own, no work completes any more, so the device is revoked.
+    /// device's own, work may never complete, so its connections are ended.
     void route_async_events();
     /// The event that failed this queue pair, among those that were routed to it and are still untaken.
     std::optional<AsyncEventKind> failure_of(const Resource& queue_pair);
     /// False while failure_of() has never had anything to tell.
     [[nodiscard]] bool has_failed_queue_pairs() const noexcept { return has_failed_queue_pairs_; }
-    /// Why it was revoked: "has been removed", or "has reported a fatal error".
-    [[nodiscard]] std::string_view fate() const noexcept {
-        return fatal_ ? "has reported a fatal error" : "has been removed";
-    }
     /// The user data of the queue with this token, if it still exists. The token is read under the same lock, so that
     /// it cannot have passed to a newer queue.
     Result<std::optional<Notification>> read_notification(provider::CompletionChannel& channel);
@@ -126,7 +122,6 @@ private:
     DeviceCapabilities capabilities_;
     provider::HandshakeQuirks handshake_quirks_;
     std::atomic<bool> exposed_{false};
-    std::atomic<bool> fatal_{false};
     std::atomic<bool> has_failed_queue_pairs_{false};
 
     std::shared_mutex control_;

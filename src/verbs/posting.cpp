@@ -321,23 +321,23 @@ BatchResult QueuePair::post_receives(Queue& queue, detail::Lane<detail::PostRece
         std::size_t count = std::min(chain.size(), receives.size() - posted);
         std::uint32_t needs = detail::need_receive;
         detail::RawReceive* raw = chain.data();
+        std::uintptr_t any_list = 0;
         for (const Receive& receive : receives.subspan(posted, count)) {
-            const Slices& local = receive.local;
             // Field by field, since an initializer would clear the padding too.
             raw->id = receive.id;
             raw->next = raw + 1;
-            raw->slices = &local.single_;
-            raw->slice_count = local.count_;
-            if (local.list_ != nullptr) [[unlikely]] {
-                raw->slices = local.list_;
-                // One with an empty slice goes by itself, once it comes first.
-                if (local.lists_empty_slice()) {
-                    if (raw == chain.data()) needs |= detail::flaw_empty_slice;
-                    count = std::max<std::size_t>(static_cast<std::size_t>(raw - chain.data()), 1);
-                    break;
-                }
-            }
+            raw->slices = &receive.local.single_;
+            raw->slice_count = receive.local.count_;
+            any_list |= reinterpret_cast<std::uintptr_t>(receive.local.list_);
             ++raw;
+        }
+        for (std::size_t i = 0; any_list != 0 && i < count; ++i) {
+            const Slices& local = receives[posted + i].local;
+            if (local.list_ != nullptr) chain[i].slices = local.list_;
+            if (!local.lists_empty_slice()) continue;
+            // One with an empty slice goes by itself, once it comes first.
+            if (i == 0) needs |= detail::flaw_empty_slice;
+            count = std::max<std::size_t>(i, 1);
         }
         chain[count - 1].next = nullptr;
 

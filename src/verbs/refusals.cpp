@@ -45,8 +45,8 @@ Error attributed(const DeviceImpl& device, const Error& error) {
     const NoCancel no_cancel;
     if (device.removed() || !device.context().platform().present(device.record())) {
         return explained(error, Errc::device_removed, error.operation(),
-                         concat("device ", quote(device.name()), ' ', device.fate(),
-                                "; destroy its handles, and open it again when it returns"));
+                         concat("device ", quote(device.name()),
+                                " has been removed; destroy its handles, and open it again when it returns"));
     }
     return explained(error, Errc::system_error, error.operation(),
                      concat(describe_errno(number), " from ", quote(device.name()),

@@ -67,7 +67,8 @@ test_rping_on_every_transport_with_every_habit() {
 
 test_a_peer_on_another_transport_is_named() {
   RDMX_TRANSPORT=iwarp start_server rping -s -a 127.0.0.1
-  run client '[1-9][0-9]*' "${on_rdmx[@]}" rping -c -a 127.0.0.1 -C 1
+  # Stock rping never ends once rdma_connect() has failed.
+  run client '[1-9][0-9]*' "${on_rdmx[@]}" rdma_client -s 127.0.0.1 -p 7174
   contains client.err 'RDMX_TRANSPORT=iwarp, which one with roce cannot reach'
 }
 

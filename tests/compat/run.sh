@@ -15,7 +15,7 @@ test_the_exports_and_their_versions_are_the_systems() {
   exports_of "$private/cm/librdmacm.so.1" >cm.out
   contains cm.out '^rdma_establish@@RDMACM_1\.2$'
   exports_of "$system/librdmacm.so.1" | diff - cm.out
-  exports_of "$private/verbs/libibverbs.so.1" | grep -v '^rdmx_embedded_bridge@' >verbs.out
+  exports_of "$private/verbs/libibverbs.so.1" | grep -v '@RDMX_PRIVATE$' >verbs.out
   contains verbs.out '^ibv_reg_mr@@IBVERBS_1\.1$'
   exports_of "$system/libibverbs.so.1" | diff - verbs.out
 }

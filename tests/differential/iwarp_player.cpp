@@ -57,6 +57,11 @@ public:
         std::string seen;
         for (End& end : ends_) {
             if (!end.pair) continue;
+            // siw sometimes leaves a queue pair that has refused a read ready, with its receives unflushed.
+            if (end.refused_read) {
+                seen += concat(end.name, ": memory ", digest_of(end.memory), end.events, "; ");
+                continue;
+            }
             // Asking for the state is also how siw's provider learns of a failure.
             const bool ready = end.pair->query().value().state == QueuePairState::ready_to_send;
             end.sent += drain(*end.sends, end);
@@ -81,6 +86,7 @@ private:
         std::unique_ptr<provider::QueuePair> pair{};
         int waiting = 0;  // Receives.
         bool may_read = false;
+        bool refused_read = false;
         std::string events{}, sent{}, received{};
     };
 
@@ -143,6 +149,7 @@ private:
                     {.state = QueuePairState::init, .access = Access::remote_read | Access::remote_write, .port = 1})
                 .value();
             end.waiting = 0;
+            end.refused_read = false;
         }
         End& client = ends_[0];
         const std::uint32_t id = client.id.emplace(create_id(client.uid));
@@ -224,7 +231,7 @@ private:
                       answer_of(end.pair->post_receive.call(end.pair->post_receive.queue, &request, &refused)));
     }
 
-    std::string post(End& end, const End& peer) {
+    std::string post(End& end, End& peer) {
         using enum detail::Opcode;
         detail::RawSend request{};
         request.id = ++requests_;
@@ -239,6 +246,7 @@ private:
         request.slice_count = 1;
         request.remote.memory = {remote.address, remote.key};
         if (!allowed || (request.opcode == send && peer.waiting == 0)) stage_ = Stage::over;
+        peer.refused_read = reads && !allowed;
         detail::RawSend* refused = nullptr;
         return concat(reads                     ? "read #"
                       : request.opcode == write ? "write #"

@@ -3,6 +3,9 @@
 # shellcheck source=tests/guest/common.sh
 source "$(dirname "$0")/common.sh"
 
+# As stock rping ends, it closes its channel under its event thread, which then sometimes has time to complain.
+harmless_last_words='rdma_get_cm_event: Bad file descriptor'
+
 # ping SERVER CLIENT ADDRESS SIZE [OPTION...]
 ping() {
   local options=(-a "$3" -S "$4" -v "${@:5}")

@@ -43,8 +43,10 @@ TEST_F(NetRemoval, ListenersOutliveTwentyDeletionsUnderLoad) {
         start_deletion();
         ASSERT_TRUE(step_until({&loop}, [&] { return failures.size() == 2; }));
         for (const Error& failure : failures) {
-            // A client may hear of its server's end before it hears of the removal.
-            if (failure.code() != Errc::disconnected) {
+            // A client may hear of its server's end before it hears of the removal. Soft-RoCE in Linux 7.3 can also
+            // fail a request while the device is still listed.
+            if (failure.code() != Errc::disconnected &&
+                failure.completion_status() != CompletionStatus::local_operation_error) {
                 EXPECT_TRUE(fails(failure, Errc::device_removed));
             }
         }

@@ -74,8 +74,8 @@ TEST(AdaptersOnTheMock, FatalErrorOfTheDeviceEndsAnIdleConnection) {
     MockedLoop rig;
     Connection connection = rig.dial().wait().value();
     rig.mock.deliver(connection.domain().device(), AsyncEventKind::device_fatal);
-    EXPECT_TRUE(fails(connection.receive(patience).wait(), Errc::device_removed, {"mock0"}));
-    EXPECT_TRUE(fails(connection.domain().allocate(1), Errc::device_removed, {"fatal error"}));
+    EXPECT_TRUE(fails(connection.receive(patience).wait(), Errc::device_removed, {"mock0", "fatal error"}));
+    EXPECT_TRUE(succeeds(connection.domain().allocate(1)));
     EXPECT_TRUE(succeeds(rig.dial().wait()));
 }
 

@@ -184,7 +184,7 @@ TEST_F(Ending, DestroyingASuspendedTaskLeavesItsMemoryAlone) {
     EXPECT_TRUE(succeeds(client.status()));
 
     const Buffer theirs = server.domain().allocate(1 << 20, Access::remote_read).value();
-    const Buffer ours = client.domain().allocate(1 << 20).value();
+    const Buffer ours = client.domain().allocate(1 << 20, Access::read_target).value();
     std::ranges::fill(theirs.bytes(), std::byte{1});
     read_into(client, ours, theirs.remote()).start();
     std::ranges::fill(ours.bytes(), std::byte{0});

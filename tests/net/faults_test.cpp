@@ -31,6 +31,9 @@ public:
 };
 
 TEST_F(NetFaults, ServerAnswersAFirstMessageThoughTheHandshakesEndIsLost) {
+    if (server_loop.domain().value().device().info().transport == Transport::iwarp) {
+        GTEST_SKIP() << "iWARP's handshake ends with the reply";
+    }
     faults.drop(testing::Step::ready);
     auto [client, server] = both_ends();
     server_loop.spawn(echo(std::move(server)));

@@ -75,7 +75,7 @@ TEST_F(Transferring, ReadsWritesAndSendsUseTheCallersMemory) {
     auto [client, server] = ends();
     const Buffer theirs = server.domain().allocate(100'000, Access::remote_read | Access::remote_write).value();
     const Buffer source = client.domain().allocate(100'000).value();
-    const Buffer copy = client.domain().allocate(100'000).value();
+    const Buffer copy = client.domain().allocate(100'000, Access::read_target).value();
     fill(source.bytes(), 1);
     client.write(source, theirs.remote(), patience).wait().value();
     // More reads than the connection has depth for, and a send that may overtake them.
@@ -209,7 +209,9 @@ TEST_F(Datagrams, ReachAResolvedPeerWhichCanAnswer) {
     DatagramSocket asker = DatagramSocket::open(loop, address, {.send_depth = 1}).value();
     DatagramSocket service = DatagramSocket::open(loop, address).value();
     const AddressHandle there = asker.resolve(service.local_address()).wait().value();
-    const Bytes largest = pattern(asker.max_message_size(), 1);
+    // On InfiniBand a path's MTU can be below the port's.
+    const bool by_path = device.info().transport == Transport::infiniband;
+    const Bytes largest = pattern(by_path ? 2048 : asker.max_message_size(), 1);
     auto first = asker.send(there, largest);
     asker.send(there, "second").wait().value();
     const Message question = service.receive(patience).wait().value();
@@ -221,7 +223,8 @@ TEST_F(Datagrams, ReachAResolvedPeerWhichCanAnswer) {
     EXPECT_EQ(asker.receive(patience).wait().value().text(), "answer");
     EXPECT_TRUE(fails(asker.sender(question), Errc::invalid_argument));
     EXPECT_TRUE(fails(asker.sender(Message()), Errc::invalid_argument));
-    EXPECT_TRUE(fails(asker.send(there, pattern(largest.size() + 1, 1)).wait(), Errc::limit_exceeded, {"MTU"}));
+    EXPECT_TRUE(
+        fails(asker.send(there, pattern(asker.max_message_size() + 1, 1)).wait(), Errc::limit_exceeded, {"MTU"}));
     EXPECT_TRUE(fails(asker.receive(moment).wait(), Errc::timed_out));
     const Address gone = service.local_address();
     service = {};

@@ -232,6 +232,8 @@ TEST_F(Shortage, EachCommandOfALifeFailsInTurn) {
     CommandWatch undisturbed;
     ASSERT_EQ(messages_of(Rig(undisturbed.opener()).attempt()), "");
     std::vector<Occurrence> chosen = undisturbed.seen;
+    // Memory that the device would not let go of is kept for good, as FailingDevice in the unit tests shows.
+    std::erase_if(chosen, [](const Occurrence& one) { return std::get<Command>(one) == Command::dereg_mr; });
     Dice dice(0);
     for (std::size_t i = chosen.size(); i > 1; --i) std::swap(chosen[i - 1], chosen[dice.below(i)]);
     chosen.resize(std::min<std::size_t>(chosen.size(), amount({1000, 1000, 10, 1000})));
