@@ -134,4 +134,16 @@ const Domain& Connection::domain() const noexcept {
     return state != nullptr ? state->domain() : none;
 }
 
+const QueuePair& Connection::queue_pair() const noexcept {
+    static const QueuePair none;
+    const auto* state = detail::Internal::peek<ConnectionImpl>(*this);
+    return state != nullptr ? state->queue_pair : none;
+}
+
+const cm::Id& Connection::id() const noexcept {
+    static const cm::Id none;
+    const auto* state = detail::Internal::peek<ConnectionImpl>(*this);
+    return state != nullptr ? state->id() : none;
+}
+
 }  // namespace rdmx

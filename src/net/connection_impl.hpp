@@ -55,6 +55,7 @@ public:
     Result<> accept(cm::ConnectRequest& request, const ConnectionOptions& options);
 
     Operation& close(const Wait& wait);
+    [[nodiscard]] const cm::Id& id() const noexcept { return id_; }
 
     [[nodiscard]] std::string subject() const override { return peer.to_string(); }
     void give_up(Operation& operation, const Error& why) override;

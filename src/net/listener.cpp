@@ -71,6 +71,7 @@ public:
 
     [[nodiscard]] bool inherited() const noexcept override { return loop_->inherited(); }
     [[nodiscard]] std::string subject() const override { return address.to_string(); }
+    [[nodiscard]] const cm::Id& id() const noexcept { return id_; }
 
     void on_handle_released() noexcept override {
         loop_->set_deadline(*this, never);
@@ -273,6 +274,12 @@ Result<Listener> Listener::listen(Loop& loop, std::string_view address, const Li
 Address Listener::local_address() const noexcept {
     const auto* state = Internal::peek<net::ListenerImpl>(*this);
     return state != nullptr ? state->address : Address();
+}
+
+const cm::Id& Listener::id() const noexcept {
+    static const cm::Id none;
+    const auto* state = Internal::peek<net::ListenerImpl>(*this);
+    return state != nullptr ? state->id() : none;
 }
 
 Pending<IncomingConnection> Listener::next_request(const Wait& wait) {

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include <rdmx/base/address.hpp>
+#include <rdmx/cm/id.hpp>
 #include <rdmx/cm/options.hpp>
 #include <rdmx/net/loop.hpp>
 #include <rdmx/net/message.hpp>
@@ -115,6 +116,11 @@ public:
     /// Its device's capabilities tell whether there are immediates and atomics, and whether a sender may outrun the
     /// peer's receives.
     [[nodiscard]] const Domain& domain() const noexcept;
+
+    /// What it is made of, for queries and rdmx::testing. Only the connection posts to the queue pair.
+    /// Both handles become empty when the connection ends.
+    [[nodiscard]] const QueuePair& queue_pair() const noexcept;
+    [[nodiscard]] const cm::Id& id() const noexcept;
 };
 
 /// Connects to `host:port`, trying each of its addresses in turn. The error is that of the address that got furthest.

@@ -48,6 +48,8 @@ public:
     static Result<Listener> listen(Loop& loop, const Address& address, const ListenerOptions& options = {});
 
     [[nodiscard]] Address local_address() const noexcept;
+    /// The id that listens, for queries and rdmx::testing. It is empty while the address is away, and then a new one.
+    [[nodiscard]] const cm::Id& id() const noexcept;
 
     /// The next request, to look at or to hand to another loop.
     Pending<IncomingConnection> next_request(const Wait& wait = {});
