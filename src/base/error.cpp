@@ -137,6 +137,7 @@ Stage Error::stage() const noexcept { return data().details.stage; }
 std::optional<std::uint16_t> Error::reject_reason() const noexcept { return data().details.reject_reason; }
 std::optional<CompletionStatus> Error::completion_status() const noexcept { return data().details.completion_status; }
 std::span<const std::byte> Error::private_data() const noexcept { return data().details.private_data; }
+std::size_t Error::transferred() const noexcept { return data().details.transferred; }
 
 void Error::raise() const { throw Exception(*this); }
 

@@ -94,7 +94,8 @@ Error explained(const Error& error, Errc code, std::string_view operation, std::
              .reject_reason = error.reject_reason(),
              .completion_status = error.completion_status(),
              .private_data = error.private_data(),
-             .retryable = code == error.code() ? std::optional(error.retryable()) : std::nullopt}};
+             .retryable = code == error.code() ? std::optional(error.retryable()) : std::nullopt,
+             .transferred = error.transferred()}};
 }
 
 Error empty_handle_error(std::string_view operation) {

@@ -53,6 +53,7 @@ struct ErrorDetails {
     std::optional<CompletionStatus> completion_status{};
     std::span<const std::byte> private_data{};
     std::optional<bool> retryable{};  ///< Unset: what is usual for the code at that stage.
+    std::size_t transferred = 0;
 };
 
 template <class T>
@@ -90,6 +91,8 @@ public:
     [[nodiscard]] std::optional<CompletionStatus> completion_status() const noexcept;
     /// What the peer sent with its rejection.
     [[nodiscard]] std::span<const std::byte> private_data() const noexcept;
+    /// How many bytes a Stream's read or write had moved when it failed.
+    [[nodiscard]] std::size_t transferred() const noexcept;
 
     /// Throws this error as an Exception.
     [[noreturn]] void raise() const;

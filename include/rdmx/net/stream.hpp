@@ -1,0 +1,127 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include <rdmx/net/listener.hpp>
+
+namespace rdmx {
+
+/// For Stream::connect() and Stream::accept(). Whatever it points to is copied or retained before the call returns.
+struct StreamOptions {
+    /// As in ConnectionOptions.
+    std::optional<std::chrono::milliseconds> timeout{};
+    /// The bytes that can be on their way to the peer, and those that can lie here unread. Each is from 4 KiB to 1 GiB,
+    /// is rounded up to a power of two, and is pinned. The peer's sizes can differ.
+    std::uint32_t send_buffer_size = 128 << 10;
+    std::uint32_t receive_buffer_size = 128 << 10;
+    /// These two are as in ConnectionOptions.
+    std::chrono::milliseconds keepalive{0};
+    const Domain* domain = nullptr;
+
+    /// The rest is only for connecting, and as in ConnectionOptions.
+    std::string_view device{};
+    Address source{};
+    std::uint32_t retries = 0;
+    std::chrono::milliseconds retry_delay{100};
+    std::optional<std::uint8_t> type_of_service{};
+    std::optional<std::chrono::nanoseconds> ack_timeout{};
+};
+
+/// What a Stream has done, and what waits in it. The bytes include the prefixes of messages.
+struct StreamCounters {
+    std::uint64_t bytes_sent = 0;         ///< Taken from writes, and given to the device.
+    std::uint64_t bytes_received = 0;     ///< Arrived, whether read or not.
+    std::uint64_t messages_sent = 0;      ///< By Stream::write_message().
+    std::uint64_t messages_received = 0;  ///< By Stream::read_message().
+    std::uint64_t queued_bytes = 0;       ///< Of writes that wait for the peer to make room.
+    std::uint64_t unread_bytes = 0;       ///< Arrived, and still in the receive buffer.
+    /// For how long the first of the waiting writes has waited; 0 if there is none.
+    std::chrono::milliseconds oldest_send_age{0};
+};
+
+/// A reliable byte stream with flow control. It speaks the protocol of rsockets, so the peer can be any such program.
+///
+/// Writes go in the order of their calls and are never mixed, so many tasks can write at once; reads are served in
+/// order too. The bytes of an operation are in any memory, which must last until it is ready or abandoned. Abandoning a
+/// read or a write never harms the stream, and Error::transferred() tells how far it had come.
+///
+/// Destroying the stream ends it at once, and fails what is pending with Errc::cancelled. What was written may then be
+/// lost, so close() first.
+class RDMX_API Stream : public Handle {
+public:
+    Stream() noexcept = default;
+
+    /// These three are like rdmx::connect(). A peer that speaks another protocol is Errc::protocol_error.
+    static Pending<Stream> connect(Loop& loop, std::string_view peer, const StreamOptions& options = {},
+                                   const Wait& wait = {});
+    static Pending<Stream> connect(Loop& loop, const Address& peer, const StreamOptions& options = {},
+                                   const Wait& wait = {});
+    static Result<Stream> connect(std::string_view peer, const StreamOptions& options = {}, const Wait& wait = {});
+    /// Like Listener::accept(): after an error, that peer is rejected and the listener carries on.
+    static Pending<Stream> accept(Listener& listener, const StreamOptions& options = {}, const Wait& wait = {});
+    /// Like IncomingConnection::accept(): an error leaves the request unanswered.
+    static Result<Stream> accept(Loop& loop, IncomingConnection& request, const StreamOptions& options = {});
+
+    /// Reads at least one byte, and gives the count. That is 0 once the peer has ended the stream in good order and
+    /// everything has been read, and for an empty buffer.
+    Pending<std::size_t> read_some(std::span<std::byte> buffer, const Wait& wait = {});
+    /// Fills the whole buffer. If the peer ends the stream first, that is Errc::disconnected.
+    Pending<> read(std::span<std::byte> buffer, const Wait& wait = {});
+
+    /// Ready when all the bytes have been copied and are on their way. It waits while the peer has no room.
+    Pending<> write(std::span<const std::byte> bytes, const Wait& wait = {}) { return write({&bytes, 1}, wait); }
+    Pending<> write(std::string_view text, const Wait& wait = {}) {
+        return write(std::as_bytes(std::span(text)), wait);
+    }
+    /// Writes the parts one after the other. The list itself is copied.
+    Pending<> write(std::span<const std::span<const std::byte>> parts, const Wait& wait = {});
+
+    /// Writes the size as 8 bytes, big-endian, and then the bytes. A message goes whole or not at all: if it is
+    /// abandoned after a part has gone, the stream keeps a copy of the rest to send, and the call succeeds.
+    Pending<> write_message(std::span<const std::byte> bytes, const Wait& wait = {}) {
+        return write_message({&bytes, 1}, wait);
+    }
+    Pending<> write_message(std::string_view text, const Wait& wait = {}) {
+        return write_message(std::as_bytes(std::span(text)), wait);
+    }
+    /// One message of all the parts.
+    Pending<> write_message(std::span<const std::span<const std::byte>> parts, const Wait& wait = {});
+    /// The next message. One of more than `limit` bytes is Errc::limit_exceeded, and stays unread. An orderly end
+    /// between two messages is Errc::disconnected. If the call is abandoned, the next one goes on with its message.
+    Pending<std::vector<std::byte>> read_message(std::size_t limit, const Wait& wait = {});
+
+    /// Half close: the peer reads the end of the stream after the writes that have begun, and can still write. Ready
+    /// when the peer's device has it all (on iWARP, when TCP has). It takes effect even if it is abandoned.
+    Pending<> shutdown(const Wait& wait = {});
+    /// Lets the writes that have begun finish, then ends the stream in both directions. What has arrived can still be
+    /// read. If the wait ends first, so does the stream.
+    Pending<> close(const Wait& wait = std::chrono::seconds(5));
+
+    /// Success until either side has closed the stream or it has failed, and then why.
+    Result<> status() const;
+    [[nodiscard]] StreamCounters counters() const noexcept;
+    [[nodiscard]] Address local_address() const noexcept;
+    [[nodiscard]] Address peer_address() const noexcept;
+
+private:
+    friend struct detail::Internal;
+
+    explicit Stream(Connection&& connection) noexcept : Handle(std::move(connection)) {}
+};
+
+namespace detail {
+
+template <>
+RDMX_API Result<Stream> take_result<Stream>(OperationHead* operation);
+template <>
+RDMX_API Result<std::vector<std::byte>> take_result<std::vector<std::byte>>(OperationHead* operation);
+
+}  // namespace detail
+
+}  // namespace rdmx
