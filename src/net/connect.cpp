@@ -92,15 +92,16 @@ Error wrong_device_error(std::string_view operation, const Device& wanted, const
 /// inside its own callback.
 class Dialer final : public OperationOwner, private Timed, private Watcher {
 public:
-    Dialer(std::shared_ptr<LoopImpl> loop, std::string name, const Address& address, const ConnectionOptions& options)
-        : loop_(std::move(loop)), name_(std::move(name)), address_(address), options_(options) {}
+    Dialer(std::shared_ptr<LoopImpl> loop, std::string name, const Address& address, const ConnectionOptions& options,
+           const ProtocolMaker& maker)
+        : loop_(std::move(loop)), name_(std::move(name)), address_(address), options_(options, maker) {}
     ~Dialer() { stop(); }
 
-    static Pending<Connection> start(Loop& loop, std::string_view name, const Address& address,
-                                     const ConnectionOptions& options, const Wait& wait) {
+    static Operation& start(Loop& loop, std::string_view name, const Address& address, const ConnectionOptions& options,
+                            const ProtocolMaker& maker, const Wait& wait) {
         auto state = Internal::use<LoopImpl>(loop, "connect");
-        if (!state) return refusal<Connection>(state.error());
-        const auto dialer = std::make_shared<Dialer>(*state, std::string(name), address, options);
+        if (!state) return Operation::refused(state.error());
+        const auto dialer = std::make_shared<Dialer>(*state, std::string(name), address, options, maker);
         Operation& operation = (*state)->begin("connect to", dialer.get());
         operation.attachment = dialer;
         dialer->operation_ = &operation;
@@ -114,7 +115,7 @@ public:
             (*state)->limit(operation, Wait(dialer->deadline_, wait.stop_token()));
             dialer->begin_round();
         }
-        return pending<Connection>(operation);
+        return operation;
     }
 
     [[nodiscard]] std::string subject() const override {
@@ -228,7 +229,7 @@ private:
             RDMX_ASSIGN(const Address local, id_.local_address());
             return wrong_device_error(operation_->describe(), device_, device, local, peer_);
         }
-        RDMX_ASSIGN(connection_, ConnectionImpl::prepare(loop_, id_, options_));
+        RDMX_ASSIGN(connection_, ConnectionImpl::prepare(loop_, id_, options_, options_.maker));
         ConnectionImpl& state = *Internal::peek<ConnectionImpl>(connection_);
         RDMX_TRY(state.connect(id_, options_, time_left()));
         state.on_handshake = [this,
@@ -349,25 +350,34 @@ private:
 };
 
 }  // namespace
+
+Operation& dial(Loop& loop, std::string_view name, const Address& address, const ConnectionOptions& options,
+                const ProtocolMaker& maker, const Wait& wait) {
+    return Dialer::start(loop, name, address, options, maker, wait);
+}
+
+Result<Loop> private_loop(const Domain* domain) {
+    RDMX_ASSIGN(const Context context, domain != nullptr && *domain ? domain->device().context() : process_context());
+    return Loop::create(context);
+}
+
 }  // namespace rdmx::net
 
 namespace rdmx {
 
 Pending<Connection> connect(Loop& loop, std::string_view peer, const ConnectionOptions& options, const Wait& wait) {
-    return net::Dialer::start(loop, peer, Address::parse(peer).value_or(Address()), options, wait);
+    return net::pending<Connection>(net::dial(loop, peer, Address::parse(peer).value_or(Address()), options, {}, wait));
 }
 
 Pending<Connection> connect(Loop& loop, const Address& peer, const ConnectionOptions& options, const Wait& wait) {
     if (peer.family() == AddressFamily::none) {
         return net::refusal<Connection>(Error(Errc::invalid_argument, "connect", "the peer's Address is empty"));
     }
-    return net::Dialer::start(loop, {}, peer, options, wait);
+    return net::pending<Connection>(net::dial(loop, {}, peer, options, {}, wait));
 }
 
 Result<Connection> connect(std::string_view peer, const ConnectionOptions& options, const Wait& wait) {
-    const bool has_domain = options.domain != nullptr && *options.domain;
-    RDMX_ASSIGN(const Context context, has_domain ? options.domain->device().context() : net::process_context());
-    RDMX_ASSIGN(Loop loop, Loop::create(context));
+    RDMX_ASSIGN(Loop loop, net::private_loop(options.domain));
     return connect(loop, peer, options, wait).wait();
 }
 

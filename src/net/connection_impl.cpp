@@ -36,8 +36,9 @@ Result<> close_outcome(const Error& reason) { return reason.code() == Errc::disc
 
 }  // namespace
 
-KeptOptions::KeptOptions(const ConnectionOptions& options)
+KeptOptions::KeptOptions(const ConnectionOptions& options, ProtocolMaker own_maker)
     : ConnectionOptions(options),
+      maker(std::move(own_maker)),
       private_data_(private_data.begin(), private_data.end()),
       lend_(lend.begin(), lend.end()),
       domain_(domain != nullptr ? domain->share() : Domain()),
@@ -86,7 +87,9 @@ Result<> ConnectionImpl::connect(cm::Id& id, const ConnectionOptions& options, s
         RDMX_ASSIGN(offer, queue_pair.ece());
         if (offer.vendor_id == 0) note_no_ece();
     }
-    RDMX_TRY(id.connect(queue_pair, handshake_options(options, timeout, offer)));
+    cm::HandshakeOptions handshake = handshake_options(options, timeout, offer);
+    if (protocol) handshake.private_data = protocol->greeting(false);
+    RDMX_TRY(id.connect(queue_pair, handshake));
     attach(std::move(id));
     return {};
 }
@@ -101,8 +104,12 @@ Result<> ConnectionImpl::accept(cm::ConnectRequest& request, const ConnectionOpt
         if (taken.vendor_id == 0) note_no_ece();
         if (taken.vendor_id == grant.vendor_id) grant = taken;
     }
-    RDMX_ASSIGN(cm::Id id,
-                request.accept(queue_pair, handshake_options(options, options.timeout.value_or(usual_timeout), grant)));
+    cm::HandshakeOptions handshake = handshake_options(options, options.timeout.value_or(usual_timeout), grant);
+    if (protocol) {
+        RDMX_TRY(protocol->on_greeting(private_data, true));
+        handshake.private_data = protocol->greeting(true);
+    }
+    RDMX_ASSIGN(cm::Id id, request.accept(queue_pair, handshake));
     attach(std::move(id));
     return {};
 }
@@ -114,6 +121,9 @@ void ConnectionImpl::attach(cm::Id id) {
 }
 
 void ConnectionImpl::on_established(cm::Established event) {
+    if (protocol && !accepted_) {
+        if (const auto known = protocol->on_greeting(event.private_data, false); !known) return fail(known.error());
+    }
     established_ = true;
     depths = event.depths;
     if (!event.private_data.empty()) private_data = std::move(event.private_data);
@@ -187,7 +197,7 @@ bool ConnectionImpl::has_refused_the_peer() const {
 Error ConnectionImpl::explain_end(const Error& error) const {
     const bool peer_or_device = error.code() == Errc::disconnected || error.code() == Errc::connection_lost;
     if (domain().device().capabilities().receiver_not_ready_retry || !established_ || disconnecting_ ||
-        !peer_or_device) {
+        !peer_or_device || protocol) {
         return error;
     }
     const std::string_view odds =

@@ -11,10 +11,12 @@ namespace rdmx::net {
 /// ConnectionOptions that own what they point to.
 class KeptOptions : public ConnectionOptions {
 public:
-    explicit KeptOptions(const ConnectionOptions& options);
+    KeptOptions(const ConnectionOptions& options, ProtocolMaker own_maker);
     KeptOptions(const KeptOptions&) = delete;
     KeptOptions& operator=(const KeptOptions&) = delete;
     ~KeptOptions() = default;
+
+    const ProtocolMaker maker;
 
 private:
     std::vector<std::byte> private_data_;
@@ -35,7 +37,7 @@ public:
     /// A connection with its resources, ready for the handshake of `source`: a cm::Id or a cm::ConnectRequest.
     template <class Source>
     static Result<Connection> prepare(std::shared_ptr<LoopImpl> loop, const Source& source,
-                                      const ConnectionOptions& options) {
+                                      const ConnectionOptions& options, const ProtocolMaker& maker) {
         RDMX_ASSIGN(const Device device, source.device());
         RDMX_ASSIGN(const std::uint8_t port, source.device_port());
         const auto state = std::make_shared<ConnectionImpl>(std::move(loop));
@@ -48,6 +50,9 @@ public:
             RDMX_ASSIGN(place, source.queue_pair_attributes(QueuePairState::init));
         }
         RDMX_TRY(state->configure(device, port, place.pkey_index.value_or(0), options));
+        if (maker) {
+            RDMX_ASSIGN(state->protocol, maker(*state));
+        }
         return connection;
     }
     /// These begin the handshake, and take the id.
@@ -55,6 +60,8 @@ public:
     Result<> accept(cm::ConnectRequest& request, const ConnectionOptions& options);
 
     Operation& close(const Wait& wait);
+    /// Posts an empty request that the peer's device answers by itself.
+    void probe();
     [[nodiscard]] const cm::Id& id() const noexcept { return id_; }
 
     [[nodiscard]] std::string subject() const override { return peer.to_string(); }
@@ -85,7 +92,6 @@ private:
     void on_deadline() override;
     [[nodiscard]] Error unexplained_failure() const;
     void keep_alive();
-    void probe();
     void look_again_later();
 
     cm::Id id_;

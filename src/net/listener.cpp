@@ -28,12 +28,13 @@ struct RequestImpl final : detail::Object {
 
     [[nodiscard]] bool inherited() const noexcept override { return page->inherited(); }
 
-    Result<Connection> accept(const std::shared_ptr<LoopImpl>& loop, const ConnectionOptions& options) {
+    Result<Connection> accept(const std::shared_ptr<LoopImpl>& loop, const ConnectionOptions& options,
+                              const ProtocolMaker& maker) {
         const std::string operation = "accept from " + peer.to_string();
         if (answered) return Error(Errc::invalid_state, operation, "the request has been answered already");
         RDMX_TRY(check_accept_options(operation, options));
         RDMX_TRY(request.migrate(loop->channel));
-        RDMX_ASSIGN(Connection connection, ConnectionImpl::prepare(loop, request, options));
+        RDMX_ASSIGN(Connection connection, ConnectionImpl::prepare(loop, request, options, maker));
         RDMX_TRY(Internal::peek<ConnectionImpl>(connection)->accept(request, options));
         answered = true;
         return connection;
@@ -105,14 +106,14 @@ public:
     }
 
     /// With `options` the result is a Connection, and without them an IncomingConnection.
-    Operation& take(const ConnectionOptions* options, const Wait& wait) {
+    Operation& take(const ConnectionOptions* options, const ProtocolMaker& maker, const Wait& wait) {
         Operation& operation = loop_->begin("accept on", this);
         if (options != nullptr) {
             if (const auto valid = check_accept_options("accept", *options); !valid) {
                 loop_->finish(operation, valid);
                 return operation;
             }
-            operation.attachment = std::make_shared<KeptOptions>(*options);
+            operation.attachment = std::make_shared<KeptOptions>(*options, maker);
         }
         takers_.push_back(operation);
         serve();
@@ -166,7 +167,7 @@ private:
                 loop_->finish_with<IncomingConnection>(taker, Internal::wrap<IncomingConnection>(requests_.front()));
                 continue;
             }
-            auto accepted = requests_.front()->accept(loop_, *options);
+            auto accepted = requests_.front()->accept(loop_, *options, options->maker);
             // A request that has gone with its device is no fault of the caller's.
             const bool gone =
                 !accepted && accepted.error().code() == Errc::device_removed && !requests_.front()->request.device();
@@ -216,6 +217,21 @@ private:
 };
 
 }  // namespace
+
+Operation& accept_next(Listener& listener, const ConnectionOptions& options, const ProtocolMaker& maker,
+                       const Wait& wait) {
+    auto* const state = Internal::usable<ListenerImpl>(listener);
+    if (state == nullptr) return Operation::refused(Internal::unusable(listener, "accept"));
+    return state->take(&options, maker, wait);
+}
+
+Result<Connection> accept_request(Loop& loop, IncomingConnection& request, const ConnectionOptions& options,
+                                  const ProtocolMaker& maker) {
+    RDMX_ASSIGN(const auto state, Internal::use<RequestImpl>(request, "accept"));
+    RDMX_ASSIGN(const auto target, Internal::use<LoopImpl>(loop, "accept"));
+    return state->accept(target, options, maker);
+}
+
 }  // namespace rdmx::net
 
 namespace rdmx {
@@ -243,9 +259,7 @@ Result<Device> IncomingConnection::device() const {
 }
 
 Result<Connection> IncomingConnection::accept(Loop& loop, const ConnectionOptions& options) {
-    RDMX_ASSIGN(const auto state, Internal::use<net::RequestImpl>(*this, "accept"));
-    RDMX_ASSIGN(const auto target, Internal::use<net::LoopImpl>(loop, "accept"));
-    return state->accept(target, options);
+    return net::accept_request(loop, *this, options, {});
 }
 
 Result<> IncomingConnection::reject(std::span<const std::byte> private_data) {
@@ -285,13 +299,11 @@ const cm::Id& Listener::id() const noexcept {
 Pending<IncomingConnection> Listener::next_request(const Wait& wait) {
     auto* const state = Internal::usable<net::ListenerImpl>(*this);
     if (state == nullptr) return net::refusal<IncomingConnection>(Internal::unusable(*this, "accept"));
-    return net::pending<IncomingConnection>(state->take(nullptr, wait));
+    return net::pending<IncomingConnection>(state->take(nullptr, {}, wait));
 }
 
 Pending<Connection> Listener::accept(const ConnectionOptions& options, const Wait& wait) {
-    auto* const state = Internal::usable<net::ListenerImpl>(*this);
-    if (state == nullptr) return net::refusal<Connection>(Internal::unusable(*this, "accept"));
-    return net::pending<Connection>(state->take(&options, wait));
+    return net::pending<Connection>(net::accept_next(*this, options, {}, wait));
 }
 
 }  // namespace rdmx

@@ -156,6 +156,8 @@ std::size_t LoopDomain::poll(SharedCompletionQueue& shared_cq) {
             }
         } else if (id.kind == WorkKind::receive) {
             if (MessageQueuePair* const pair = loop_.find(id)) pair->on_received(completion);
+        } else if (id.kind == WorkKind::protocol) {
+            if (MessageQueuePair* const pair = loop_.find(id)) pair->on_protocol_work(completion);
         } else {
             route_shared(shared_cq, id, completion);
         }

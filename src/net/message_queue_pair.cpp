@@ -41,6 +41,7 @@ MessageQueuePair::~MessageQueuePair() {
 }
 
 void MessageQueuePair::on_handle_released() noexcept {
+    if (protocol && !ended_) protocol->on_released();
     if (!ended_) end(Error(Errc::cancelled, name(), "its handle has been destroyed"));
 }
 
@@ -184,7 +185,23 @@ void MessageQueuePair::post_queued() {
 }
 
 void MessageQueuePair::start_sending() {
-    if (!std::exchange(sending_, true)) post_queued();
+    if (std::exchange(sending_, true)) return;
+    post_queued();
+    if (protocol) protocol->on_sending();
+}
+
+void MessageQueuePair::on_protocol_work(const Completion& completion) {
+    if (!completion.ok()) [[unlikely]]
+        return on_work_failed(nullptr, completion);
+    active_ = true;
+    // As for a plain message: the peer has finished its handshake.
+    if (!sending_) [[unlikely]]
+        start_sending();
+    protocol->on_completion(completion);
+}
+
+void MessageQueuePair::on_protocol_refused(const Error& error) {
+    error.code() == Errc::flushed ? note_flushing() : fail(failure(unexpected_refusal(error)));
 }
 
 void MessageQueuePair::on_sent(Operation& operation, const Completion& completion) {
@@ -208,7 +225,7 @@ void MessageQueuePair::on_work_failed(Operation* operation, const Completion& co
     // Soft-RoCE reports a message that does not fit as an error of the operation.
     const bool may_not_fit = completion.status() == CompletionStatus::local_length_error ||
                              completion.status() == CompletionStatus::local_operation_error;
-    if (may_not_fit && operation == nullptr) {
+    if (may_not_fit && operation == nullptr && !protocol) {
         cause += shape_.mode == ReceiveMode::lent ? "; each lent buffer must cover what the peer sends"
                                                   : concat("; max_message_size is ", shape_.message_size,
                                                            " here, and must cover what the peer sends");
@@ -305,6 +322,7 @@ void MessageQueuePair::end() {
     release_receives();
     if (loop_domain_ != nullptr) std::exchange(loop_domain_, nullptr)->leave(std::exchange(reservation_, {}));
     on_ended();
+    if (protocol) protocol->on_ended();
 }
 
 }  // namespace rdmx::net

@@ -6,6 +6,7 @@
 #include <rdmx/net/connection.hpp>
 
 #include "net/loop_domain.hpp"
+#include "net/protocol.hpp"
 
 namespace rdmx::net {
 
@@ -79,6 +80,13 @@ public:
     void on_received(const Completion& completion);
     void on_shared_received(Slot& slot, const Completion& completion);
 
+    [[nodiscard]] std::uint64_t protocol_id() const noexcept {
+        return WorkId{WorkKind::protocol, token_.index, token_.generation}.encode();
+    }
+    void on_protocol_work(const Completion& completion);
+    /// For a request of the protocol's that the queue pair did not take.
+    void on_protocol_refused(const Error& error);
+
     /// `cause` as something that happened to this queue pair.
     [[nodiscard]] Error failure(const Error& cause) const;
     /// Keeps the first reason, and has the queue pair end in the loop's next turn.
@@ -96,6 +104,7 @@ public:
     }
 
     const std::shared_ptr<LoopImpl> loop;
+    std::shared_ptr<Protocol> protocol;  ///< Null for plain messages.
     QueuePair queue_pair;
 
 protected:

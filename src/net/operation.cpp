@@ -136,8 +136,8 @@ Result<T> result_of(Operation& operation) {
     } else if constexpr (std::is_same_v<T, Message>) {
         return Internal::make<Message>(std::exchange(operation.slot, nullptr));
     } else if constexpr (std::is_same_v<T, std::uint64_t>) {
-        std::uint64_t value = 0;
-        std::memcpy(&value, operation.slot->buffer.bytes().data(), sizeof value);
+        std::uint64_t value = operation.count;
+        if (operation.slot != nullptr) std::memcpy(&value, operation.slot->buffer.bytes().data(), sizeof value);
         return value;
     } else {
         return std::move(static_cast<T&>(*operation.handle));

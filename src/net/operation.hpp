@@ -29,7 +29,7 @@ protected:
 
 /// The low bits of a work request's id. Above them is an index, and in the upper half the generation of what has it, so
 /// that a completion which outlives its owner reaches nobody.
-enum class WorkKind : std::uint8_t { send, receive, shared_receive };
+enum class WorkKind : std::uint8_t { send, receive, shared_receive, protocol };
 
 struct WorkId {
     WorkKind kind = WorkKind::send;
@@ -77,6 +77,7 @@ struct Operation final : detail::OperationHead, ListNode, Timed {
 
     Result<> outcome;
     Slot* slot = nullptr;
+    std::uint64_t count = 0;  ///< The result, if that is a number and there is no slot.
     std::unique_ptr<Handle, void (*)(Handle*)> handle{nullptr, nullptr};  ///< The result, if that is a handle.
     std::shared_ptr<void> attachment;                                     ///< Lasts as long as the operation.
     std::optional<std::stop_callback<Stopper>> on_stop;
