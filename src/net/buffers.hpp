@@ -1,7 +1,7 @@
 #pragma once
 
 #include <cstdint>
-#include <deque>
+#include <list>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -18,6 +18,7 @@ namespace rdmx::net {
 using detail::Internal;
 
 class BufferCache;
+struct SlotBlock;
 
 /// Another handle of an object that does nothing when one of its handles lets go.
 template <class H>
@@ -28,10 +29,20 @@ H share_handle(const H& handle) {
 
 /// One message buffer, and what is known of the message in it.
 struct Slot : detail::MessageHead, ListNode {
+    SlotBlock* block = nullptr;
     BufferCache* cache = nullptr;
     Completion completion{};
     std::uint64_t receiver = 0;  ///< The token of the queue pair that it arrived on.
     std::uint64_t sequence = 0;  ///< Its place among that queue pair's messages.
+};
+
+/// Slots that were made together, and so are freed together.
+struct SlotBlock {
+    SlotBlock(MemoryRegion own_region, std::size_t count) : region(std::move(own_region)), slots(count) {}
+
+    MemoryRegion region;
+    std::vector<Slot> slots;
+    std::size_t idle = 0;  ///< Counted afresh by DomainImpl::trim().
 };
 
 class DomainImpl final : public detail::Object {
@@ -44,14 +55,16 @@ public:
     /// Adds `count` slots of `size` bytes to `into`. Those of size 0 have no memory, and describe lent buffers.
     Result<> take(std::uint32_t size, std::size_t count, List<Slot>& into);
     void give_back(std::uint32_t size, std::size_t count, List<Slot>& from) noexcept;
+    /// Frees the blocks whose slots have all been given back, and returns their bytes.
+    std::size_t trim();
 
     const Device device;
     const ProtectionDomain protection;
 
 private:
     struct Pool {
-        std::vector<MemoryRegion> regions;
-        std::deque<Slot> slots;
+        std::list<SlotBlock> blocks;
+        std::size_t count = 0;
         List<Slot> free;
         std::size_t free_count = 0;
     };
@@ -75,6 +88,10 @@ public:
     static Owner create(const Domain& domain, std::uint32_t size);
     BufferCache(const BufferCache&) = delete;
     BufferCache& operator=(const BufferCache&) = delete;
+
+    /// It keeps a stock only while it has users, so that the domain can free what no connection needs.
+    void add_user() noexcept;
+    void remove_user() noexcept;
 
     /// Makes sure of `count` calls of take().
     Result<> reserve(std::size_t count) { return free_count_ >= count ? Result<>() : refill(count); }
@@ -103,8 +120,10 @@ private:
     std::uint32_t size_;
     List<Slot> free_;
     std::size_t free_count_ = 0;
-    std::size_t most_free_;  // 0 once the owner has let go.
+    std::size_t most_free_ = 0;
     std::size_t out_ = 0;
+    std::size_t users_ = 0;
+    bool owned_ = true;
 };
 
 }  // namespace rdmx::net

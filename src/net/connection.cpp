@@ -7,14 +7,15 @@ namespace {
 
 using net::ConnectionImpl;
 using net::Operation;
+using net::SendKind;
 
 /// Begins an operation of the send queue, and has `start` submit it.
 template <class T = void, class Start>
-Pending<T> transfer(const Connection& connection, std::string_view verb, const Wait& wait, Start start) {
+Pending<T> transfer(const Connection& connection, std::string_view verb, SendKind kind, const Wait& wait, Start start) {
     auto* const state = detail::Internal::usable<ConnectionImpl>(connection);
     if (state == nullptr) [[unlikely]]
         return net::refusal<T>(detail::Internal::unusable(connection, std::string(verb) + " a peer"));
-    Operation& operation = state->begin_send(verb, wait);
+    Operation& operation = state->begin_send(verb, wait, kind);
     start(*state, operation);
     return net::pending<T>(operation);
 }
@@ -22,9 +23,13 @@ Pending<T> transfer(const Connection& connection, std::string_view verb, const W
 template <class Work>
 Pending<> transfer_memory(const Connection& connection, std::string_view verb, const BufferView& memory, Work work,
                           const Wait& wait) {
-    return transfer(connection, verb, wait, [&](ConnectionImpl& state, Operation& operation) {
-        if (std::is_same_v<Work, Send> && !state.check_size(operation, memory.size())) return;
+    constexpr SendKind kind = std::is_same_v<Work, Send>   ? SendKind::message
+                              : std::is_same_v<Work, Read> ? SendKind::read
+                                                           : SendKind::write;
+    return transfer(connection, verb, kind, wait, [&](ConnectionImpl& state, Operation& operation) {
+        if (kind == SendKind::message && !state.check_size(operation, memory.size())) return;
         if (!state.check_memory(operation, memory)) return;
+        operation.sending.bytes = memory.size();
         work.local = memory.as_slice();
         work.id = operation.work_id();
         state.submit(operation, work);
@@ -33,12 +38,13 @@ Pending<> transfer_memory(const Connection& connection, std::string_view verb, c
 
 template <class Atomic>
 Pending<std::uint64_t> transfer_atomic(const Connection& connection, Atomic atomic, const Wait& wait) {
-    return transfer<std::uint64_t>(connection, "atomic operation on", wait, [&](auto& state, Operation& operation) {
+    const auto start = [&](ConnectionImpl& state, Operation& operation) {
         if (!state.add_buffer(operation, true)) return;
         atomic.local = operation.slot->buffer.as_slice();
         atomic.id = operation.work_id();
         state.submit(operation, atomic);
-    });
+    };
+    return transfer<std::uint64_t>(connection, "atomic operation on", SendKind::atomic, wait, start);
 }
 
 }  // namespace
@@ -46,7 +52,7 @@ Pending<std::uint64_t> transfer_atomic(const Connection& connection, Atomic atom
 using detail::Internal;
 
 Pending<> Connection::send(std::span<const std::byte> bytes, const Wait& wait) {
-    return transfer(*this, "send to", wait,
+    return transfer(*this, "send to", SendKind::message, wait,
                     [bytes](auto& state, Operation& operation) { state.submit_copy(operation, Send{}, bytes); });
 }
 
@@ -56,6 +62,16 @@ Pending<> Connection::send(BufferView message, const Wait& wait) {
 
 Pending<> Connection::send_with_immediate(BufferView message, std::uint32_t immediate, const Wait& wait) {
     return transfer_memory(*this, "send to", message, Send{.immediate = immediate}, wait);
+}
+
+Pending<> Connection::send_gather(std::span<const std::span<const std::byte>> parts, const Wait& wait) {
+    return transfer(*this, "send to", SendKind::message, wait,
+                    [parts](auto& state, Operation& operation) { state.submit_gather(operation, parts); });
+}
+
+Pending<> Connection::send_gather(std::span<const BufferView> parts, const Wait& wait) {
+    return transfer(*this, "send to", SendKind::message, wait,
+                    [parts](auto& state, Operation& operation) { state.submit_gather(operation, parts); });
 }
 
 Pending<> Connection::read(BufferView local, const RemoteBuffer& remote, const Wait& wait) {
@@ -69,6 +85,25 @@ Pending<> Connection::write(BufferView local, const RemoteBuffer& remote, const 
 Pending<> Connection::write_with_immediate(BufferView local, const RemoteBuffer& remote, std::uint32_t immediate,
                                            const Wait& wait) {
     return transfer_memory(*this, "write to", local, Write{.remote = remote, .immediate = immediate}, wait);
+}
+
+Pending<> Connection::read_batch(std::span<const Transfer> transfers, const Wait& wait) {
+    return transfer(*this, "read from", SendKind::read, wait,
+                    [transfers](auto& state, Operation& operation) { state.submit_batch(operation, transfers); });
+}
+
+Pending<> Connection::write_batch(std::span<const Transfer> transfers, const Wait& wait) {
+    return transfer(*this, "write to", SendKind::write, wait,
+                    [transfers](auto& state, Operation& operation) { state.submit_batch(operation, transfers); });
+}
+
+void Connection::fence() {
+    if (auto* const state = detail::Internal::usable<ConnectionImpl>(*this)) state->fence();
+}
+
+Pending<> Connection::flush(const Wait& wait) {
+    return transfer(*this, "flush to", SendKind::flush, wait,
+                    [](auto& state, Operation& operation) { state.submit_flush(operation); });
 }
 
 Pending<std::uint64_t> Connection::fetch_add(const RemoteBuffer& remote, std::uint64_t add, const Wait& wait) {
@@ -106,6 +141,11 @@ Pending<> Connection::close(const Wait& wait) {
 Result<> Connection::status() const {
     RDMX_ASSIGN(const auto state, detail::Internal::use<ConnectionImpl>(*this, "get a connection's status"));
     return state->reason() ? Result<>(*state->reason()) : Result<>();
+}
+
+ConnectionCounters Connection::counters() const noexcept {
+    const auto* state = detail::Internal::usable<ConnectionImpl>(*this);
+    return state != nullptr ? state->counters() : ConnectionCounters{};
 }
 
 Address Connection::local_address() const noexcept {

@@ -15,8 +15,6 @@ namespace {
 constexpr std::chrono::seconds explanation_time{1};
 /// Silence is noticed at the second look, and the probe has until the third.
 constexpr int looks_per_keepalive = 3;
-/// An empty transfer's key is not checked, but iWARP's drivers all keep 0 out of their own, which some adapters refuse.
-constexpr RemoteBuffer nowhere_on_iwarp{.key = 1};
 
 bool is_siw(const Device& device) {
     return Internal::peek<DeviceImpl>(device)->record().driver == discovery::Driver::siw;
@@ -154,7 +152,7 @@ void ConnectionImpl::go_on_opening() {
     if (accepted_) return finish_opening();
     // No operation has this id. If the post fails, so does the read.
     constexpr WorkId nobody{WorkKind::send, UINT32_MAX >> 2U, 0};
-    static_cast<void>(queue_pair.post(Write{.remote = nowhere_on_iwarp, .id = nobody.encode()}));
+    static_cast<void>(queue_pair.post(Write{.remote = nowhere_at_peer, .id = nobody.encode()}));
     opening_pause_ = std::min<std::chrono::milliseconds>(2 * opening_pause_, std::chrono::seconds(1));
     loop->set_deadline(*this, Clock::now() + opening_pause_);
 }
@@ -253,7 +251,7 @@ void ConnectionImpl::probe() {
     operation.detached = true;
     // The peer's device answers either by itself. On iWARP a write is complete before it has left.
     const bool iwarp = domain().device().info().transport == Transport::iwarp;
-    const RemoteBuffer remote = iwarp ? nowhere_on_iwarp : RemoteBuffer{};
+    const RemoteBuffer remote = iwarp ? nowhere_at_peer : RemoteBuffer{};
     const std::uint64_t id = operation.work_id();
     submit(operation, iwarp && depths.initiator_depth != 0 ? WorkRequest(Read{.remote = remote, .id = id})
                                                            : WorkRequest(Write{.remote = remote, .id = id}));

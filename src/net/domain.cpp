@@ -36,6 +36,16 @@ Result<Buffer> Domain::register_read_only(std::span<const std::byte> memory, Acc
     return make_buffer(*this, [&](const ProtectionDomain& own) { return own.register_read_only(memory, access); });
 }
 
+Result<Buffer> Domain::register_dma_buffer(int fd, std::uint64_t offset, std::size_t size, Access access) const {
+    return make_buffer(*this,
+                       [&](const ProtectionDomain& own) { return own.register_dma_buffer(fd, offset, size, access); });
+}
+
+Result<std::size_t> Domain::trim() const {
+    RDMX_ASSIGN(const auto state, Internal::use<net::DomainImpl>(*this, "trim a domain"));
+    return state->trim();
+}
+
 const Device& Domain::device() const noexcept {
     static const Device none;
     const auto* state = Internal::peek<net::DomainImpl>(*this);

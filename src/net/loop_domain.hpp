@@ -4,6 +4,7 @@
 #include <map>
 #include <tuple>
 #include <unordered_map>
+#include <vector>
 
 #include <rdmx/verbs/queue_pair_pool.hpp>
 
@@ -92,6 +93,8 @@ public:
     bool may_have_ece = true;
     /// Whether the device kept silent, the last time that it should have told of a queue pair's last receive.
     bool missed_last_receive = false;
+    /// Room for the requests of a batch while it is posted.
+    std::vector<WorkRequest> chain;
 
 private:
     Result<SharedCompletionQueue*> add_queue(std::uint64_t completions);

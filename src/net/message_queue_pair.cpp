@@ -23,14 +23,14 @@ Result<> check_shape(std::string_view operation, const Device& device, const Mes
     return check("max_message_size", shape.message_size, largest_message);
 }
 
+}  // namespace
+
 /// The queue's own count says that there is room, so the usual advice for a full queue would be wrong.
-Error unexpected_refusal(const Error& error) {
+Error MessageQueuePair::unexpected_refusal(const Error& error) {
     if (error.code() != Errc::queue_full) return error;
     return explained(error, Errc::out_of_resources, error.operation(),
                      concat("the device refused a request although its queue had room: ", describe_errno(ENOMEM)));
 }
-
-}  // namespace
 
 MessageQueuePair::MessageQueuePair(std::shared_ptr<LoopImpl> own_loop)
     : loop(std::move(own_loop)), token_(loop->enrol(*this)) {}
@@ -70,6 +70,7 @@ Result<> MessageQueuePair::open(const Device& device, const Domain* chosen, cons
                                                     (shared ? 0 : shape.receive_depth),
                                                 shared ? receive_buffers_ : nullptr));
     loop_domain_ = loop_domain;
+    for (BufferCache* const cache : {message_buffers_, receive_buffers_, atomic_buffers_}) cache->add_user();
     RDMX_TRY(create_queue_pair());
     reservation_.shared_cq->members[queue_pair.number()] = this;
     return replenish();
@@ -77,9 +78,11 @@ Result<> MessageQueuePair::open(const Device& device, const Domain* chosen, cons
 
 Result<> MessageQueuePair::create_queue_pair() {
     const bool shared = reservation_.shared != nullptr;
+    send_slices_ = std::clamp(domain_.device().limits().max_slices, 1U, most_send_slices);
     QueuePairOptions options{.type = shape_.type,
                              .capacity = {.send_depth = shape_.send_depth + shape_.spare_sends,
                                           .receive_depth = shared ? 0 : shape_.receive_depth,
+                                          .send_slices = send_slices_,
                                           .inline_bytes = loop_domain_->inline_bytes},
                              .port = shape_.port};
     options.pkey_index = shape_.pkey_index;
@@ -95,8 +98,11 @@ Result<> MessageQueuePair::create_queue_pair() {
     return {};
 }
 
-Operation& MessageQueuePair::begin_send(std::string_view verb, const Wait& wait) {
+Operation& MessageQueuePair::begin_send(std::string_view verb, const Wait& wait, SendKind kind) {
     Operation& operation = loop->begin(verb, this);
+    operation.sending.kind = kind;
+    operation.sending.batched = false;
+    operation.sending.bytes = 0;
     if (reason_ || refusal_) [[unlikely]] {
         loop->finish(operation, reason_ ? *reason_ : *refusal_);
     } else if (wait.deadline() != never || wait.stop_token().stop_possible()) {
@@ -122,10 +128,7 @@ bool MessageQueuePair::refuse_size(Operation& operation, std::size_t size) {
 
 bool MessageQueuePair::check_memory(Operation& operation, const BufferView& view) {
     if (operation.done) return false;
-    return Internal::usable_in(view, identity_) ||
-           refuse(operation, Errc::invalid_argument,
-                  "the memory is from another Domain; allocate it from this connection's domain(), or share one "
-                  "through ConnectionOptions::domain");
+    return Internal::usable_in(view, identity_) || refuse(operation, Errc::invalid_argument, foreign_memory);
 }
 
 bool MessageQueuePair::add_buffer(Operation& operation, bool for_atomic) {
@@ -142,7 +145,19 @@ bool MessageQueuePair::add_buffer(Operation& operation, bool for_atomic) {
 void MessageQueuePair::submit(Operation& operation, const WorkRequest& request) {
     if (can_post_next() && post(operation, request)) return;
     operation.request = request;
+    enqueue(operation);
+}
+
+void MessageQueuePair::enqueue(Operation& operation) noexcept {
+    stamp(operation);
+    operation.sending.queued = true;
+    ++queued_count_;
     queued_.push_back(operation);
+}
+
+void MessageQueuePair::dequeue(Operation& operation) noexcept {
+    if (std::exchange(operation.sending.queued, false)) --queued_count_;
+    operation.unlink();
 }
 
 bool MessageQueuePair::on_post_failed(Operation& operation, const Error& error) {
@@ -153,6 +168,7 @@ bool MessageQueuePair::on_post_failed(Operation& operation, const Error& error) 
         return false;
     }
     if (error.stage() != Stage::transfer && error.code() != Errc::device_removed) {
+        dequeue(operation);
         loop->finish(operation, explained(error, error.code(), operation.describe(), error.cause()));
         return true;
     }
@@ -172,14 +188,33 @@ void MessageQueuePair::on_replenish_failed(const Error& error) {
 }
 
 void MessageQueuePair::note_posted(Operation& operation) noexcept {
-    operation.unlink();
     operation.posted = true;
-    posted_.push_back(operation);
     ++in_flight_;
+    list_as_posted(operation);
+}
+
+void MessageQueuePair::list_as_posted(Operation& operation) noexcept {
+    if (operation.sending.queued) [[unlikely]] {
+        dequeue(operation);
+    } else {
+        stamp(operation);
+    }
+    posted_.push_back(operation);
+}
+
+bool MessageQueuePair::post_waiting(Operation& operation) {
+    if (operation.sending.batched) {
+        return post_batch(operation, *static_cast<const std::vector<Transfer>*>(operation.attachment.get()));
+    }
+    if (operation.sending.kind == SendKind::flush) return post_flush(operation);
+    if (operation.sending.kind != SendKind::fence) return post(operation, operation.request);
+    if (is_fetching()) return false;
+    loop->finish(operation);
+    return true;
 }
 
 void MessageQueuePair::post_queued() {
-    while (!queued_.empty() && can_post() && post(queued_.front(), queued_.front().request)) {
+    while (!queued_.empty() && can_post() && post_waiting(queued_.front())) {
     }
     if (sends_finished()) on_sends_finished();
 }
@@ -208,9 +243,38 @@ void MessageQueuePair::on_sent(Operation& operation, const Completion& completio
     if (!completion.ok()) [[unlikely]]
         return on_work_failed(&operation, completion);
     active_ = true;
+    if (operation.sending.batched) [[unlikely]]
+        return on_run_completed(operation);
     --in_flight_;
-    loop->finish(operation);
+    finish_sent(operation);
     if (!queued_.empty() || reports_sends_finished_) post_queued();
+}
+
+void MessageQueuePair::finish_sent(Operation& operation) {
+    Total& total = totals_[static_cast<std::size_t>(operation.sending.kind)];
+    ++total.operations;
+    total.bytes += operation.sending.bytes;
+    loop->finish(operation);
+}
+
+ConnectionCounters MessageQueuePair::counters() const noexcept {
+    const auto total = [this](SendKind kind) { return totals_[static_cast<std::size_t>(kind)]; };
+    ConnectionCounters counters{.messages_sent = total(SendKind::message).operations,
+                                .bytes_sent = total(SendKind::message).bytes,
+                                .messages_received = arrivals_,
+                                .bytes_received = bytes_received_,
+                                .bytes_written = total(SendKind::write).bytes,
+                                .bytes_read = total(SendKind::read).bytes,
+                                .queued = queued_count_,
+                                .unread = unread_count_};
+    if (sends_finished()) return counters;
+    posted_.for_each([&counters](const Operation&) { ++counters.posted; });
+    const timespec began = (posted_.empty() ? queued_ : posted_).front().sending.began;
+    timespec now{};
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+    counters.oldest_send_age = std::chrono::floor<std::chrono::milliseconds>(
+        std::chrono::seconds(now.tv_sec - began.tv_sec) + std::chrono::nanoseconds(now.tv_nsec - began.tv_nsec));
+    return counters;
 }
 
 void MessageQueuePair::note_flushing() {
@@ -255,6 +319,7 @@ void MessageQueuePair::give_up(Operation& operation, const Error& why) {
                       Stage::transfer));
         return;
     }
+    dequeue(operation);
     loop->finish(operation, why);
     if (refusal_ && sends_finished()) on_sends_finished();
 }
@@ -316,11 +381,15 @@ void MessageQueuePair::end() {
     for (List<Operation>* const operations : {&posted_, &queued_}) {
         while (!operations->empty()) {
             Operation& operation = operations->front();
+            dequeue(operation);
             loop->finish(operation, !culprit_ || culprit_ == operation.work_id() ? *reason_ : flushed);
         }
     }
     release_receives();
-    if (loop_domain_ != nullptr) std::exchange(loop_domain_, nullptr)->leave(std::exchange(reservation_, {}));
+    if (loop_domain_ != nullptr) {
+        std::exchange(loop_domain_, nullptr)->leave(std::exchange(reservation_, {}));
+        for (BufferCache* const cache : {message_buffers_, receive_buffers_, atomic_buffers_}) cache->remove_user();
+    }
     on_ended();
     if (protocol) protocol->on_ended();
 }

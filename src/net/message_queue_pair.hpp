@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <optional>
 
 #include <rdmx/net/connection.hpp>
@@ -12,6 +13,8 @@ namespace rdmx::net {
 
 /// The most that fits Ethernet without jumbo frames, and so needs no check.
 inline constexpr Mtu plain_ethernet_mtu = Mtu::bytes_1024;
+/// An empty transfer's key is not checked, but iWARP's drivers all keep 0 out of their own, which some adapters refuse.
+inline constexpr RemoteBuffer nowhere_at_peer{.key = 1};
 
 /// A queue pair with the operations and messages that pass through it: what connections and datagram endpoints have in
 /// common. Every way to its end leads through end(), which destroys the queue pair before any buffer goes back.
@@ -40,7 +43,7 @@ public:
     Result<> open(const Device& device, const Domain* chosen, const Shape& shape);
 
     /// A new operation for the send queue. It is done already if the queue pair takes no more, or the wait is over.
-    Operation& begin_send(std::string_view verb, const Wait& wait);
+    Operation& begin_send(std::string_view verb, const Wait& wait, SendKind kind = SendKind::other);
     /// These three finish the operation and return false if it cannot go on.
     bool check_size(Operation& operation, std::size_t size) {
         return !operation.done && (size <= shape_.message_size || refuse_size(operation, size));
@@ -54,6 +57,7 @@ public:
     [[gnu::always_inline]] void submit_copy(Operation& operation, SendRequest request,
                                             std::span<const std::byte> bytes) {
         if (!check_size(operation, bytes.size())) return;
+        operation.sending.bytes = bytes.size();
         request.id = operation.work_id();
         if (bytes.size() <= inline_bytes_ && can_post_next()) {
             request.local = Slice::unregistered(bytes);
@@ -67,6 +71,12 @@ public:
         request.local = operation.slot->buffer.as_slice().slice(0, bytes.size());
         submit(operation, request);
     }
+    /// These check their arguments, and keep a copy of the list if the operation has to wait.
+    void submit_gather(Operation& operation, std::span<const BufferView> parts);
+    void submit_gather(Operation& operation, std::span<const std::span<const std::byte>> parts);
+    void submit_batch(Operation& operation, std::span<const Transfer> transfers);
+    void submit_flush(Operation& operation);
+    void fence();
 
     Operation& receive(std::string_view verb, const Wait& wait);
     /// Pairs messages with receives, and posts what there is room for.
@@ -99,6 +109,7 @@ public:
     [[nodiscard]] const std::optional<Error>& reason() const noexcept { return reason_; }
     [[nodiscard]] const Domain& domain() const noexcept { return domain_; }
     [[nodiscard]] std::uint32_t message_size() const noexcept { return shape_.message_size; }
+    [[nodiscard]] ConnectionCounters counters() const noexcept;
     [[nodiscard]] bool received(const Slot& slot) const noexcept {
         return slot.receiver == token_.encode() && slot.completion.queue_pair() == queue_pair.number();
     }
@@ -143,6 +154,22 @@ protected:
     bool take_activity() noexcept { return std::exchange(active_, false); }
 
 private:
+    /// These take no more room in a send queue's entry than the inline bytes do.
+    static constexpr std::uint32_t most_send_slices = 4;
+    static constexpr std::string_view foreign_memory =
+        "the memory is from another Domain; allocate it from this connection's domain(), or share one through "
+        "ConnectionOptions::domain";
+
+    struct Total {
+        std::uint64_t operations = 0;
+        std::uint64_t bytes = 0;
+    };
+
+    static Error unexpected_refusal(const Error& error);
+    static void stamp(Operation& operation) noexcept {
+        clock_gettime(CLOCK_MONOTONIC_COARSE, &operation.sending.began);
+    }
+
     [[nodiscard]] bool can_post() const noexcept { return sending_ && !halted_ && in_flight_ < shape_.send_depth; }
     [[nodiscard]] bool can_post_next() const noexcept { return can_post() && queued_.empty(); }
     Result<> create_queue_pair();
@@ -158,7 +185,19 @@ private:
     }
     [[gnu::cold]] bool on_post_failed(Operation& operation, const Error& error);
     void note_posted(Operation& operation) noexcept;
+    void list_as_posted(Operation& operation) noexcept;
+    void enqueue(Operation& operation) noexcept;
+    void dequeue(Operation& operation) noexcept;
     void post_queued();
+    /// These three are false if the operation has to go on waiting.
+    bool post_waiting(Operation& operation);
+    bool post_batch(Operation& operation, std::span<const Transfer> transfers);
+    bool post_flush(Operation& operation);
+    [[gnu::cold]] void refuse_transfer(Operation& operation, const Transfer& transfer, std::size_t index);
+    [[gnu::cold]] void on_batch_cut_short(Operation& operation, const Error& error);
+    void on_run_completed(Operation& operation);
+    void finish_sent(Operation& operation);
+    [[nodiscard]] bool is_fetching() const noexcept;
     bool refuse(Operation& operation, Errc code, std::string_view cause);
     [[gnu::cold]] bool refuse_size(Operation& operation, std::size_t size);
     void on_work_failed(Operation* operation, const Completion& completion);
@@ -186,10 +225,13 @@ private:
     BufferCache* receive_buffers_ = nullptr;
     BufferCache* atomic_buffers_ = nullptr;
     std::uint32_t inline_bytes_ = 0;
+    std::uint32_t send_slices_ = 1;
 
-    List<Operation> queued_;
+    List<Operation> queued_;  // The first may be a batch that is partly posted.
     List<Operation> posted_;
-    std::uint32_t in_flight_ = 0;
+    std::uint32_t in_flight_ = 0;  // In slots of the send queue.
+    std::uint64_t queued_count_ = 0;
+    std::array<Total, send_kinds> totals_{};  // Of what has succeeded.
 
     List<Slot> lent_;      // Not posted yet.
     List<Slot> expected_;  // Posted, oldest first.
@@ -197,6 +239,7 @@ private:
     std::uint32_t expected_count_ = 0;
     std::uint32_t unread_count_ = 0;
     std::uint64_t arrivals_ = 0;
+    std::uint64_t bytes_received_ = 0;
     List<Operation> receivers_;
     std::vector<BufferView> unused_;
     std::uint32_t charged_ = 0;        // Its part of SharedReceives::charged.

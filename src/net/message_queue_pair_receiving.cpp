@@ -127,6 +127,7 @@ void MessageQueuePair::arrive(Slot& slot, const Completion& completion) {
     slot.completion = completion;
     slot.receiver = token_.encode();
     slot.sequence = ++arrivals_;
+    bytes_received_ += size - header;
     unread_.push_back(slot);
     ++unread_count_;
     active_ = true;
@@ -150,11 +151,7 @@ Result<> MessageQueuePair::lend(const BufferView& buffer) {
         return invalid(Errc::invalid_state, "it has buffers of its own; create it with ReceiveMode::lent");
     }
     if (reason_) return *reason_;
-    if (!Internal::usable_in(buffer, identity_)) {
-        return invalid(Errc::invalid_argument,
-                       "the memory is from another Domain; allocate it from this connection's domain(), or share one "
-                       "through ConnectionOptions::domain");
-    }
+    if (!Internal::usable_in(buffer, identity_)) return invalid(Errc::invalid_argument, foreign_memory);
     RDMX_TRY(receive_buffers_->reserve(1));
     Slot& slot = receive_buffers_->take();
     slot.buffer = buffer;

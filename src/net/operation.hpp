@@ -9,6 +9,7 @@
 
 #include "base/deadlines.hpp"
 #include "net/buffers.hpp"
+#include "net/sending.hpp"
 
 namespace rdmx::net {
 
@@ -82,6 +83,7 @@ struct Operation final : detail::OperationHead, ListNode, Timed {
     std::shared_ptr<void> attachment;                                     ///< Lasts as long as the operation.
     std::optional<std::stop_callback<Stopper>> on_stop;
     WorkRequest request;  ///< While it waits for room in a send queue.
+    Sending sending;
 };
 
 /// The same error, where this layer knows better whether trying again can help.

@@ -20,14 +20,18 @@ Result<> check_encoded_size(std::string_view operation, std::size_t size, std::s
                  concat("there are ", size, " bytes, and it takes exactly ", expected));
 }
 
-}  // namespace
-
-void detail::throw_out_of_bounds(std::size_t offset, std::size_t size, std::size_t available) {
+[[noreturn]] void refuse_slice(std::uint64_t offset, std::uint64_t size, std::uint64_t available) {
     const std::string operation = concat("slice ", size, " bytes at offset ", offset);
     if (offset <= available && size <= available - offset) {
         Error(Errc::limit_exceeded, operation, "a slice must be under 4 GiB; use several").raise();
     }
     Error(Errc::invalid_argument, operation, concat("there are only ", available, " bytes")).raise();
+}
+
+}  // namespace
+
+void detail::throw_out_of_bounds(std::size_t offset, std::size_t size, std::size_t available) {
+    refuse_slice(offset, size, available);
 }
 
 std::array<std::byte, RemoteBuffer::encoded_size> RemoteBuffer::encode() const noexcept {
@@ -43,6 +47,26 @@ Result<RemoteBuffer> RemoteBuffer::decode(std::span<const std::byte> bytes) {
     return RemoteBuffer{.address = load_big_endian<std::uint64_t>(bytes, 0),
                         .key = load_big_endian<std::uint32_t>(bytes, 8),
                         .size = load_big_endian<std::uint32_t>(bytes, 12)};
+}
+
+std::array<std::byte, RemoteRegion::encoded_size> RemoteRegion::encode() const noexcept {
+    std::array<std::byte, encoded_size> bytes{};
+    store_big_endian(bytes, 0, address);
+    store_big_endian(bytes, 8, key);
+    store_big_endian(bytes, 12, size);
+    return bytes;
+}
+
+Result<RemoteRegion> RemoteRegion::decode(std::span<const std::byte> bytes) {
+    RDMX_TRY(check_encoded_size("decode a remote region", bytes.size(), encoded_size));
+    return RemoteRegion{.address = load_big_endian<std::uint64_t>(bytes, 0),
+                        .key = load_big_endian<std::uint32_t>(bytes, 8),
+                        .size = load_big_endian<std::uint64_t>(bytes, 12)};
+}
+
+RemoteBuffer RemoteRegion::slice(std::uint64_t offset, std::size_t length) const {
+    if (offset > size || length > size - offset || length > UINT32_MAX) refuse_slice(offset, length, size);
+    return {.address = address + offset, .key = key, .size = static_cast<std::uint32_t>(length)};
 }
 
 std::array<std::byte, Endpoint::encoded_size> Endpoint::encode() const noexcept {

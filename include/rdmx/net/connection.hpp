@@ -63,9 +63,32 @@ struct ConnectionOptions {
     std::uint32_t queue_pair_pool = 0;
 };
 
+/// One read or write of a batch. `remote` must be at least as large as `local`.
+struct Transfer {
+    BufferView local{};
+    RemoteBuffer remote{};
+};
+
+/// What a Connection has done, and what it has outstanding. A send, read or write counts once it has succeeded.
+struct ConnectionCounters {
+    std::uint64_t messages_sent = 0;
+    std::uint64_t bytes_sent = 0;
+    std::uint64_t messages_received = 0;  ///< Counted as they arrive.
+    std::uint64_t bytes_received = 0;
+    std::uint64_t bytes_written = 0;  ///< By this side. The peer's reads and writes cannot be seen.
+    std::uint64_t bytes_read = 0;
+
+    std::uint64_t posted = 0;  ///< Operations that the device has. A batch is one.
+    std::uint64_t queued = 0;  ///< Operations that wait for the handshake, a fence or room in the send queue.
+    std::uint64_t unread = 0;  ///< Messages that have arrived, and that no receive() has taken.
+    /// How long ago the oldest posted or queued operation began, to within the kernel's tick; 0 if there is none.
+    std::chrono::milliseconds oldest_send_age{0};
+};
+
 /// A reliable connection that carries whole messages in order, and reads and writes the peer's memory.
 ///
-/// Operations start in the order of their calls, and wait while the send queue is full. Memory in a BufferView must be
+/// Operations start in the order of their calls, and wait while the send queue is full. A later one can still take
+/// effect before a read has finished, unless there is a fence() between them. Memory in a BufferView must be
 /// left alone until its operation is ready. What has been posted cannot be taken back, so abandoning such an operation
 /// ends the connection; receives, and operations that still wait for the queue, are abandoned without harm.
 ///
@@ -82,6 +105,10 @@ public:
     /// The same without a copy.
     Pending<> send(BufferView message, const Wait& wait = {});
     Pending<> send_with_immediate(BufferView message, std::uint32_t immediate, const Wait& wait = {});
+    /// Sends a copy of any number of parts as one message.
+    Pending<> send_gather(std::span<const std::span<const std::byte>> parts, const Wait& wait = {});
+    /// The same without a copy, for up to four parts that are not empty. The list itself need not outlive the call.
+    Pending<> send_gather(std::span<const BufferView> parts, const Wait& wait = {});
 
     /// The next message. Those that arrived before the connection ended are still delivered.
     Pending<Message> receive(const Wait& wait = {});
@@ -92,14 +119,27 @@ public:
 
     /// Fills `local` from the start of `remote`.
     Pending<> read(BufferView local, const RemoteBuffer& remote, const Wait& wait = {});
-    /// Copies `local` to the start of `remote`. With an immediate, the peer also receives a Message.
+    /// Copies `local` to the start of `remote`. With an immediate, the peer also receives a Message. It is ready when
+    /// `local` can be reused, which on iWARP is before the peer has seen it; flush() tells that it has landed.
     Pending<> write(BufferView local, const RemoteBuffer& remote, const Wait& wait = {});
     Pending<> write_with_immediate(BufferView local, const RemoteBuffer& remote, std::uint32_t immediate,
                                    const Wait& wait = {});
+    /// Any number of reads or writes as one operation. A batch within `send_depth` has one doorbell and one completion;
+    /// a longer one is posted as room comes free, while the loop runs. If a transfer is invalid, none is made. The list
+    /// itself need not outlive the call.
+    Pending<> read_batch(std::span<const Transfer> transfers, const Wait& wait = {});
+    Pending<> write_batch(std::span<const Transfer> transfers, const Wait& wait = {});
     /// These work on the aligned 8 bytes at the start of `remote`, and give their old value.
     Pending<std::uint64_t> fetch_add(const RemoteBuffer& remote, std::uint64_t add, const Wait& wait = {});
     Pending<std::uint64_t> compare_swap(const RemoteBuffer& remote, std::uint64_t expected, std::uint64_t desired,
                                         const Wait& wait = {});
+
+    /// Holds later operations back until the reads, atomics and flushes that have begun are finished. The loop posts
+    /// them then, so it has to run.
+    void fence();
+    /// Ready when all earlier operations have finished and the peer's device has carried them out, on iWARP too. It is
+    /// an empty read, so there it needs a `read_depth`.
+    Pending<> flush(const Wait& wait = {});
 
     /// Lets the operations that have begun finish, then disconnects. Success if either side closed in good order. When
     /// it is ready, so is every other operation. If the wait ends first, so does the connection.
@@ -107,6 +147,8 @@ public:
 
     /// Success until the connection has ended, and then why it has.
     Result<> status() const;
+    /// As of the loop's last turn. The totals outlast the connection's end.
+    [[nodiscard]] ConnectionCounters counters() const noexcept;
     [[nodiscard]] Address local_address() const noexcept;
     [[nodiscard]] Address peer_address() const noexcept;
     /// What the peer sent with its request or its acceptance.

@@ -54,6 +54,12 @@ public:
     [[nodiscard]] Result<Buffer> register_memory(std::span<std::byte> memory, Access access = Access::local) const;
     [[nodiscard]] Result<Buffer> register_read_only(std::span<const std::byte> memory,
                                                     Access access = Access::local) const;
+    [[nodiscard]] Result<Buffer> register_dma_buffer(int fd, std::uint64_t offset, std::size_t size,
+                                                     Access access = Access::local) const;
+
+    /// Frees the pools' idle memory, and returns how many bytes that was. Pools grow by blocks of buffers. A block
+    /// stays while one of them holds a Message, belongs to a connection, or is a loop's spare for an open connection.
+    Result<std::size_t> trim() const;
 
     [[nodiscard]] const Device& device() const noexcept;
     [[nodiscard]] const ProtectionDomain& protection_domain() const noexcept;
@@ -82,6 +88,8 @@ public:
         return region_.remote(offset, length);
     }
     [[nodiscard]] RemoteBuffer remote() const& { return region_.remote(); }
+    /// The same for all of a buffer of any size.
+    [[nodiscard]] RemoteRegion remote_region() const& noexcept { return region_.remote_region(); }
 
     /// A view of a temporary would dangle.
     void bytes() const&& = delete;
@@ -89,6 +97,7 @@ public:
     operator BufferView() const&& = delete;
     void remote(std::size_t, std::size_t) const&& = delete;
     void remote() const&& = delete;
+    void remote_region() const&& = delete;
 
 private:
     friend struct detail::Internal;

@@ -49,6 +49,10 @@ public:
                 .size = detail::checked_size(offset, length, size())};
     }
     [[nodiscard]] RemoteBuffer remote() const& { return remote(0, size()); }
+    /// The same for all of a region of any size.
+    [[nodiscard]] RemoteRegion remote_region() const& noexcept {
+        return {.address = reinterpret_cast<std::uintptr_t>(bytes().data()), .key = remote_key(), .size = size()};
+    }
 
     /// A view of a temporary would dangle.
     void bytes() const&& = delete;
@@ -56,6 +60,7 @@ public:
     void slice() const&& = delete;
     void remote(std::size_t, std::size_t) const&& = delete;
     void remote() const&& = delete;
+    void remote_region() const&& = delete;
 
     /// A window for all the domain's queue pairs (type 1), which each bind moves. The region needs Access::windows.
     [[nodiscard]] Result<MemoryWindow> create_window() const;

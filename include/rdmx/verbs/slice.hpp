@@ -117,4 +117,23 @@ struct RDMX_API RemoteBuffer {
     friend bool operator==(const RemoteBuffer&, const RemoteBuffer&) = default;
 };
 
+/// A peer's memory of any size, from its MemoryRegion::remote_region(). Operations take a slice() of it.
+struct RDMX_API RemoteRegion {
+    static constexpr std::size_t encoded_size = 20;
+
+    std::uint64_t address = 0;
+    std::uint32_t key = 0;
+    std::uint64_t size = 0;
+
+    /// The three fields in order, big-endian.
+    [[nodiscard]] std::array<std::byte, encoded_size> encode() const noexcept;
+    /// Fails unless there are exactly encoded_size bytes.
+    static Result<RemoteRegion> decode(std::span<const std::byte> bytes);
+
+    /// A part for an operation. Throws Exception if it is out of bounds, or 4 GiB or more.
+    [[nodiscard]] RemoteBuffer slice(std::uint64_t offset, std::size_t length) const;
+
+    friend bool operator==(const RemoteRegion&, const RemoteRegion&) = default;
+};
+
 }  // namespace rdmx
