@@ -1,5 +1,11 @@
 cmake_minimum_required(VERSION 3.25)
-project(rdmx VERSION 0.2.0 DESCRIPTION "RDMA for C++20 on Linux" LANGUAGES CXX)
+
+# The header is the one place that gives the version.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS include/rdmx/base/version.hpp)
+file(STRINGS include/rdmx/base/version.hpp rdmx_version REGEX "^#define RDMX_VERSION_(MAJOR|MINOR|PATCH) ")
+list(TRANSFORM rdmx_version REPLACE "^.* " "")
+list(JOIN rdmx_version . rdmx_version)
+project(rdmx VERSION ${rdmx_version} DESCRIPTION "RDMA for C++20 on Linux" LANGUAGES CXX)
 
 option(RDMX_BUILD_PROGRAMS "Build the rdmx tool and the example programs" ${PROJECT_IS_TOP_LEVEL})
 option(RDMX_INSTALL "Add the rules for cmake --install" ${PROJECT_IS_TOP_LEVEL})

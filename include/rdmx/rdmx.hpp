@@ -10,4 +10,7 @@
 #include <rdmx/discovery/resources.hpp>
 #include <rdmx/net/datagram.hpp>
 #include <rdmx/net/listener.hpp>
+#include <rdmx/net/promise.hpp>
+#include <rdmx/net/semaphore.hpp>
+#include <rdmx/net/task_group.hpp>
 #include <rdmx/verbs/context.hpp>

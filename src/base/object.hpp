@@ -44,6 +44,9 @@ struct Internal {
         return handle;
     }
 
+    /// The same for a handle's own constructor.
+    static void adopt(Handle& handle, std::shared_ptr<Object> object) noexcept { handle.object_ = std::move(object); }
+
     /// Null for an empty handle. For reading what never changes; anything else goes through use().
     template <class State>
     static State* peek(const Handle& handle) noexcept {

@@ -1,7 +1,9 @@
 #include <rdmx/net/loop.hpp>
 
+#include <poll.h>
+
 #include "base/text.hpp"
-#include "net/loop_impl.hpp"
+#include "net/descriptor_waits.hpp"
 
 namespace rdmx {
 namespace {
@@ -14,6 +16,12 @@ public:
         operation.loop->finish(operation, why.code() == Errc::timed_out ? Result<>() : why);
     }
 };
+
+Pending<> wait_for_descriptor(const Loop& loop, int fd, short events, const Wait& wait) {
+    auto* const state = detail::Internal::usable<net::LoopImpl>(loop);
+    if (state == nullptr) return net::refusal(detail::Internal::unusable(loop, "wait for a descriptor"));
+    return net::pending(net::DescriptorWaits::begin(*state, fd, events, wait));
+}
 
 }  // namespace
 
@@ -62,6 +70,10 @@ Pending<> Loop::sleep(Clock::duration duration, const std::stop_token& stop) {
     state->limit(operation, Wait(duration, stop));
     return net::pending(operation);
 }
+
+Pending<> Loop::readable(int fd, const Wait& wait) { return wait_for_descriptor(*this, fd, POLLIN, wait); }
+
+Pending<> Loop::writable(int fd, const Wait& wait) { return wait_for_descriptor(*this, fd, POLLOUT, wait); }
 
 Result<Domain> Loop::domain(std::string_view device) {
     constexpr std::string_view operation = "get a loop's domain";

@@ -37,8 +37,9 @@ LoopImpl::LoopImpl(Parts parts, const LoopOptions& own_options)
 LoopImpl::~LoopImpl() {
     for (auto& operation : operations_) {
         if (!operation->in_use) continue;
-        // Only a sleep can be unfinished: any other owner would have kept the loop alive.
+        // Only a wait for a time, a descriptor or a promise can be unfinished: other owners keep the loop alive.
         if (!operation->done) give_up(*operation, Errc::cancelled, "its loop has been destroyed");
+        if (!operation->in_use) continue;  // It was detached.
         operation->unlink();
         operation.release()->lose_loop();
     }

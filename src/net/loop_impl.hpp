@@ -17,6 +17,7 @@
 
 namespace rdmx::net {
 
+class DescriptorWaits;
 class MessageQueuePair;
 class LoopDomain;
 
@@ -42,6 +43,15 @@ protected:
     ~Watcher() = default;
 };
 
+/// Work that must wait until no task is running.
+class Chore : public ListNode {
+public:
+    virtual void tidy() noexcept = 0;
+
+protected:
+    ~Chore() = default;
+};
+
 /// Events and completions only finish operations. The application's code runs afterwards, from resume_tasks() alone, so
 /// nothing else here has to survive being re-entered. What is made on the loop keeps it alive.
 class LoopImpl final : public detail::Object, public std::enable_shared_from_this<LoopImpl> {
@@ -53,6 +63,18 @@ public:
         Epoll epoll;
         Signal signal;
         Timer timer;
+    };
+
+    /// Counts a background task for as long as it lasts.
+    class Counted {
+    public:
+        explicit Counted(LoopImpl& loop) noexcept : count_(++loop.task_count_) {}
+        Counted(const Counted&) = delete;
+        Counted& operator=(const Counted&) = delete;
+        ~Counted() { --count_; }
+
+    private:
+        std::size_t& count_;
     };
 
     static Result<std::shared_ptr<LoopImpl>> create(const Context& context, const LoopOptions& options);
@@ -70,6 +92,10 @@ public:
     /// From the first call on, the descriptor is kept true whenever the loop is left.
     int watch_fd() noexcept;
     void spawn(Task<> task);
+    /// Has the chore done once the running task is suspended or has ended, and before another is resumed.
+    void after_task(Chore& chore) noexcept;
+    /// Has an exception leave the call that runs the loop, at the end of the turn.
+    void throw_soon(std::exception_ptr exception) { exceptions_.push_back(std::move(exception)); }
     /// The loop that this thread is inside, or null.
     static LoopImpl* running_here() noexcept;
     /// Whether the running task, which awaits an operation that is done, has used up its allowance. It is then resumed
@@ -102,10 +128,15 @@ public:
         operation.outcome = outcome;
         finish(operation);
     }
-    template <class H>
-    void finish_with(Operation& operation, Result<H> result) {
+    /// For a Pending<T>.
+    template <class T>
+    void finish_with(Operation& operation, Result<T> result) {
         if (!result) return finish(operation, result.error());
-        operation.handle = {new H(std::move(*result)), [](Handle* own) { delete static_cast<H*>(own); }};
+        if constexpr (std::is_same_v<T, std::uint64_t>) {
+            operation.count = *result;
+        } else {
+            operation.value = std::make_shared<T>(std::move(*result));
+        }
         finish(operation);
     }
     void give_up(Operation& operation, Errc code, std::string_view cause);
@@ -142,6 +173,7 @@ public:
     const Context context;
     const LoopOptions options;
     cm::EventChannel channel;
+    std::shared_ptr<DescriptorWaits> descriptor_waits;  ///< Null until it is needed.
 
 private:
     class Running;
@@ -167,6 +199,10 @@ private:
         ++resumable_count_;
     }
     void resume_tasks();
+    void do_chores() noexcept {
+        while (!chores_.empty()) [[unlikely]]
+            chores_.pop_front().tidy();
+    }
     [[nodiscard]] bool has_work() const noexcept;
     /// Checks the clock and, now and then, the descriptors. Returns the time.
     Result<Clock::time_point> check_clock();
@@ -200,6 +236,8 @@ private:
     std::list<Task<>> tasks_;
     std::vector<std::list<Task<>>::iterator> ended_tasks_;
     std::list<std::exception_ptr> exceptions_;
+    List<Chore> chores_;
+    std::size_t task_count_ = 0;
 
     std::mutex mail_mutex_;
     std::vector<Task<>> new_tasks_;

@@ -75,6 +75,7 @@ Result<> LoopImpl::run_until(const detail::OperationHead* operation, std::corout
     if (running_) return reentered_error();
     const Running running(*this, true);
     if (started != nullptr && !std::exchange(*started, true)) frame.resume();
+    do_chores();
 
     const bool polls = options.poll_time.count() != 0;
     Clock::time_point idle_since = never;
@@ -114,6 +115,7 @@ bool LoopImpl::turn() {
     const bool polled = poll_loop_domains();
     if (!has_work()) return polled;
     if (needs_clean_up_) clean_up();
+    do_chores();
     if (has_mail_.load(std::memory_order_relaxed)) read_mail();
     resume_tasks();
     return true;
@@ -149,6 +151,7 @@ void LoopImpl::resume_tasks() {
     for (std::size_t due = std::exchange(resumable_count_, 0); due != 0 && !resumable_.empty(); --due) {
         allowance_ = ready_awaits_per_turn;
         resumable_.pop_front().waiter.resume();
+        do_chores();
     }
     for (; !ended_tasks_.empty(); ended_tasks_.pop_back()) tasks_.erase(ended_tasks_.back());
     if (exceptions_.empty()) return;
@@ -158,10 +161,11 @@ void LoopImpl::resume_tasks() {
 }
 
 Task<> LoopImpl::supervise(LoopImpl& loop, Task<> task, std::list<Task<>>::iterator place) {
+    const Counted counted(loop);
     try {
         co_await task;
     } catch (...) {
-        loop.exceptions_.push_back(std::current_exception());
+        loop.throw_soon(std::current_exception());
     }
     loop.ended_tasks_.push_back(place);
 }
@@ -171,6 +175,15 @@ void LoopImpl::spawn(Task<> task) {
     new_tasks_.push_back(std::move(task));
     has_mail_ = true;
     if (runner_.load(std::memory_order_relaxed) != std::this_thread::get_id()) signal_.raise();
+}
+
+void LoopImpl::after_task(Chore& chore) noexcept {
+    chore.unlink();
+    chores_.push_back(chore);
+    if (running_here() == this) return;
+    // The task is being run by another loop, so this one needs a turn of its own.
+    needs_clean_up_ = true;
+    wake();
 }
 
 void LoopImpl::request_stop(Operation& operation) noexcept {
@@ -200,6 +213,7 @@ void LoopImpl::read_mail() {
         *place = supervise(*this, std::move(task), place);
         allowance_ = ready_awaits_per_turn;
         place->start();
+        do_chores();
     }
 }
 

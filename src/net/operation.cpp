@@ -4,8 +4,6 @@
 
 #include <cstring>
 
-#include <rdmx/net/listener.hpp>
-
 #include "base/text.hpp"
 #include "net/message_queue_pair.hpp"
 
@@ -79,7 +77,12 @@ void LoopImpl::finish(Operation& operation) {
         operation.on_stop.reset();
         operation.stop_requested = false;
     }
+    while (!operation.observers.empty()) [[unlikely]]
+        finish(operation.observers.front());
     if (operation.detached) {
+        if (!operation.outcome) {
+            logger().log(LogLevel::info, "an operation without a handle failed: ", operation.outcome.error().message());
+        }
         recycle(operation);
     } else if (operation.waiter) {
         resume_soon(operation);
@@ -90,11 +93,12 @@ void LoopImpl::finish(Operation& operation) {
 void LoopImpl::recycle(Operation& operation) noexcept {
     // These go last, since they may hold the last reference to this loop.
     const auto attachment = std::move(operation.attachment);
-    const auto handle = std::move(operation.handle);
+    const auto value = std::move(operation.value);
     if (operation.slot != nullptr) BufferCache::put(*std::exchange(operation.slot, nullptr));
     if (!operation.outcome) operation.outcome = {};
     operation.unlink();
     operation.waiter = {};
+    operation.claim = nullptr;
     operation.done = operation.in_use = operation.detached = operation.closing = operation.receiving = false;
     ++operation.generation;
     spare_.push_front(operation);
@@ -128,19 +132,26 @@ void release_operation(Operation& operation) noexcept {
     delete &operation;
 }
 
+Error empty_pending_error(std::string_view operation) {
+    return {Errc::invalid_argument, operation, "the Pending is empty, or was awaited before"};
+}
+
+/// A Promise gives even a message or a number as a `value`.
 template <class T>
 Result<T> result_of(Operation& operation) {
     if (!operation.outcome) return operation.outcome.error();
     if constexpr (std::is_void_v<T>) {
         return {};
     } else if constexpr (std::is_same_v<T, Message>) {
+        if (operation.slot == nullptr) [[unlikely]]
+            return std::move(*static_cast<Message*>(operation.value.get()));
         return Internal::make<Message>(std::exchange(operation.slot, nullptr));
     } else if constexpr (std::is_same_v<T, std::uint64_t>) {
-        std::uint64_t value = operation.count;
+        std::uint64_t value = operation.value ? *static_cast<std::uint64_t*>(operation.value.get()) : operation.count;
         if (operation.slot != nullptr) std::memcpy(&value, operation.slot->buffer.bytes().data(), sizeof value);
         return value;
     } else {
-        return std::move(static_cast<T&>(*operation.handle));
+        return operation.claim != nullptr ? operation.claim(operation) : std::move(operation.value);
     }
 }
 
@@ -177,10 +188,36 @@ Result<> block_on(OperationHead* operation) {
     return static_cast<net::Operation&>(*operation).loop->run_until(operation, {});
 }
 
+Result<> detach(OperationHead* operation) {
+    constexpr std::string_view detaching = "detach an operation";
+    if (operation == nullptr) return net::empty_pending_error(detaching);
+    auto& own = static_cast<net::Operation&>(*operation);
+    if (own.done) return take_result<void>(operation);
+    if (own.loop->inherited()) return inherited_error(detaching);
+    own.detached = true;
+    return {};
+}
+
+OperationHead* observe(OperationHead* operation, const Wait& wait) {
+    constexpr std::string_view verb = "wait for an operation, which goes on";
+    auto* const own = static_cast<net::Operation*>(operation);
+    if (own == nullptr || own->loop == nullptr) {
+        auto* const ready = new net::Operation;
+        ready->done = true;
+        return ready;
+    }
+    if (own->loop->inherited()) return &net::Operation::refused(inherited_error("wait for an operation"));
+    net::Operation& observer = own->loop->begin(verb, nullptr);
+    own->observers.push_back(observer);
+    if (own->done) own->loop->finish(observer);
+    own->loop->limit(observer, wait);
+    return &observer;
+}
+
 template <class T>
 Result<T> take_result(OperationHead* operation) {
     if (operation == nullptr) [[unlikely]]
-        return Error(Errc::invalid_argument, "wait for an operation", "the Pending is empty, or was awaited before");
+        return net::empty_pending_error("wait for an operation");
     auto& own = static_cast<net::Operation&>(*operation);
     Result<T> result = net::result_of<T>(own);
     net::release_operation(own);
@@ -190,8 +227,6 @@ Result<T> take_result(OperationHead* operation) {
 template Result<> take_result(OperationHead*);
 template Result<std::uint64_t> take_result(OperationHead*);
 template Result<Message> take_result(OperationHead*);
-template Result<Connection> take_result(OperationHead*);
-template Result<IncomingConnection> take_result(OperationHead*);
-template Result<AddressHandle> take_result(OperationHead*);
+template Result<std::shared_ptr<void>> take_result(OperationHead*);
 
 }  // namespace rdmx::detail

@@ -78,9 +78,12 @@ struct Operation final : detail::OperationHead, ListNode, Timed {
 
     Result<> outcome;
     Slot* slot = nullptr;
-    std::uint64_t count = 0;  ///< The result, if that is a number and there is no slot.
-    std::unique_ptr<Handle, void (*)(Handle*)> handle{nullptr, nullptr};  ///< The result, if that is a handle.
-    std::shared_ptr<void> attachment;                                     ///< Lasts as long as the operation.
+    std::uint64_t count = 0;           ///< The result, if that is a number and there is no slot.
+    std::shared_ptr<void> value;       ///< Any other result.
+    /// If set, it makes that result at the moment when it is taken.
+    std::shared_ptr<void> (*claim)(Operation&) = nullptr;
+    List<Operation> observers;         ///< They succeed when this one is done.
+    std::shared_ptr<void> attachment;  ///< Lasts as long as the operation.
     std::optional<std::stop_callback<Stopper>> on_stop;
     WorkRequest request;  ///< While it waits for room in a send queue.
     Sending sending;

@@ -6,6 +6,7 @@
 #include <cerrno>
 #include <cstring>
 #include <memory>
+#include <sstream>
 #include <thread>
 #include <vector>
 
@@ -182,6 +183,43 @@ TEST(Result, ValueThrowsASystemErrorWithTheWholeMessage) {
     EXPECT_EQ(Result<int>(error).value_or(4), 4);
     EXPECT_EQ(Result<int>(3).value_or(4), 3);
 }
+
+TEST(Result, ChainsCallOnlyTheFunctionThatApplies) {
+    const Error error(Errc::busy, "work", "no time");
+    const auto half = [&](int number) { return number % 2 == 0 ? Result<int>(number / 2) : error; };
+    const auto recover = [](const Error& met) { return Result<int>(static_cast<int>(met.cause().size())); };
+    EXPECT_EQ(half(12).and_then(half).or_else(recover).value(), 3);
+    EXPECT_EQ(half(6).and_then(half).and_then(half).or_else(recover).value(), 7);
+    const Result<Address> address = Address::parse("192.0.2.1:9");
+    EXPECT_EQ(address.transform(&Address::port).value(), 9);
+    EXPECT_TRUE(fails(Result<Address>(error).transform(&Address::port), Errc::busy));
+
+    int calls = 0;
+    const auto count = [&calls] { ++calls; };
+    EXPECT_EQ(Result<>().transform(count).and_then([&] { return half(4); }).value(), 2);
+    EXPECT_TRUE(fails(Result<>(error).transform(count), Errc::busy));
+    EXPECT_TRUE(succeeds(Result<>(error).or_else([](const Error&) { return Result<>(); })));
+    EXPECT_EQ(calls, 1);
+}
+
+TEST(Result, ChainsMoveFromAnRvalueAndLendAnLvalue) {
+    Result<std::unique_ptr<int>> owner = std::make_unique<int>(1);
+    owner.transform([](std::unique_ptr<int>& lent) { lent = std::make_unique<int>(2); }).value();
+    const auto pass = [](const Error& met) { return Result<std::unique_ptr<int>>(met); };
+    EXPECT_EQ(std::move(owner).or_else(pass).transform([](std::unique_ptr<int> own) { return *own; }).value(), 2);
+}
+
+TEST(Result, ErrorsAndAddressesCanBeStreamed) {
+    std::ostringstream text;
+    text << Error(Errc::busy, "work", "no time") << " at " << Address::parse("[::1]:9").value();
+    EXPECT_EQ(text.str(), "work: no time at [::1]:9");
+}
+
+static_assert(RDMX_VERSION_AT_LEAST(0, 1, 99) &&
+              RDMX_VERSION_AT_LEAST(RDMX_VERSION_MAJOR, RDMX_VERSION_MINOR, RDMX_VERSION_PATCH) &&
+              !RDMX_VERSION_AT_LEAST(RDMX_VERSION_MAJOR, RDMX_VERSION_MINOR, RDMX_VERSION_PATCH + 1) &&
+              !RDMX_VERSION_AT_LEAST(RDMX_VERSION_MAJOR, RDMX_VERSION_MINOR + 1, 0) &&
+              !RDMX_VERSION_AT_LEAST(RDMX_VERSION_MAJOR + 1, 0, 0));
 
 TEST(Result, AnRvalueGivesUpItsValue) {
     static_assert(std::is_same_v<decltype(std::declval<Result<std::string>>().value()), std::string>);

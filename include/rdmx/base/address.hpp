@@ -3,6 +3,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <iosfwd>
 #include <string>
 #include <string_view>
 
@@ -63,5 +64,11 @@ public:
 private:
     alignas(8) std::array<std::byte, 48> storage_{};
 };
+
+/// Writes to_string().
+template <class Traits>
+std::basic_ostream<char, Traits>& operator<<(std::basic_ostream<char, Traits>& stream, const Address& address) {
+    return stream << std::string_view(address.to_string());
+}
 
 }  // namespace rdmx

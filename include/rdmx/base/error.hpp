@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <iosfwd>
 #include <optional>
 #include <span>
 #include <string_view>
@@ -109,6 +110,12 @@ private:
 
     Data* data_ = nullptr;
 };
+
+/// Writes message().
+template <class Traits>
+std::basic_ostream<char, Traits>& operator<<(std::basic_ostream<char, Traits>& stream, const Error& error) {
+    return stream << error.message();
+}
 
 /// What Result::value() throws. what() is the error's whole message.
 class RDMX_API Exception : public std::system_error {

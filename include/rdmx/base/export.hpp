@@ -1,5 +1,7 @@
 #pragma once
 
+#include <rdmx/base/version.hpp>
+
 /// Marks what the shared library exports; everything else is hidden.
 #define RDMX_API __attribute__((visibility("default")))
 

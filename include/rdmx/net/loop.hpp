@@ -54,6 +54,11 @@ public:
 
     /// Succeeds after `duration`; zero lets the other tasks have a turn.
     Pending<> sleep(Clock::duration duration, const std::stop_token& stop = {});
+    /// Succeeds when a read of the descriptor would not block, which includes its end and its errors, and regular files
+    /// always. Any number may wait for the same descriptor; each holds a duplicate of it until it is ready.
+    Pending<> readable(int fd, const Wait& wait = {});
+    /// The same for a write.
+    Pending<> writable(int fd, const Wait& wait = {});
 
     /// The domain that this loop's connections on a device use unless they are given another. The name can be
     /// left out only where there is one device.

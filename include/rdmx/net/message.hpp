@@ -22,7 +22,8 @@ struct MessageHead {
     std::optional<std::uint32_t> written;
 };
 
-inline constexpr MessageHead no_message{};
+/// Exported, so that it has one address in the library and in the application.
+RDMX_API inline constexpr MessageHead no_message{};
 
 RDMX_API void recycle(const MessageHead* message) noexcept;
 

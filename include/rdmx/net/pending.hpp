@@ -1,12 +1,20 @@
 #pragma once
 
 #include <coroutine>
+#include <cstdint>
+#include <memory>
+#include <type_traits>
 #include <utility>
 
 #include <rdmx/base/handle.hpp>
 #include <rdmx/base/result.hpp>
+#include <rdmx/base/wait.hpp>
 
 namespace rdmx {
+
+class Message;
+template <class T>
+class Promise;
 
 namespace detail {
 
@@ -23,6 +31,15 @@ RDMX_API void abandon(OperationHead* operation) noexcept;
 /// refusal.
 RDMX_API bool suspend_on(OperationHead*& operation);
 RDMX_API Result<> block_on(OperationHead* operation);
+RDMX_API Result<> detach(OperationHead* operation);
+/// Begins an operation that succeeds when this one, which may be null, is done.
+RDMX_API OperationHead* observe(OperationHead* operation, const Wait& wait);
+
+/// Whether a result of this type comes without an allocation. Any other is taken as a std::shared_ptr<void>.
+template <class T>
+inline constexpr bool is_plain_result =
+    std::is_void_v<T> || std::is_same_v<T, Message> || std::is_same_v<T, std::uint64_t>;
+
 /// Gives up an operation that is done, or null, for its result.
 template <class T>
 RDMX_API Result<T> take_result(OperationHead* operation);
@@ -64,8 +81,24 @@ public:
     /// same, so that the others get their turn.
     auto operator co_await() noexcept { return Awaiter(std::move(*this)); }
 
+    /// Succeeds when this operation is ready, whatever its result. If `wait` ends first, only the returned operation
+    /// fails, and this one goes on.
+    Pending<> when_ready(const Wait& wait = {}) const { return Pending<>(detail::observe(operation_, wait)); }
+
+    /// Lets the operation go on without this handle, which is left empty. Its own Wait still applies, and memory that
+    /// it uses must stay until it has ended. Returns its error if it has failed already, as it has after a bad
+    /// argument. A later failure is only logged, at LogLevel::info.
+    Result<> detach()
+        requires(std::is_void_v<T> || std::is_integral_v<T>)
+    {
+        return detail::detach(std::exchange(operation_, nullptr));
+    }
+
 private:
     friend struct detail::Internal;
+    friend class Promise<T>;
+    template <class Other>
+    friend class Pending;
 
     struct Awaiter {
         explicit Awaiter(Pending&& own) noexcept : pending(std::move(own)) {}
@@ -87,7 +120,16 @@ private:
     };
 
     explicit Pending(detail::OperationHead* operation) noexcept : operation_(operation) {}
-    Result<T> take() { return detail::take_result<T>(std::exchange(operation_, nullptr)); }
+    Result<T> take() {
+        detail::OperationHead* const operation = std::exchange(operation_, nullptr);
+        if constexpr (detail::is_plain_result<T>) {
+            return detail::take_result<T>(operation);
+        } else {
+            const auto boxed = detail::take_result<std::shared_ptr<void>>(operation);
+            if (!boxed) return boxed.error();
+            return std::move(*static_cast<T*>(boxed->get()));
+        }
+    }
 
     detail::OperationHead* operation_ = nullptr;
 };

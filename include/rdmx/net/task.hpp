@@ -25,6 +25,8 @@ namespace detail {
 template <class T>
 using TaskValue = std::conditional_t<std::is_void_v<T>, std::monostate, T>;
 
+struct TaskEnd;
+
 struct PromiseBase {
     struct Finish : std::suspend_always {
         template <class Promise>
@@ -71,17 +73,17 @@ struct PromiseBase {
 };
 
 template <class T>
-struct Promise : PromiseBase {
-    Promise() { check_frame(std::coroutine_handle<Promise>::from_promise(*this)); }
-    Task<T> get_return_object() noexcept { return Task<T>(std::coroutine_handle<Promise>::from_promise(*this)); }
+struct TaskPromise : PromiseBase {
+    TaskPromise() { check_frame(std::coroutine_handle<TaskPromise>::from_promise(*this)); }
+    Task<T> get_return_object() noexcept { return Task<T>(std::coroutine_handle<TaskPromise>::from_promise(*this)); }
     void return_value(T result) { value.emplace(std::move(result)); }
 
     std::optional<T> value;
 };
 
 template <>
-struct Promise<void> : PromiseBase {
-    Promise() { check_frame(std::coroutine_handle<Promise>::from_promise(*this)); }
+struct TaskPromise<void> : PromiseBase {
+    TaskPromise() { check_frame(std::coroutine_handle<TaskPromise>::from_promise(*this)); }
     Task<> get_return_object() noexcept;
     void return_void() const noexcept {}
 };
@@ -95,7 +97,7 @@ struct Promise<void> : PromiseBase {
 template <class T>
 class [[nodiscard]] Task {
 public:
-    using promise_type = detail::Promise<T>;
+    using promise_type = detail::TaskPromise<T>;
 
     Task() noexcept = default;
     Task(Task&& other) noexcept : frame_(std::exchange(other.frame_, {})) {}
@@ -120,6 +122,7 @@ public:
 private:
     friend promise_type;
     friend class Loop;
+    friend struct detail::TaskEnd;
 
     // The task is called rather than jumped to, since compilers make that jump a tail call only when they optimize.
     struct Awaiter {
@@ -147,47 +150,154 @@ private:
 
 namespace detail {
 
-inline Task<> Promise<void>::get_return_object() noexcept {
-    return Task<>(std::coroutine_handle<Promise>::from_promise(*this));
+inline Task<> TaskPromise<void>::get_return_object() noexcept {
+    return Task<>(std::coroutine_handle<TaskPromise>::from_promise(*this));
 }
 
-template <class T>
-Task<> store_result(Task<T> task, std::optional<TaskValue<T>>& place) {
-    if constexpr (std::is_void_v<T>) {
-        co_await task;
-        place.emplace();
-    } else {
-        place.emplace(co_await task);
+/// Awaits the end of a task that has begun and is not ready, and leaves it its frame.
+struct TaskEnd : std::suspend_always {
+    explicit TaskEnd(const Task<>& task) noexcept : frame(task.frame_) {}
+    void await_suspend(std::coroutine_handle<> waiter) const noexcept { frame.promise().continuation = waiter; }
+    [[nodiscard]] std::exception_ptr exception() const noexcept { return frame.promise().exception; }
+
+    std::coroutine_handle<TaskPromise<void>> frame;
+};
+
+/// What awaiting a Task or a Pending gives.
+template <class A>
+using Awaited = decltype(std::declval<A&>().operator co_await().await_resume());
+
+/// Runs tasks and operations side by side, until enough of them have ended or one has thrown. Destroying it destroys
+/// the rest.
+class Race {
+public:
+    explicit Race(std::size_t needed) noexcept : needed_(needed) {}
+    Race(const Race&) = delete;
+    Race& operator=(const Race&) = delete;
+
+    /// Begins `entry`, whose result goes to `store`, or destroys it if the race is over.
+    template <class A, class Store>
+    void enter(A& entry, Store store) {
+        A own = std::move(entry);
+        if (needed_ == 0) return;
+        entries_.push_back(run(std::move(own), store));
+        entries_.back().start();
     }
-}
+
+    auto operator co_await() noexcept { return End{this}; }
+
+private:
+    struct End {
+        [[nodiscard]] bool await_ready() const noexcept { return race->needed_ == 0; }
+        void await_suspend(std::coroutine_handle<> waiter) const noexcept { race->waiter_ = waiter; }
+        void await_resume() const {
+            if (race->exception_) std::rethrow_exception(race->exception_);
+        }
+        Race* race;
+    };
+    /// Makes the race's waiter the continuation of the entry that awaits this.
+    struct HandOver : std::suspend_always {
+        bool await_suspend(std::coroutine_handle<TaskPromise<void>> entry) const noexcept {
+            entry.promise().continuation = waiter;
+            return false;
+        }
+        std::coroutine_handle<> waiter;
+    };
+
+    template <class A, class Store>
+    Task<> run(A entry, Store store) {
+        bool threw = false;
+        try {
+            if constexpr (std::is_void_v<Awaited<A>>) {
+                co_await entry;
+                store(std::monostate{});
+            } else {
+                store(co_await entry);
+            }
+        } catch (...) {
+            exception_ = std::current_exception();
+            threw = true;
+        }
+        needed_ = threw ? 0 : needed_ - 1;
+        if (needed_ == 0) co_await HandOver{{}, waiter_};
+    }
+
+    std::size_t needed_;
+    std::coroutine_handle<> waiter_ = std::noop_coroutine();
+    std::exception_ptr exception_;
+    std::vector<Task<>> entries_;
+};
 
 }  // namespace detail
 
-/// Runs the tasks side by side, and gives their results in order. When it comes to one that threw, it destroys those
-/// after it and throws that exception.
+/// Runs the tasks side by side, and gives their results in order. As soon as one throws, it destroys the others and
+/// throws that exception.
 template <class T>
 Task<std::vector<T>> when_all(std::vector<Task<T>> tasks) {
+    std::vector<std::optional<T>> places(tasks.size());
+    detail::Race race(tasks.size());
+    for (std::size_t i = 0; i < tasks.size(); ++i) {
+        race.enter(tasks[i], [place = &places[i]](T&& result) { place->emplace(std::move(result)); });
+    }
+    co_await race;
     std::vector<T> results;
-    results.reserve(tasks.size());
-    for (Task<T>& task : tasks) task.start();
-    for (Task<T>& task : tasks) results.push_back(co_await task);
+    results.reserve(places.size());
+    for (std::optional<T>& place : places) results.push_back(std::move(*place));
     co_return results;
 }
 
 inline Task<> when_all(std::vector<Task<>> tasks) {
-    for (Task<>& task : tasks) task.start();
-    for (Task<>& task : tasks) co_await task;
+    detail::Race race(tasks.size());
+    for (Task<>& task : tasks) race.enter(task, [](std::monostate) {});
+    co_await race;
 }
 
 /// The same for tasks of different types; a Task<> gives a std::monostate.
 template <class... T>
 Task<std::tuple<detail::TaskValue<T>...>> when_all(Task<T>... tasks) {
     std::tuple<std::optional<detail::TaskValue<T>>...> places;
-    std::vector<Task<>> all;
-    std::apply([&](auto&... place) { (all.push_back(detail::store_result(std::move(tasks), place)), ...); }, places);
-    co_await when_all(std::move(all));
+    detail::Race race(sizeof...(T));
+    [[maybe_unused]] const auto into = [](auto& place) {
+        return [&place](auto result) { place.emplace(std::move(result)); };
+    };
+    std::apply([&](auto&... place) { (race.enter(tasks, into(place)), ...); }, places);
+    co_await race;
     co_return std::apply([](auto&... place) { return std::tuple<detail::TaskValue<T>...>(std::move(*place)...); },
                          places);
+}
+
+/// Waits for the first of several Task and Pending objects to end, and destroys the others, which abandons them. The
+/// variant's index() tells which it was; an exception from it is thrown. They begin in order, so the earliest of those
+/// that are ready wins. To keep an operation that loses, pass its Pending::when_ready().
+template <class First, class... Others>
+Task<std::variant<detail::TaskValue<detail::Awaited<First>>, detail::TaskValue<detail::Awaited<Others>>...>> when_any(
+    First first, Others... others) {
+    std::optional<
+        std::variant<detail::TaskValue<detail::Awaited<First>>, detail::TaskValue<detail::Awaited<Others>>...>>
+        winner;
+    detail::Race race(1);
+    const auto into = [&winner](auto index) {
+        return [&winner](auto result) { winner.emplace(decltype(index)(), std::move(result)); };
+    };
+    race.enter(first, into(std::in_place_index<0>));
+    [&]<std::size_t... Index>(std::index_sequence<Index...>) {
+        (race.enter(others, into(std::in_place_index<Index + 1>)), ...);
+    }(std::index_sequence_for<Others...>());
+    co_await race;
+    co_return std::move(*winner);
+}
+
+/// The same for any number of one type, with the index and the result as a pair. Throws Exception if there are none.
+template <class A>
+Task<std::pair<std::size_t, detail::TaskValue<detail::Awaited<A>>>> when_any(std::vector<A> entries) {
+    if (entries.empty()) Error(Errc::invalid_argument, "wait in when_any()", "there is nothing to wait for").raise();
+    std::optional<std::pair<std::size_t, detail::TaskValue<detail::Awaited<A>>>> winner;
+    detail::Race race(1);
+    for (std::size_t i = 0; i < entries.size(); ++i) {
+        race.enter(entries[i], [&winner, i](auto result) { winner.emplace(i, std::move(result)); });
+    }
+    co_await race;
+    co_return std::move(*winner);
 }
 
 }  // namespace rdmx
