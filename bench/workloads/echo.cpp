@@ -9,9 +9,6 @@
 namespace bench {
 namespace {
 
-// The peer of this workload never sleeps either.
-constexpr rdmx::LoopOptions always_polling{.poll_time = std::chrono::microseconds::max()};
-
 rdmx::Task<> call_out(rdmx::Connection& connection, RoundTrips& trips) {
     for (std::uint64_t round = 0; round < trips.total(); ++round) {
         const auto bytes = std::as_bytes(std::span(&round, 1));

@@ -13,8 +13,9 @@ namespace {
 
 constexpr const char* usage =
     "usage: rdmx-bench WORKLOAD ADDRESS COUNT [SIZE] [direct] [application-memory] [one-thread]\n"
-    "WORKLOAD is latency, echo, sends, writes, reads, copies, connections or tcp-connections. ADDRESS is one of this\n"
-    "host's, COUNT and SIZE are from 1 to 2^30, and RDMX_BACKEND and RDMX_VERBS choose the device.";
+    "WORKLOAD is latency, echo, sends, writes, reads, batches, verbs-batches, copies, connections or tcp-connections.\n"
+    "ADDRESS is one of this host's, COUNT and SIZE are from 1 to 2^30, and RDMX_BACKEND and RDMX_VERBS choose the\n"
+    "device.";
 
 std::uint32_t parse_number(std::string_view word) {
     std::uint32_t number = 0;
@@ -30,6 +31,8 @@ void run(std::span<char*> words) {
                                    Workload{"sends", sends},
                                    Workload{"writes", writes},
                                    Workload{"reads", reads},
+                                   Workload{"batches", batches},
+                                   Workload{"verbs-batches", verbs_batches},
                                    Workload{"copies", copies},
                                    Workload{"connections", connections},
                                    Workload{"tcp-connections", tcp_connections}};

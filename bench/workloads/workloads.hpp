@@ -8,6 +8,7 @@
 
 #include <rdmx/base/address.hpp>
 #include <rdmx/base/wait.hpp>
+#include <rdmx/net/loop.hpp>
 
 /// Each workload runs between this process and a child, checks what arrived, and prints its figures.
 namespace bench {
@@ -24,10 +25,15 @@ struct Job {
     [[nodiscard]] std::uint32_t warm_up() const noexcept { return count / 10 + 1; }
 };
 
+/// For loops whose peer among the workloads never sleeps either.
+inline constexpr rdmx::LoopOptions always_polling{.poll_time = std::chrono::microseconds::max()};
+
 void latency(const Job& job);
 void sends(const Job& job);
 void writes(const Job& job);
 void reads(const Job& job);
+void batches(const Job& job);
+void verbs_batches(const Job& job);
 void copies(const Job& job);
 void echo(const Job& job);
 void connections(const Job& job);

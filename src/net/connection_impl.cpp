@@ -247,14 +247,15 @@ void ConnectionImpl::keep_alive() {
 }
 
 void ConnectionImpl::probe() {
-    Operation& operation = begin_send("probe", {});
-    operation.detached = true;
     // The peer's device answers either by itself. On iWARP a write is complete before it has left.
     const bool iwarp = domain().device().info().transport == Transport::iwarp;
+    const bool reads = iwarp && depths.initiator_depth != 0;
+    Operation& operation = begin_send("probe", {}, reads ? SendKind::flush : SendKind::other);
+    operation.detached = true;
     const RemoteBuffer remote = iwarp ? nowhere_at_peer : RemoteBuffer{};
     const std::uint64_t id = operation.work_id();
-    submit(operation, iwarp && depths.initiator_depth != 0 ? WorkRequest(Read{.remote = remote, .id = id})
-                                                           : WorkRequest(Write{.remote = remote, .id = id}));
+    submit(operation,
+           reads ? WorkRequest(Read{.remote = remote, .id = id}) : WorkRequest(Write{.remote = remote, .id = id}));
 }
 
 void ConnectionImpl::look_again_later() {

@@ -199,6 +199,7 @@ void MessageQueuePair::list_as_posted(Operation& operation) noexcept {
     } else {
         stamp(operation);
     }
+    last_posted_ = operation.sending.kind;
     posted_.push_back(operation);
 }
 
@@ -293,6 +294,13 @@ void MessageQueuePair::on_work_failed(Operation* operation, const Completion& co
         cause += shape_.mode == ReceiveMode::lent ? "; each lent buffer must cover what the peer sends"
                                                   : concat("; max_message_size is ", shape_.message_size,
                                                            " here, and must cover what the peer sends");
+    }
+    if (completion.status() == CompletionStatus::local_protection_error && operation != nullptr &&
+        operation->sending.kind == SendKind::flush) {
+        cause =
+            "the peer answered an empty read with data, as siw does if it is sending when the read arrives; with such "
+            "a "
+            "peer, read a byte in place of flush(), and leave keepalive off";
     }
     if (completion.status() == CompletionStatus::retries_exceeded &&
         domain_.device().info().transport == Transport::roce) {

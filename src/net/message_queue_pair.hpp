@@ -230,6 +230,7 @@ private:
     List<Operation> queued_;  // The first may be a batch that is partly posted.
     List<Operation> posted_;
     std::uint32_t in_flight_ = 0;  // In slots of the send queue.
+    SendKind last_posted_ = SendKind::other;
     std::uint64_t queued_count_ = 0;
     std::array<Total, send_kinds> totals_{};  // Of what has succeeded.
 

@@ -159,10 +159,18 @@ void MessageQueuePair::submit_flush(Operation& operation) {
 
 /// A peer answers a read only after it has carried out all that came before, and reads complete in order.
 bool MessageQueuePair::post_flush(Operation& operation) {
+    const bool iwarp = domain_.device().info().transport == Transport::iwarp;
+    // siw garbles its answer to an empty read that comes while it is sending. So on iWARP none is sent behind another
+    // read, nor at all if a read has shown as much.
+    if (iwarp && is_fetching()) return false;
+    if (iwarp && (last_posted_ == SendKind::read || last_posted_ == SendKind::flush)) {
+        dequeue(operation);
+        loop->finish(operation);
+        return true;
+    }
     Result<> outcome = queue_pair.post(Read{.remote = nowhere_at_peer, .id = operation.work_id()});
     // Without reads, the acknowledgement of a write has to serve. iWARP has none.
-    if (!outcome && outcome.error().code() == Errc::invalid_state &&
-        domain_.device().info().transport != Transport::iwarp) {
+    if (!outcome && outcome.error().code() == Errc::invalid_state && !iwarp) {
         outcome = queue_pair.post(Write{.remote = nowhere_at_peer, .id = operation.work_id()});
     }
     if (!outcome) return on_post_failed(operation, outcome.error());

@@ -8,3 +8,7 @@ add_test(NAME embedded/net-examples COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/examples
 set_tests_properties(embedded/net-examples PROPERTIES LABELS embedded TIMEOUT 900
   ENVIRONMENT "RDMX_BACKEND=embedded;RDMX_VERBS=native;RDMX_FABRIC=net-tests"
   ENVIRONMENT_MODIFICATION PATH=path_list_prepend:${PROJECT_BINARY_DIR}/bin)
+add_test(NAME embedded/transfer COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/transfer.sh)
+set_tests_properties(embedded/transfer PROPERTIES LABELS embedded TIMEOUT 300
+  ENVIRONMENT "RDMX_BACKEND=embedded;RDMX_VERBS=native"
+  ENVIRONMENT_MODIFICATION PATH=path_list_prepend:${PROJECT_BINARY_DIR}/bin)

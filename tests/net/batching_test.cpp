@@ -102,10 +102,9 @@ TEST_F(Batching, BatchWithABadTransferDoesNothing) {
 TEST_F(Batching, RefusedReadInTheMiddleFailsTheBatch) {
     auto [client, server] = ends({.send_depth = 8});
     const Buffer theirs = server.domain().allocate(20 * piece, Access::remote_read).value();
-    const Buffer closed = server.domain().allocate(piece).value();
     const Buffer copy = client.domain().allocate(20 * piece, Access::read_target).value();
     std::vector<Transfer> transfers = crosswise(copy, theirs.remote(), 20);
-    transfers[9].remote = closed.remote();
+    transfers[9].remote.address += 100 * piece;
     const Result<> outcome = client.read_batch(transfers, patience).wait();
     ASSERT_FALSE(outcome);
     EXPECT_NE(outcome.error().code(), Errc::timed_out);
@@ -160,6 +159,7 @@ TEST_F(Batching, FlushReportsAWriteThatThePeerRefused) {
 
 TEST_F(Batching, FlushNeedsReadsOnlyOnIwarp) {
     auto [client, server] = ends({.read_depth = 0}, {.read_depth = 0});
+    client.send("x", patience).wait().value();
     const Result<> outcome = client.flush(patience).wait();
     // siw raises a depth of 0.
     if (iwarp() && client.read_depths().initiator_depth == 0) {
@@ -241,6 +241,7 @@ TEST_F(BatchingOnTheMock, LongBatchKeepsTheSendQueueFull) {
 
 TEST_F(BatchingOnTheMock, AbandoningABatchEndsTheConnectionOnlyIfAPartIsPosted) {
     auto partly_posted = connection.write_batch(transfers(20));
+    EXPECT_TRUE(fails(partly_posted.when_ready(moment).wait(), Errc::timed_out));
     static_cast<void>(connection.write_batch(transfers(2)));
     EXPECT_TRUE(succeeds(connection.status()));
     EXPECT_EQ(connection.counters().queued, 1U);
@@ -261,6 +262,42 @@ TEST_F(BatchingOnTheMock, FenceWaitsForReadsAloneAndOutlastsTheOperationBehindIt
     EXPECT_EQ(posted(), "WrRS");
     complete(1);
     EXPECT_EQ(posted(), "WrRSR");
+}
+
+TEST(FlushingOnTheMock, IwarpPeerGetsNoEmptyReadBehindAnother) {
+    testing::Mock mock({.devices = {{.transport = Transport::iwarp}}});
+    Loop loop = Loop::create(mock.context()).value();
+    Connection connection = connect(loop, "192.0.2.2:1").wait().value();
+    const Buffer memory = connection.domain().allocate(8, Access::read_target).value();
+    mock.withhold(testing::Command::post_send, testing::always);
+    auto reading = connection.read(memory, {0, 9, 8});
+    auto flushing = connection.flush();
+    EXPECT_FALSE(flushing.ready());
+    mock.complete_send(connection.queue_pair());
+    EXPECT_TRUE(succeeds(flushing.wait()));
+    EXPECT_EQ(mock.sent(connection).size(), 1U);
+
+    auto sending = connection.send("x");
+    flushing = connection.flush();
+    mock.complete_send(connection.queue_pair());
+    mock.complete_send(connection.queue_pair(), {.status = CompletionStatus::local_protection_error});
+    EXPECT_TRUE(fails(flushing.wait(), Errc::work_failed, {"empty read with data", "siw"}));
+}
+
+TEST_F(Batching, DetachedOperationsRunToTheirEnd) {
+    auto [client, server] = ends({.send_depth = 4});
+    const Buffer theirs = server.domain().allocate(30 * piece, Access::remote_write).value();
+    const Buffer source = client.domain().allocate(30 * piece).value();
+    fill(source.bytes(), 1);
+    client.write_batch(crosswise(source, theirs.remote(), 30)).detach().value();
+    client.flush().detach().value();
+    client.fence();
+    client.send_gather(std::array{source.slice(0, 1), source.slice(1, 2)}).detach().value();
+    const auto flushing = client.flush();
+    EXPECT_TRUE(succeeds(flushing.when_ready(patience).wait()));
+    EXPECT_TRUE(holds_pattern(bytes_of(server), 1));
+    EXPECT_TRUE(same_bytes(theirs.bytes().first(piece), source.bytes().last(piece)));
+    EXPECT_EQ(client.counters().bytes_written, 30 * piece);
 }
 
 TEST(BatchingFaults, BatchThatTheDeviceRefusesHalfwayEndsTheConnection) {

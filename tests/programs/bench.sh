@@ -66,6 +66,10 @@ test_every_workload_runs() {
     RDMX_BACKEND=embedded run work 0 rdmx-bench "${work%:*}" 127.0.0.1 20 "${work#*:}"
     contains work.out '^[0-9.e+-]+ (µs|GB/s)$'
   done
+  for work in batches verbs-batches; do
+    RDMX_BACKEND=embedded run work 0 rdmx-bench $work 127.0.0.1 20 4096
+    contains work.out '^[0-9.e+-]+ µs$'
+  done
   for work in latency echo sends; do
     RDMX_BACKEND=embedded run alone 0 rdmx-bench "$work" 127.0.0.1 600 one-thread
     contains alone.out '^[0-9.e+-]+ (µs|GB/s)$'

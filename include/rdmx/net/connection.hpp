@@ -138,7 +138,8 @@ public:
     /// them then, so it has to run.
     void fence();
     /// Ready when all earlier operations have finished and the peer's device has carried them out, on iWARP too. It is
-    /// an empty read, so there it needs a `read_depth`.
+    /// an empty read, so there it needs a `read_depth`. A peer on siw fails such a read if it is sending at that
+    /// moment.
     Pending<> flush(const Wait& wait = {});
 
     /// Lets the operations that have begun finish, then disconnects. Success if either side closed in good order. When
