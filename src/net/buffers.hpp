@@ -93,6 +93,7 @@ public:
     void add_user() noexcept;
     void remove_user() noexcept;
 
+    [[nodiscard]] bool empty() const noexcept { return free_count_ == 0; }
     /// Makes sure of `count` calls of take().
     Result<> reserve(std::size_t count) { return free_count_ >= count ? Result<>() : refill(count); }
     Slot& take() noexcept {
@@ -113,8 +114,8 @@ public:
 private:
     BufferCache(Domain domain, std::uint32_t size) noexcept;
     ~BufferCache() = default;
-    Result<> refill(std::size_t count);
-    void trim() noexcept;
+    [[gnu::noinline]] Result<> refill(std::size_t count);
+    [[gnu::noinline]] void trim() noexcept;
 
     Domain domain_;
     std::uint32_t size_;

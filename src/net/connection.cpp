@@ -9,12 +9,16 @@ using net::ConnectionImpl;
 using net::Operation;
 using net::SendKind;
 
+[[gnu::cold, gnu::noinline]] Operation& refuse_unusable(const Connection& connection, std::string_view verb) {
+    return Operation::refused(detail::Internal::unusable(connection, std::string(verb) + " a peer"));
+}
+
 /// Begins an operation of the send queue, and has `start` submit it.
 template <class T = void, class Start>
 Pending<T> transfer(const Connection& connection, std::string_view verb, SendKind kind, const Wait& wait, Start start) {
     auto* const state = detail::Internal::usable<ConnectionImpl>(connection);
     if (state == nullptr) [[unlikely]]
-        return net::refusal<T>(detail::Internal::unusable(connection, std::string(verb) + " a peer"));
+        return net::pending<T>(refuse_unusable(connection, verb));
     Operation& operation = state->begin_send(verb, wait, kind);
     start(*state, operation);
     return net::pending<T>(operation);
@@ -51,7 +55,7 @@ Pending<std::uint64_t> transfer_atomic(const Connection& connection, Atomic atom
 
 using detail::Internal;
 
-Pending<> Connection::send(std::span<const std::byte> bytes, const Wait& wait) {
+[[gnu::flatten]] Pending<> Connection::send(std::span<const std::byte> bytes, const Wait& wait) {
     return transfer(*this, "send to", SendKind::message, wait,
                     [bytes](auto& state, Operation& operation) { state.submit_copy(operation, Send{}, bytes); });
 }
@@ -115,10 +119,10 @@ Pending<std::uint64_t> Connection::compare_swap(const RemoteBuffer& remote, std:
     return transfer_atomic(*this, CompareSwap{.remote = remote, .expected = expected, .desired = desired}, wait);
 }
 
-Pending<Message> Connection::receive(const Wait& wait) {
+[[gnu::flatten]] Pending<Message> Connection::receive(const Wait& wait) {
     auto* const state = detail::Internal::usable<ConnectionImpl>(*this);
     if (state == nullptr) [[unlikely]]
-        return net::refusal<Message>(detail::Internal::unusable(*this, "receive"));
+        return net::pending<Message>(refuse_unusable(*this, "receive from"));
     return net::pending<Message>(state->receive("receive from", wait));
 }
 

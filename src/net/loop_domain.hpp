@@ -98,9 +98,9 @@ public:
 
 private:
     Result<SharedCompletionQueue*> add_queue(std::uint64_t completions);
-    std::size_t poll(SharedCompletionQueue& shared_cq);
-    void route_shared(SharedCompletionQueue& shared_cq, WorkId id, const Completion& completion);
-    void fail(const Error& error);
+    [[gnu::flatten]] std::size_t poll(SharedCompletionQueue& shared_cq);
+    [[gnu::noinline]] void route_shared(SharedCompletionQueue& shared_cq, WorkId id, const Completion& completion);
+    [[gnu::cold, gnu::noinline]] void fail(const Error& error);
 
     LoopImpl& loop_;
     const Epoll& epoll_;

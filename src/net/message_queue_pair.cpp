@@ -98,19 +98,11 @@ Result<> MessageQueuePair::create_queue_pair() {
     return {};
 }
 
-Operation& MessageQueuePair::begin_send(std::string_view verb, const Wait& wait, SendKind kind) {
-    Operation& operation = loop->begin(verb, this);
-    operation.sending.kind = kind;
-    operation.sending.batched = false;
-    operation.sending.bytes = 0;
-    if (reason_ || refusal_) [[unlikely]] {
-        loop->finish(operation, reason_ ? *reason_ : *refusal_);
-    } else if (wait.deadline() != never || wait.stop_token().stop_possible()) {
-        // Posting what would be given up at once would cost the connection.
-        if (!check_wait(wait, {})) loop->finish(operation, check_wait(wait, operation.describe()));
-        loop->limit(operation, wait);
-    }
-    return operation;
+void MessageQueuePair::admit(Operation& operation, const Wait& wait) {
+    if (reason_ || refusal_) return loop->finish(operation, reason_ ? *reason_ : *refusal_);
+    // Posting what would be given up at once would cost the connection.
+    if (!check_wait(wait, {})) loop->finish(operation, check_wait(wait, operation.describe()));
+    loop->limit(operation, wait);
 }
 
 bool MessageQueuePair::refuse(Operation& operation, Errc code, std::string_view cause) {
@@ -140,12 +132,6 @@ bool MessageQueuePair::add_buffer(Operation& operation, bool for_atomic) {
     }
     operation.slot = &cache.take();
     return true;
-}
-
-void MessageQueuePair::submit(Operation& operation, const WorkRequest& request) {
-    if (can_post_next() && post(operation, request)) return;
-    operation.request = request;
-    enqueue(operation);
 }
 
 void MessageQueuePair::enqueue(Operation& operation) noexcept {

@@ -18,6 +18,8 @@ inline constexpr RemoteBuffer nowhere_at_peer{.key = 1};
 
 /// A queue pair with the operations and messages that pass through it: what connections and datagram endpoints have in
 /// common. Every way to its end leads through end(), which destroys the queue pair before any buffer goes back.
+///
+/// A message's path is flattened into its callers, so whatever branches off it is `noinline`.
 class MessageQueuePair : public detail::Object, public OperationOwner {
 public:
     struct Shape {
@@ -43,7 +45,15 @@ public:
     Result<> open(const Device& device, const Domain* chosen, const Shape& shape);
 
     /// A new operation for the send queue. It is done already if the queue pair takes no more, or the wait is over.
-    Operation& begin_send(std::string_view verb, const Wait& wait, SendKind kind = SendKind::other);
+    Operation& begin_send(std::string_view verb, const Wait& wait, SendKind kind = SendKind::other) {
+        Operation& operation = loop->begin(verb, this);
+        operation.sending.kind = kind;
+        operation.sending.batched = false;
+        operation.sending.bytes = 0;
+        if (reason_ || refusal_ || wait.deadline() != never || wait.stop_token().stop_possible()) [[unlikely]]
+            admit(operation, wait);
+        return operation;
+    }
     /// These three finish the operation and return false if it cannot go on.
     bool check_size(Operation& operation, std::size_t size) {
         return !operation.done && (size <= shape_.message_size || refuse_size(operation, size));
@@ -51,25 +61,28 @@ public:
     bool check_memory(Operation& operation, const BufferView& view);
     bool add_buffer(Operation& operation, bool for_atomic = false);
     /// Posts it now or when its turn comes.
-    void submit(Operation& operation, const WorkRequest& request);
+    template <class Request>
+    void submit(Operation& operation, const Request& request) {
+        if (can_post_next() && post(operation, request)) return;
+        operation.request = request;
+        enqueue(operation);
+    }
     /// The same for a Send or a SendTo of a copy of `bytes`.
     template <class SendRequest>
-    [[gnu::always_inline]] void submit_copy(Operation& operation, SendRequest request,
-                                            std::span<const std::byte> bytes) {
-        if (!check_size(operation, bytes.size())) return;
+    void submit_copy(Operation& operation, const SendRequest& kind, std::span<const std::byte> bytes) {
+        if (!check_size(operation, bytes.size())) [[unlikely]]
+            return;
         operation.sending.bytes = bytes.size();
-        request.id = operation.work_id();
-        if (bytes.size() <= inline_bytes_ && can_post_next()) {
+        if (!bytes.empty() && bytes.size() <= inline_bytes_ && can_post_next()) [[likely]] {
+            SendRequest request = kind;
             request.local = Slice::unregistered(bytes);
-            request.inline_data = !bytes.empty();
+            request.id = operation.work_id();
+            request.inline_data = true;
             // Its bytes are gone after this call, so it cannot be the one that waits.
-            if (post(operation, request)) return;
-            request.inline_data = false;
+            if (post(operation, request)) [[likely]]
+                return;
         }
-        if (!add_buffer(operation)) return;
-        std::ranges::copy(bytes, operation.slot->buffer.bytes().begin());
-        request.local = operation.slot->buffer.as_slice().slice(0, bytes.size());
-        submit(operation, request);
+        submit_buffered(operation, kind, bytes);
     }
     /// These check their arguments, and keep a copy of the list if the operation has to wait.
     void submit_gather(Operation& operation, std::span<const BufferView> parts);
@@ -80,7 +93,7 @@ public:
 
     Operation& receive(std::string_view verb, const Wait& wait);
     /// Pairs messages with receives, and posts what there is room for.
-    void deliver();
+    [[gnu::noinline]] void deliver();
     /// Takes back a message that nobody came for.
     void put_back(Slot& slot);
     Result<> lend(const BufferView& buffer);
@@ -93,7 +106,7 @@ public:
     [[nodiscard]] std::uint64_t protocol_id() const noexcept {
         return WorkId{WorkKind::protocol, token_.index, token_.generation}.encode();
     }
-    void on_protocol_work(const Completion& completion);
+    [[gnu::noinline]] void on_protocol_work(const Completion& completion);
     /// For a request of the protocol's that the queue pair did not take.
     void on_protocol_refused(const Error& error);
 
@@ -111,7 +124,7 @@ public:
     [[nodiscard]] std::uint32_t message_size() const noexcept { return shape_.message_size; }
     [[nodiscard]] ConnectionCounters counters() const noexcept;
     [[nodiscard]] bool received(const Slot& slot) const noexcept {
-        return slot.receiver == token_.encode() && slot.completion.queue_pair() == queue_pair.number();
+        return slot.receiver == receive_id_ && slot.completion.queue_pair() == queue_pair.number();
     }
 
     const std::shared_ptr<LoopImpl> loop;
@@ -129,7 +142,7 @@ protected:
     virtual void on_ended() = 0;
 
     /// Until this is called, or a message arrives, operations wait.
-    void start_sending();
+    [[gnu::noinline]] void start_sending();
     /// New operations fail with `why`; those that have begun go on.
     void refuse_sends(const Error& why) {
         refusal_ = refusal_.value_or(why);
@@ -173,6 +186,18 @@ private:
     [[nodiscard]] bool can_post() const noexcept { return sending_ && !halted_ && in_flight_ < shape_.send_depth; }
     [[nodiscard]] bool can_post_next() const noexcept { return can_post() && queued_.empty(); }
     Result<> create_queue_pair();
+    [[gnu::noinline]] void admit(Operation& operation, const Wait& wait);
+    template <class SendRequest>
+    [[gnu::noinline]] void submit_buffered(Operation& operation, SendRequest request,
+                                           std::span<const std::byte> bytes) {
+        request.id = operation.work_id();
+        if (!bytes.empty()) {
+            if (!add_buffer(operation)) return;
+            std::ranges::copy(bytes, operation.slot->buffer.bytes().begin());
+            request.local = operation.slot->buffer.as_slice().slice(0, bytes.size());
+        }
+        submit(operation, request);
+    }
     /// False if the device has no room after all.
     template <class Request>
     bool post(Operation& operation, const Request& request) {
@@ -183,39 +208,44 @@ private:
         note_posted(operation);
         return true;
     }
-    [[gnu::cold]] bool on_post_failed(Operation& operation, const Error& error);
+    [[gnu::cold, gnu::noinline]] bool on_post_failed(Operation& operation, const Error& error);
     void note_posted(Operation& operation) noexcept;
     void list_as_posted(Operation& operation) noexcept;
     void enqueue(Operation& operation) noexcept;
     void dequeue(Operation& operation) noexcept;
-    void post_queued();
+    [[gnu::noinline]] void post_queued();
     /// These three are false if the operation has to go on waiting.
     bool post_waiting(Operation& operation);
     bool post_batch(Operation& operation, std::span<const Transfer> transfers);
     bool post_flush(Operation& operation);
     [[gnu::cold]] void refuse_transfer(Operation& operation, const Transfer& transfer, std::size_t index);
     [[gnu::cold]] void on_batch_cut_short(Operation& operation, const Error& error);
-    void on_run_completed(Operation& operation);
+    [[gnu::noinline]] void on_run_completed(Operation& operation);
     void finish_sent(Operation& operation);
     [[nodiscard]] bool is_fetching() const noexcept;
     bool refuse(Operation& operation, Errc code, std::string_view cause);
-    [[gnu::cold]] bool refuse_size(Operation& operation, std::size_t size);
-    void on_work_failed(Operation* operation, const Completion& completion);
+    [[gnu::cold, gnu::noinline]] bool refuse_size(Operation& operation, std::size_t size);
+    [[gnu::cold, gnu::noinline]] void on_work_failed(Operation* operation, const Completion& completion);
     void note_flushing();
     void set_reason(const Error& why);
     void await_last_receive();
 
     void arrive(Slot& slot, const Completion& completion);
+    Result<> expect(Slot& slot);
     Result<> replenish();
-    [[gnu::cold]] void on_replenish_failed(const Error& error);
+    /// replenish(), with its failure dealt with.
+    void top_up();
+    [[gnu::noinline]] void top_up_slowly();
+    [[gnu::cold, gnu::noinline]] void on_replenish_failed(const Error& error);
     [[nodiscard]] std::uint64_t unread_limit() const noexcept;
-    [[gnu::cold]] void charge();
+    [[gnu::cold, gnu::noinline]] void charge();
     void discharge(std::uint32_t count) noexcept;
     void check_reading();
     void give_way();
     void release_receives();
 
     const WorkId token_;
+    const std::uint64_t receive_id_ = token_.encode();
     Shape shape_;
     Domain domain_;
     const void* identity_ = nullptr;

@@ -19,7 +19,7 @@ Operation& MessageQueuePair::receive(std::string_view verb, const Wait& wait) {
     Operation& operation = loop->begin(verb, this);
     operation.receiving = true;
     receivers_.push_back(operation);
-    deliver();
+    if (!unread_.empty() || ended_ || expected_count_ < shape_.receive_depth) deliver();
     loop->limit(operation, wait);
     return operation;
 }
@@ -35,9 +35,29 @@ void MessageQueuePair::deliver() {
     }
     if (ended_ && loop_domain_ == nullptr) {
         while (!receivers_.empty()) loop->finish(receivers_.front(), *reason_);
-    } else if (const auto posted = replenish(); !posted) [[unlikely]] {
-        on_replenish_failed(posted.error());
+    } else {
+        top_up();
     }
+}
+
+void MessageQueuePair::top_up() {
+    const bool one_short =
+        shape_.mode == ReceiveMode::pooled && expected_count_ + unread_count_ + 1 == shape_.receive_depth;
+    if (!one_short || halted_ || receive_buffers_->empty()) [[unlikely]]
+        return top_up_slowly();
+    if (const auto posted = expect(receive_buffers_->take()); !posted) [[unlikely]]
+        on_replenish_failed(posted.error());
+}
+
+void MessageQueuePair::top_up_slowly() {
+    if (const auto posted = replenish(); !posted) on_replenish_failed(posted.error());
+}
+
+Result<> MessageQueuePair::expect(Slot& slot) {
+    // Listed first, so that after a failure it goes back with the others.
+    expected_.push_back(slot);
+    ++expected_count_;
+    return queue_pair.post(Receive{.local = slot.buffer.as_slice(), .id = receive_id_});
 }
 
 Result<> MessageQueuePair::replenish() {
@@ -46,11 +66,7 @@ Result<> MessageQueuePair::replenish() {
     while (!halted_ && expected_count_ + (lent ? 0 : unread_count_) < shape_.receive_depth) {
         if (lent && lent_.empty()) break;
         if (!lent) RDMX_TRY(receive_buffers_->reserve(shape_.receive_depth - expected_count_ - unread_count_));
-        Slot& slot = lent ? lent_.pop_front() : receive_buffers_->take();
-        // Listed first, so that after a failure it goes back with the others.
-        expected_.push_back(slot);
-        ++expected_count_;
-        RDMX_TRY(queue_pair.post(Receive{.local = slot.buffer.as_slice(), .id = token_.encode()}));
+        RDMX_TRY(expect(lent ? lent_.pop_front() : receive_buffers_->take()));
     }
     return {};
 }
@@ -118,23 +134,37 @@ void MessageQueuePair::give_way() {
 }
 
 void MessageQueuePair::arrive(Slot& slot, const Completion& completion) {
-    const bool written = completion.kind() == CompletionKind::remote_write;
-    const std::size_t size = written ? 0 : std::min<std::size_t>(completion.size(), slot.buffer.size());
-    const std::size_t header = shape_.type == QueuePairType::datagram ? std::min(datagram_header_size, size) : 0;
-    slot.content = slot.buffer.slice(header, size - header);
+    std::uint32_t size = std::min(completion.size(), slot.buffer.as_slice().size());
+    slot.written = std::nullopt;
+    if (completion.kind() == CompletionKind::remote_write) [[unlikely]] {
+        slot.written = completion.size();
+        size = 0;
+    }
+    slot.content = slot.buffer.slice(0, size);
+    if (shape_.type == QueuePairType::datagram) [[unlikely]] {
+        const std::size_t header = std::min<std::size_t>(datagram_header_size, size);
+        slot.content = slot.buffer.slice(header, size - header);
+    }
     slot.immediate = completion.immediate();
-    slot.written = written ? std::optional(completion.size()) : std::nullopt;
     slot.completion = completion;
-    slot.receiver = token_.encode();
+    slot.receiver = receive_id_;
     slot.sequence = ++arrivals_;
-    bytes_received_ += size - header;
-    unread_.push_back(slot);
-    ++unread_count_;
+    bytes_received_ += slot.content.size();
     active_ = true;
     // The peer has finished its handshake, even if the news of that is still on its way.
     if (!sending_) [[unlikely]]
         start_sending();
-    if (!receivers_.empty() || !lent_.empty()) deliver();
+    if (receivers_.empty()) {
+        unread_.push_back(slot);
+        ++unread_count_;
+        if (!lent_.empty()) top_up_slowly();
+        return;
+    }
+    // Nothing is unread while a receive waits.
+    Operation& receiver = receivers_.front();
+    receiver.slot = &slot;
+    loop->finish(receiver);
+    top_up();
 }
 
 void MessageQueuePair::put_back(Slot& slot) {
