@@ -3,7 +3,7 @@ find_package(Threads REQUIRED)
 find_package(ZLIB REQUIRED)
 find_path(ASIO_INCLUDE_DIR asio/io_context.hpp)
 
-add_library(rdmx_example_support STATIC common/command_line.cpp common/connecting.cpp common/node.cpp)
+add_library(rdmx_example_support STATIC common/command_line.cpp common/node.cpp common/options.cpp)
 target_link_libraries(rdmx_example_support PUBLIC rdmx::rdmx Threads::Threads PRIVATE CLI11::CLI11)
 # CLI11 runs once, and optimizing it takes longer than compiling all the examples.
 set_source_files_properties(common/command_line.cpp PROPERTIES COMPILE_OPTIONS "${rdmx_quick_options}"

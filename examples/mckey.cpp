@@ -9,7 +9,6 @@
 #include <rdmx/rdmx.hpp>
 
 #include "common/command_line.hpp"
-#include "common/connecting.hpp"
 #include "common/node.hpp"
 
 namespace {
@@ -27,12 +26,12 @@ struct Member : example::Node {
 
 void join(rdmx::cm::EventChannel& events, std::list<Member>& members, const rdmx::Address& local,
           const rdmx::Address& group, const GroupSettings& settings) {
-    auto id = settings.create_id(events, static_cast<rdmx::PortSpace>(settings.space));
+    auto id = events.create_id(static_cast<rdmx::PortSpace>(settings.space)).value();
     if (local.family() != rdmx::AddressFamily::none) {
         id.bind(local).value();
     } else {
         id.resolve_address(group).value();
-        example::expect<rdmx::cm::AddressResolved>(events);
+        events.expect<rdmx::cm::AddressResolved>().value();
     }
     Member& member = members.emplace_back(id.device().value(), rdmx::QueuePairType::datagram, settings);
     member.id = std::move(id);
@@ -40,7 +39,7 @@ void join(rdmx::cm::EventChannel& events, std::list<Member>& members, const rdmx
     const bool deaf = settings.send_only || (settings.sender && settings.block_loopback);
     member.id.join(group, member.queue_pair, {.send_only = deaf}).value();
 
-    const rdmx::Destination destination = example::expect<rdmx::cm::MulticastJoined>(events).destination;
+    const rdmx::Destination destination = events.expect<rdmx::cm::MulticastJoined>().value().destination;
     member.group = member.domain.create_address_handle(destination).value();
     std::printf("mckey: joined dgid: %s mlid 0x%x sl %d\n",
                 destination.route.global.value_or(rdmx::GlobalRoute{}).gid.to_string().c_str(), destination.route.lid,
@@ -67,11 +66,11 @@ void run_group(const rdmx::Context& context, const GroupSettings& settings) {
             const rdmx::SendTo message{
                 .local = member.outgoing.slice(), .to = &member.group, .immediate = member.queue_pair.number()};
             for (std::uint32_t n = 0; n < settings.count; ++n) member.queue_pair.post(message).value();
-            member.await_all(member.sent);
+            member.await_all(events, member.sent);
         }
     } else {
         std::puts("receiving data transfers");
-        for (Member& member : members) member.await_all(member.received);
+        for (Member& member : members) member.await_all(events, member.received);
     }
     std::puts("data transfers complete");
 }
@@ -107,6 +106,6 @@ int main(int argc, char** argv) {
         if (settings.space != 0x111 && settings.space != 0x2)
             throw std::runtime_error("-p takes a port space, 0x111 or 0x2");
         if (settings.size == 0) settings.count = 0;
-        run_group(example::open_context(settings.debug), settings);
+        run_group(rdmx::Context::open(example::context_options(settings.debug)).value(), settings);
     }));
 }

@@ -4,13 +4,14 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstring>
+#include <future>
 #include <list>
 #include <stdexcept>
 
 #include <rdmx/rdmx.hpp>
 
 #include "common/command_line.hpp"
-#include "common/connecting.hpp"
+#include "common/options.hpp"
 
 namespace {
 
@@ -24,8 +25,9 @@ struct Settings {
 /// One end of a connection. Every message is one encoded RemoteBuffer; an empty one means "go ahead".
 class Link {
 public:
-    Link(const rdmx::Device& device, const Settings& settings)
-        : settings_(settings),
+    Link(rdmx::cm::EventChannel& events, const rdmx::Device& device, const Settings& settings)
+        : events_(events),
+          settings_(settings),
           domain_(device.create_protection_domain().value()),
           completions_(device.create_completion_queue().value()),
           outgoing_(domain_.allocate(rdmx::RemoteBuffer::encoded_size).value()),
@@ -34,31 +36,33 @@ public:
         queue_pair_.post(rdmx::Receive{.local = incoming_.slice()}).value();
     }
 
-    void connect(rdmx::cm::EventChannel& events, rdmx::cm::Id id) {
+    void connect(rdmx::cm::Id id) {
         const rdmx::cm::HandshakeOptions options{.responder_resources = 1, .initiator_depth = 1};
         id_ = std::move(id);
+        watch(id_);
         if (!settings_.own_queue_pair) {
             id_.connect(queue_pair_, options).value();
         } else {
             id_.connect(rdmx::cm::ExternalQueuePair{queue_pair_.number()}, options).value();
             // On iWARP the kernel moves the queue pair.
             if (id_.device_info().value().transport != rdmx::Transport::iwarp) {
-                example::expect<rdmx::cm::ConnectResponse>(events);
+                events_.expect<rdmx::cm::ConnectResponse>().value();
                 make_ready(id_);
                 id_.establish().value();
             }
         }
-        await_established(events);
+        events_.expect<rdmx::cm::Established>().value();
     }
 
-    void accept(rdmx::cm::EventChannel& events, rdmx::cm::ConnectRequest request) {
+    void accept(rdmx::cm::ConnectRequest request) {
+        watch(request);
         if (!settings_.own_queue_pair) {
             id_ = request.accept(queue_pair_).value();
         } else {
             make_ready(request);
             id_ = request.accept(rdmx::cm::ExternalQueuePair{queue_pair_.number()}).value();
         }
-        await_established(events);
+        events_.expect<rdmx::cm::Established>().value();
     }
 
     [[nodiscard]] rdmx::MemoryRegion allocate(rdmx::Access access) const {
@@ -89,7 +93,7 @@ public:
 
     void disconnect() {
         id_.disconnect().value();
-        example::await_close(closed_, timeout());
+        example::in_time(events_.expect<rdmx::cm::Closed>(timeout()), settings_.timeout).reason.value();
     }
 
 private:
@@ -109,37 +113,30 @@ private:
         }
     }
 
-    void await_established(rdmx::cm::EventChannel& events) {
-        example::expect<rdmx::cm::Established>(events);
-        id_.on<rdmx::cm::Disconnected>([this](const auto&) {
+    void watch(auto& id_or_request) {
+        id_or_request.template on<rdmx::cm::Disconnected>([this](const rdmx::cm::Disconnected&) {
             std::fprintf(stderr, "%s DISCONNECT EVENT...\n", settings_.server ? "server" : "client");
             if (settings_.own_queue_pair) (void)queue_pair_.modify({.state = rdmx::QueuePairState::error});
         });
-        closed_ = example::when_closed(id_);
-        background_ = example::run_in_background(events);
     }
 
     /// The next completion of one kind, or nothing after an orderly disconnect.
     std::optional<rdmx::Completion> await(rdmx::CompletionKind kind) {
         for (;;) {
-            const rdmx::Completion done = example::next_completion(completions_, timeout());
-            if (done.status() == rdmx::CompletionStatus::flushed) {
-                example::await_close(closed_, timeout());
-                return std::nullopt;
-            }
-            done.result().value();
+            auto outcome = events_.expect(completions_, timeout());
+            if (!outcome && outcome.error().code() == rdmx::Errc::disconnected) return std::nullopt;
+            const rdmx::Completion done = example::in_time(std::move(outcome), settings_.timeout);
             if (done.kind() == kind) return done;
         }
     }
 
+    rdmx::cm::EventChannel& events_;
     const Settings& settings_;
     rdmx::ProtectionDomain domain_;
     rdmx::CompletionQueue completions_;
     rdmx::MemoryRegion outgoing_, incoming_;
     rdmx::QueuePair queue_pair_;
     rdmx::cm::Id id_;
-    std::future<rdmx::Result<>> closed_;
-    std::jthread background_;
 };
 
 /// "rdma-ping-N: ", then the characters from A to z over and over, starting one later each round, then a zero.
@@ -161,12 +158,16 @@ std::string text_of(std::span<const std::byte> bytes) {
 void run_client(const rdmx::Context& context, const Settings& settings) {
     auto events = rdmx::cm::EventChannel::create(context).value();
     auto id = events.create_id().value();
-    example::resolve(events, id, settings.address, settings.port, example::find_address(context, settings.source));
+    const rdmx::Address own = example::find_address(context, settings.source);
+    id.resolve_address(example::host_and_port(settings.address, settings.port), {.source = own}).value();
+    events.expect<rdmx::cm::AddressResolved>().value();
+    id.resolve_route().value();
+    events.expect<rdmx::cm::RouteResolved>().value();
 
-    Link link(id.device().value(), settings);
+    Link link(events, id.device().value(), settings);
     const auto source = link.allocate(rdmx::Access::remote_read);
     const auto sink = link.allocate(rdmx::Access::remote_write);
-    link.connect(events, std::move(id));
+    link.connect(std::move(id));
 
     for (std::uint64_t round = 0; settings.count == 0 || round < settings.count; ++round) {
         write_ping(source.bytes(), round);
@@ -186,10 +187,10 @@ void serve(const rdmx::Context& context, const Settings& settings, rdmx::cm::Con
     auto events = rdmx::cm::EventChannel::create(context).value();
     request.migrate(events).value();
 
-    Link link(request.device().value(), settings);
+    Link link(events, request.device().value(), settings);
     // iWARP delivers what is read as a remote write.
     const auto buffer = link.allocate(rdmx::Access::read_target);
-    link.accept(events, std::move(request));
+    link.accept(std::move(request));
 
     while (const auto source = link.receive_or_end()) {
         if (source->size > settings.size) {
@@ -210,17 +211,18 @@ void serve(const rdmx::Context& context, const Settings& settings, rdmx::cm::Con
 void run_server(const rdmx::Context& context, const Settings& settings) {
     auto events = rdmx::cm::EventChannel::create(context).value();
     auto listener = events.create_id().value();
-    example::listen(listener, example::find_address(context, settings.address), settings.port);
+    listener.listen(example::listening_address(example::find_address(context, settings.address), settings.port))
+        .value();
 
     std::list<std::future<int>> clients;
     while (settings.persistent) {
         clients.push_back(
-            std::async(std::launch::async, [&, request = example::expect<rdmx::cm::ConnectRequest>(events)]() mutable {
+            std::async(std::launch::async, [&, request = events.expect<rdmx::cm::ConnectRequest>().value()]() mutable {
                 return example::report_errors([&] { serve(context, settings, std::move(request)); });
             }));
         clients.remove_if([](auto& end) { return end.wait_for(std::chrono::seconds(0)) == std::future_status::ready; });
     }
-    auto request = example::expect<rdmx::cm::ConnectRequest>(events);
+    auto request = events.expect<rdmx::cm::ConnectRequest>().value();
     listener = {};
     serve(context, settings, std::move(request));
 }
@@ -250,6 +252,7 @@ int main(int argc, char** argv) {
     return example::report_errors([&] {
         if (settings.server == settings.client) throw std::runtime_error("give either -s (server) or -c (client)");
         if (settings.client && settings.address.empty()) throw std::runtime_error("give the server's address with -a");
-        (settings.server ? run_server : run_client)(example::open_context(settings.debug), settings);
+        (settings.server ? run_server : run_client)(
+            rdmx::Context::open(example::context_options(settings.debug)).value(), settings);
     });
 }

@@ -8,7 +8,6 @@
 #include <rdmx/rdmx.hpp>
 
 #include "common/command_line.hpp"
-#include "common/connecting.hpp"
 #include "common/node.hpp"
 
 namespace {
@@ -28,15 +27,13 @@ struct Connection : example::Node {
         const rdmx::Send message{.local = outgoing.slice()};
         for (std::uint32_t n = 0; n < settings.count; ++n) queue_pair.post(message).value();
     }
-
-    std::future<rdmx::Result<>> closed;
 };
 
 class Test {
 public:
     explicit Test(const Settings& settings)
         : settings_(settings),
-          context_(example::open_context(settings.debug)),
+          context_(rdmx::Context::open(example::context_options(settings.debug)).value()),
           events_(rdmx::cm::EventChannel::create(context_).value()) {}
 
     void run_client() {
@@ -45,17 +42,19 @@ public:
         std::puts("cmatose: connecting");
         while (connections_.size() < settings_.connections) {
             auto id = create_id();
-            example::resolve(events_, id, settings_.server_address(), settings_.port, source);
+            id.resolve_address(settings_.server_address(settings_.port), {.source = source}).value();
+            events_.expect<rdmx::cm::AddressResolved>().value();
+            id.resolve_route().value();
+            events_.expect<rdmx::cm::RouteResolved>().value();
             Connection& connection = connections_.emplace_back(id.device().value(), settings_);
             connection.id = std::move(id);
             connection.id.connect(connection.queue_pair).value();
-            example::expect<rdmx::cm::Established>(events_);
+            events_.expect<rdmx::cm::Established>().value();
         }
-        watch_connections();
 
         if (settings_.count != 0) {
             std::puts("receiving data transfers");
-            for (Connection& connection : connections_) connection.await_all(connection.received);
+            for (Connection& connection : connections_) connection.await_all(events_, connection.received);
             std::puts("sending replies");
             for (Connection& connection : connections_) connection.send_all();
             std::puts("data transfers complete");
@@ -72,20 +71,19 @@ public:
             Connection& connection = connections_.emplace_back(request.device().value(), settings_);
             connection.id = request.accept(connection.queue_pair).value();
         });
-        example::listen(listener, settings_.local_address(context_), settings_.port);
+        listener.listen(example::listening_address(settings_.local_address(context_), settings_.port)).value();
         for (std::uint32_t n = 0; n < settings_.connections; ++n) {
-            example::expect<rdmx::cm::Established>(events_, n == 0 ? rdmx::Wait() : timeout());
+            events_.expect<rdmx::cm::Established>(n == 0 ? rdmx::Wait() : timeout()).value();
         }
         listener = {};
-        watch_connections();
 
         if (settings_.count != 0) {
             std::puts("initiating data transfers");
             for (Connection& connection : connections_) connection.send_all();
             std::puts("completing sends");
-            for (Connection& connection : connections_) connection.await_all(connection.sent);
+            for (Connection& connection : connections_) connection.await_all(events_, connection.sent);
             std::puts("receiving data transfers");
-            for (Connection& connection : connections_) connection.await_all(connection.received);
+            for (Connection& connection : connections_) connection.await_all(events_, connection.received);
             std::puts("data transfers complete");
         }
         if (settings_.migrate) migrate();
@@ -99,35 +97,31 @@ private:
     [[nodiscard]] std::chrono::seconds timeout() const { return std::chrono::seconds(settings_.timeout); }
 
     [[nodiscard]] rdmx::cm::Id create_id() const {
-        auto id = settings_.create_id(events_, settings_.space == "ib" ? rdmx::PortSpace::ib : rdmx::PortSpace::tcp);
+        auto id = events_.create_id(settings_.space == "ib" ? rdmx::PortSpace::ib : rdmx::PortSpace::tcp).value();
+        if (const auto type = settings_.type_of_service)
+            id.set_type_of_service(static_cast<std::uint8_t>(*type)).value();
         if (settings_.ack_timeout)
             id.set_ack_timeout(std::chrono::nanoseconds(4096LL << *settings_.ack_timeout)).value();
         return id;
     }
 
-    void watch_connections() {
-        for (Connection& connection : connections_) connection.closed = example::when_closed(connection.id);
-        background_ = example::run_in_background(events_);
-    }
-
     void migrate() {
         std::puts("migrating to new event channel");
-        background_ = {};
         auto other = rdmx::cm::EventChannel::create(context_).value();
         for (Connection& connection : connections_) connection.id.migrate(other).value();
         events_ = std::move(other);
-        background_ = example::run_in_background(events_);
     }
 
     void await_disconnects() {
-        for (Connection& connection : connections_) example::await_close(connection.closed, timeout());
+        for (std::size_t n = 0; n < connections_.size(); ++n) {
+            example::in_time(events_.expect<rdmx::cm::Closed>(timeout()), settings_.timeout).reason.value();
+        }
     }
 
     const Settings& settings_;
     rdmx::Context context_;
     rdmx::cm::EventChannel events_;
     std::list<Connection> connections_;
-    std::jthread background_;
 };
 
 }  // namespace

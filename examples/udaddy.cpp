@@ -1,6 +1,7 @@
 // Unreliable datagrams. The client looks up the server's queue pair and sends to it; the server learns from those
 // datagrams where to reply. Either end can be rdma-core's udaddy.
 
+#include <algorithm>
 #include <cstdio>
 #include <list>
 #include <stdexcept>
@@ -8,8 +9,7 @@
 #include <rdmx/rdmx.hpp>
 
 #include "common/command_line.hpp"
-#include "common/connecting.hpp"
-#include "common/node.hpp"
+#include "common/options.hpp"
 
 namespace {
 
@@ -22,11 +22,25 @@ void check_size(std::uint32_t size, rdmx::Mtu mtu, const std::string& which) {
     }
 }
 
-struct DatagramNode : example::Node {
-    DatagramNode(const auto& id_or_request, const example::Exchange& exchange)
-        : Node(id_or_request.device().value(), rdmx::QueuePairType::datagram, exchange) {
-        const auto info = id_or_request.device().value().port(id_or_request.device_port().value()).value();
-        check_size(settings.size, info.active_mtu, "active");
+/// One queue pair, with room for all its messages and every receive posted.
+struct Node {
+    Node(rdmx::cm::EventChannel& channel, const auto& id_or_request, const example::Exchange& exchange)
+        : events(channel), settings(exchange) {
+        const rdmx::Device device = id_or_request.device().value();
+        check_size(settings.size, device.port(id_or_request.device_port().value()).value().active_mtu, "active");
+        const std::uint32_t depth = std::max(settings.count, 1U);
+        const std::size_t size = std::max(settings.size, 1U);
+        domain = device.create_protection_domain().value();
+        sent = device.create_completion_queue({.capacity = depth}).value();
+        received = device.create_completion_queue({.capacity = depth}).value();
+        outgoing = domain.allocate(size).value();
+        incoming = domain.allocate(rdmx::datagram_header_size + size).value();
+        const rdmx::QueuePairOptions options{.type = rdmx::QueuePairType::datagram,
+                                             .capacity = {.send_depth = depth, .receive_depth = depth}};
+        queue_pair = domain.create_queue_pair(sent, received, options).value();
+        // The datagrams have no content, so all may land in one place.
+        const rdmx::Receive receive{.local = incoming.slice()};
+        for (std::uint32_t n = 0; n < settings.count; ++n) queue_pair.post(receive).value();
     }
 
     /// Each datagram carries the number of its sender's queue pair.
@@ -43,8 +57,30 @@ struct DatagramNode : example::Node {
         return queue_pair.sender(last, incoming.bytes()).value();
     }
 
+    /// Returns the last completion.
+    rdmx::Completion await_all(rdmx::CompletionQueue& queue) {
+        rdmx::Completion last{};
+        for (std::uint32_t n = 0; n < settings.count; ++n) {
+            last = example::in_time(events.expect(queue, std::chrono::seconds(settings.timeout)), settings.timeout);
+        }
+        return last;
+    }
+
+    rdmx::cm::EventChannel& events;
+    const example::Exchange& settings;
+    rdmx::ProtectionDomain domain;
+    rdmx::CompletionQueue sent, received;
+    rdmx::MemoryRegion outgoing, incoming;
+    rdmx::QueuePair queue_pair;
     rdmx::AddressHandle peer;
+    rdmx::cm::Id id;
 };
+
+rdmx::cm::Id create_id(const rdmx::cm::EventChannel& events, const example::Exchange& settings, rdmx::PortSpace space) {
+    rdmx::cm::Id id = events.create_id(space).value();
+    if (const auto type = settings.type_of_service) id.set_type_of_service(static_cast<std::uint8_t>(*type)).value();
+    return id;
+}
 
 /// A look-up closes as soon as it is answered, so only a failure is news.
 void raise_failure(const rdmx::cm::Closed& closed) { closed.reason.value(); }
@@ -55,47 +91,50 @@ void run_client(const rdmx::Context& context, const example::Exchange& settings,
     const rdmx::Address source = settings.local_address(context);
 
     std::puts("udaddy: connecting");
-    std::list<DatagramNode> nodes;
+    std::list<Node> nodes;
     while (nodes.size() < settings.connections) {
-        auto id = settings.create_id(events, space);
-        example::resolve(events, id, settings.server_address(), port, source);
-        DatagramNode& node = nodes.emplace_back(id, settings);
+        auto id = create_id(events, settings, space);
+        id.resolve_address(settings.server_address(port), {.source = source}).value();
+        events.expect<rdmx::cm::AddressResolved>().value();
+        id.resolve_route().value();
+        events.expect<rdmx::cm::RouteResolved>().value();
+        Node& node = nodes.emplace_back(events, id, settings);
         node.id = std::move(id);
         node.id.on<rdmx::cm::Closed>(raise_failure);
         node.id.connect(node.queue_pair).value();
-        const auto service = example::expect<rdmx::cm::ServiceResolved>(events);
+        const auto service = events.expect<rdmx::cm::ServiceResolved>().value();
         node.peer = node.domain.create_address_handle(service.destination).value();
     }
     if (settings.count == 0) return;
 
     std::puts("initiating data transfers");
-    for (DatagramNode& node : nodes) node.send_all();
+    for (Node& node : nodes) node.send_all();
     std::puts("receiving data transfers");
-    for (DatagramNode& node : nodes) node.receive_all();
+    for (Node& node : nodes) node.receive_all();
     std::puts("data transfers complete");
 }
 
 void run_server(const rdmx::Context& context, const example::Exchange& settings, rdmx::PortSpace space) {
     std::puts("udaddy: starting server");
     auto events = rdmx::cm::EventChannel::create(context).value();
-    auto listener = settings.create_id(events, space);
-    example::listen(listener, settings.local_address(context), port);
+    auto listener = create_id(events, settings, space);
+    listener.listen(example::listening_address(settings.local_address(context), port)).value();
 
-    std::list<DatagramNode> nodes;
+    std::list<Node> nodes;
     while (nodes.size() < settings.connections) {
         const rdmx::Wait wait = nodes.empty() ? rdmx::Wait() : std::chrono::seconds(settings.timeout);
-        auto request = example::expect<rdmx::cm::ConnectRequest>(events, wait);
-        DatagramNode& node = nodes.emplace_back(request, settings);
+        auto request = events.expect<rdmx::cm::ConnectRequest>(wait).value();
+        Node& node = nodes.emplace_back(events, request, settings);
+        request.on<rdmx::cm::Closed>(raise_failure);
         node.id = request.accept(node.queue_pair).value();
-        node.id.on<rdmx::cm::Closed>(raise_failure);
     }
     listener = {};
     if (settings.count == 0) return;
 
     std::puts("receiving data transfers");
-    for (DatagramNode& node : nodes) node.peer = node.domain.create_address_handle(node.receive_all()).value();
+    for (Node& node : nodes) node.peer = node.domain.create_address_handle(node.receive_all()).value();
     std::puts("sending replies");
-    for (DatagramNode& node : nodes) node.send_all();
+    for (Node& node : nodes) node.send_all();
     std::puts("data transfers complete");
 }
 
@@ -129,6 +168,7 @@ int main(int argc, char** argv) {
         check_size(settings.size, rdmx::Mtu::bytes_4096, "the largest");
         if (settings.size == 0) settings.count = 0;
         const auto run = settings.server.empty() ? run_server : run_client;
-        run(example::open_context(settings.debug), settings, static_cast<rdmx::PortSpace>(space));
+        run(rdmx::Context::open(example::context_options(settings.debug)).value(), settings,
+            static_cast<rdmx::PortSpace>(space));
     }));
 }

@@ -177,6 +177,14 @@ Result<Event> ChannelImpl::deliver_until(bool pull, const Wait& wait) {
     }
 }
 
+Result<std::optional<Event>> ChannelImpl::pull_read() {
+    const Round round(*this);
+    Delivery delivery{.pull = true};
+    hand_over(delivery);
+    if (delivery.forked) return inherited_error(taking_events);
+    return std::move(delivery.event);
+}
+
 Result<std::uint32_t> ChannelImpl::sleep(const Wait& wait) {
     {
         const Lock lock(*this);

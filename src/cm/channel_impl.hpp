@@ -81,6 +81,9 @@ public:
     Result<> deliver(Delivery& delivery, const Wait* wait = nullptr);
     /// Delivers until the wait ends, or with `pull` until there is an event to return.
     Result<Event> deliver_until(bool pull, const Wait& wait);
+    /// The two halves of a delivery that pulls: reading what is new, and delivering only what has been read.
+    Result<> read() { return gather(poller->epoll().ready()); }
+    Result<std::optional<Event>> pull_read();
     /// Moves `id` to this channel.
     Result<> receive(IdImpl& id);
     /// The descriptor, for the application to wait on.

@@ -1,8 +1,10 @@
 #include <rdmx/cm/event_channel.hpp>
 
+#include <array>
 #include <cerrno>
 
 #include "cm/managed_id.hpp"
+#include "verbs/completion_impls.hpp"
 
 namespace rdmx::cm {
 namespace {
@@ -18,6 +20,18 @@ Result<IdKind> kind_of(std::string_view operation, PortSpace space, const IdOpti
                  concat("this port space is for ", to_string(usual), " queue pairs; for ", to_string(type),
                         " use PortSpace::ib"),
                  {.system_errno = EINVAL});
+}
+
+/// Fails if the event means that its id has failed or closed.
+Result<> check_not_final(const Event& event, std::string_view operation) {
+    if (const auto* failed = event.get_if<AddressError>()) return failed->error;
+    if (const auto* failed = event.get_if<RouteError>()) return failed->error;
+    if (const auto* failed = event.get_if<MulticastError>()) return failed->error;
+    if (event.is<DeviceRemoved>()) return Error(Errc::device_removed, operation, "an id's device has been removed");
+    const auto* closed = event.get_if<Closed>();
+    if (closed == nullptr) return {};
+    RDMX_TRY(closed->reason);
+    return Error(Errc::disconnected, operation, "an id has disconnected, or has finished its look-up");
 }
 
 }  // namespace
@@ -72,6 +86,37 @@ Result<std::optional<Event>> EventChannel::try_next() {
     ChannelImpl::Delivery delivery{.pull = true};
     RDMX_TRY(state->deliver(delivery));
     return std::move(delivery.event);
+}
+
+Result<Event> EventChannel::expect_kind(EventKind kind, const Wait& wait) {
+    for (;;) {
+        RDMX_ASSIGN(Event event, next(wait));
+        if (event.kind() == kind) return event;
+        RDMX_TRY(check_not_final(event, waiting_for_events));
+    }
+}
+
+Result<Completion> EventChannel::expect(CompletionQueue& completions, const Wait& wait) {
+    constexpr std::string_view operation = "wait for a completion";
+    RDMX_ASSIGN(const auto state, Internal::use<ChannelImpl>(*this, operation));
+    std::array<Completion, 1> space;
+    // The queue is polled between reading events and delivering them, so that no end overtakes a completion.
+    for (bool has_read = false;;) {
+        RDMX_ASSIGN(const auto done,
+                    has_read ? completions.poll(space)
+                             : CompletionQueueImpl::wait_beside(completions, state->watch_fd(), space, wait));
+        if (!done.empty()) {
+            if (done.front().status() == CompletionStatus::flushed) continue;
+            RDMX_TRY(done.front().result());
+            return done.front();
+        }
+        if (std::exchange(has_read, !has_read)) {
+            RDMX_ASSIGN(const std::optional<Event> event, state->pull_read());
+            if (event) RDMX_TRY(check_not_final(*event, operation));
+        } else {
+            RDMX_TRY(state->read());
+        }
+    }
 }
 
 }  // namespace rdmx::cm

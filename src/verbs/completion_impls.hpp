@@ -46,8 +46,11 @@ public:
     static CompletionQueue handle(std::shared_ptr<CompletionQueueImpl> state);
 
     Result<> arm(NotifyOn what);
-    /// Until a notification, a removal or an asynchronous event.
-    Result<> sleep(const Wait& wait, std::string_view operation);
+    /// CompletionQueue::wait(), but it gives no completion once the descriptor `other` is readable.
+    static Result<std::span<Completion>> wait_beside(CompletionQueue& queue, int other, std::span<Completion> space,
+                                                     const Wait& wait);
+    /// Until a notification, a removal or an asynchronous event, or until `other` is readable, which it returns.
+    Result<bool> sleep(int other, const Wait& wait, std::string_view operation);
 
     /// For a poll that found nothing: looks for an overrun and a removal if that is due, and sets the lane's countdown.
     bool check_health();

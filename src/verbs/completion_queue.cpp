@@ -66,8 +66,8 @@ Result<> CompletionQueueImpl::arm(NotifyOn what) {
     return {};
 }
 
-Result<> CompletionQueueImpl::sleep(const Wait& wait, std::string_view operation) {
-    constexpr std::size_t first_watch = 3;
+Result<bool> CompletionQueueImpl::sleep(int other, const Wait& wait, std::string_view operation) {
+    constexpr std::size_t first_watch = 4;
     std::array<int, first_watch + 4> fds{};
     fds.fill(-1);
     {
@@ -78,6 +78,7 @@ Result<> CompletionQueueImpl::sleep(const Wait& wait, std::string_view operation
         fds[1] = control->async_fd();
         fds[2] = device().gone_fd();
     }
+    fds[3] = other;
     std::ranges::copy(device().context().platform().watch_fds(), fds.begin() + first_watch);
 
     RDMX_ASSIGN(const std::uint32_t ready, wait_readable(fds, wait, operation));
@@ -87,7 +88,7 @@ Result<> CompletionQueueImpl::sleep(const Wait& wait, std::string_view operation
         RDMX_TRY(channel->read());
         armed = false;
     }
-    return {};
+    return (ready & 8U) != 0;
 }
 
 bool CompletionQueueImpl::check_health() {
@@ -174,8 +175,13 @@ Result<CompletionQueue> Device::adopt(ibv_cq* native) const {
 }
 
 Result<std::span<Completion>> CompletionQueue::wait(std::span<Completion> space, const Wait& wait) {
+    return CompletionQueueImpl::wait_beside(*this, -1, space, wait);
+}
+
+Result<std::span<Completion>> CompletionQueueImpl::wait_beside(CompletionQueue& queue, int other,
+                                                               std::span<Completion> space, const Wait& wait) {
     constexpr std::string_view operation = "wait for a completion";
-    RDMX_ASSIGN(const auto state, Internal::use<CompletionQueueImpl>(*this, operation));
+    RDMX_ASSIGN(const auto state, Internal::use<CompletionQueueImpl>(queue, operation));
     if (space.empty()) return Error(Errc::invalid_argument, operation, "there is no space for one");
     if (!state->channel) return polled_only_error(operation);
     if (state->channel->poller) {
@@ -186,12 +192,13 @@ Result<std::span<Completion>> CompletionQueue::wait(std::span<Completion> space,
     if (++state->waits == 0) state->device().context().check_devices();
 
     for (;;) {
-        RDMX_ASSIGN(const std::span<Completion> done, poll(space));
+        RDMX_ASSIGN(const std::span<Completion> done, queue.poll(space));
         if (!done.empty()) return done;
-        if (state->failed) return poll_failure();
+        if (state->failed) return queue.poll_failure();
         if (state->armed) {
-            if (const Result<> woken = state->sleep(wait, operation); !woken)
-                return with_datagram_advice(*state, woken.error());
+            const Result<bool> other_ready = state->sleep(other, wait, operation);
+            if (!other_ready) return with_datagram_advice(*state, other_ready.error());
+            if (*other_ready) return done;
         } else {
             RDMX_TRY(state->arm(NotifyOn::any));
             state->armed = true;

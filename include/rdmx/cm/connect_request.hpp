@@ -35,9 +35,16 @@ public:
     [[nodiscard]] Result<std::vector<PathRecord>> paths() const { return id_.paths(); }
     Result<> migrate(EventChannel& channel) { return id_.migrate(channel); }
 
+    /// Sets a handler on the id that accept() returns, as Id::on() does. One that is set before accept() misses no
+    /// event, whichever thread dispatches; it can then run before accept() has returned.
+    template <EventType T, std::invocable<T&&> Function>
+    void on(Function function) {
+        id_.on<T>(std::move(function));
+    }
+
     /// Accepts with a new queue pair of device(); post its receives first. The returned id gets Established or a
-    /// failure, and in the end exactly one Closed; for a datagram look-up, only Closed. Set its handlers before its
-    /// channel next dispatches: so call this on that channel's thread.
+    /// failure, and in the end exactly one Closed; for a datagram look-up, only Closed. If another thread
+    /// takes the channel's events, set the handlers first, with on().
     Result<Id> accept(QueuePair& queue_pair, const HandshakeOptions& options = {});
     /// The same for a queue pair that the application has moved to ready_to_send.
     Result<Id> accept(ExternalQueuePair queue_pair, const HandshakeOptions& options = {});

@@ -8,6 +8,7 @@
 #include <rdmx/base/wait.hpp>
 #include <rdmx/cm/events.hpp>
 #include <rdmx/cm/id.hpp>
+#include <rdmx/verbs/completion_queue.hpp>
 #include <rdmx/verbs/context.hpp>
 
 namespace rdmx::cm {
@@ -37,6 +38,22 @@ public:
     /// Waits for the next event that has no handler, running the handlers of those that come before it.
     Result<Event> next(const Wait& wait = {});
     Result<std::optional<Event>> try_next();
+
+    /// For code that takes one step after another: calls next() until it gives a T. An event that means a failure or
+    /// an end, of any id on the channel, ends the wait with its error, and other events are dropped. Those that end it
+    /// are AddressError, RouteError, MulticastError, DeviceRemoved and Closed, which if orderly is Errc::disconnected.
+    template <EventType T>
+    Result<T> expect(const Wait& wait = {}) {
+        Result<Event> event = expect_kind(T::kind, wait);
+        if (!event) return event.error();
+        return std::move(*event->get_if<T>());
+    }
+    /// The same for the next successful completion of a queue that has no shared channel. What has completed comes
+    /// before any event. A failed completion gives its error, but a flushed one is dropped, as Closed tells the cause.
+    Result<Completion> expect(CompletionQueue& completions, const Wait& wait = {});
+
+private:
+    Result<Event> expect_kind(EventKind kind, const Wait& wait);
 };
 
 }  // namespace rdmx::cm

@@ -78,6 +78,7 @@ public:
 
 private:
     friend struct detail::Internal;
+    friend class CompletionQueueImpl;
 
     explicit CompletionQueue(detail::Lane<detail::Poll>* lane) noexcept
         : lane_(detail::LanePointer<detail::Poll>{lane}) {}
