@@ -193,7 +193,7 @@ std::vector<PostedRequest> Mock::sent(const DatagramSocket& socket) const { retu
 std::vector<PostedRequest> Mock::receives(const QueuePair& queue_pair) const {
     const std::lock_guard lock(kernel_->mutex);
     const mock::KernelQueuePair& own = kernel_queue_pair(*kernel_, queue_pair).second;
-    std::vector<PostedRequest> waiting(own.receive_ring.count());
+    std::vector<PostedRequest> waiting(own.receives().count());
     for (std::uint32_t i = 0; i < waiting.size(); ++i) waiting[i] = mock::posted_receive(own, i);
     return waiting;
 }
@@ -210,7 +210,7 @@ void Mock::complete_send(const QueuePair& queue_pair, const MockOutcome& outcome
 void Mock::complete_receive(const QueuePair& queue_pair, const MockOutcome& outcome) {
     const std::lock_guard lock(kernel_->mutex);
     const auto [session, own] = kernel_queue_pair(*kernel_, queue_pair);
-    if (own.receive_ring.count() == 0) mock::misuse("complete a receive", "none is posted");
+    if (own.receives().count() == 0) mock::misuse("complete a receive", "none is posted");
     session.finish_receive(own, outcome);
 }
 
@@ -226,6 +226,9 @@ void Mock::deliver(const QueuePair& queue_pair, AsyncEventKind kind) {
     if (kind == AsyncEventKind::completion_queue_error) {
         const mock::KernelCompletionQueue& queue = session.completion_queues.at(own.send_completions);
         session.raise(kind, queue.user_handle, &queue);
+    } else if (own.shared != nullptr && (kind == AsyncEventKind::shared_receive_queue_error ||
+                                         kind == AsyncEventKind::shared_receive_limit_reached)) {
+        session.raise(kind, own.shared->user_handle, own.shared);
     } else {
         session.raise(kind, own.user_handle, &own);
     }

@@ -41,7 +41,7 @@ struct MockUsage {
     std::size_t channels = 0;
     std::size_t ids = 0;
     std::size_t open_devices = 0;
-    std::size_t verbs_objects = 0;  ///< Domains, regions, completion queues, queue pairs and address handles.
+    std::size_t verbs_objects = 0;  ///< Domains, regions, queues, queue pairs and address handles.
 
     friend bool operator==(const MockUsage&, const MockUsage&) = default;
 };
@@ -84,7 +84,7 @@ public:
     /// neither throw nor call the library.
     void before(Command command, std::function<void()> action, When when = {});
 
-    // The peer's side of a connection, as each transport reports it.
+    // The peer's side of a connection, as each transport reports it. For a Connection or a Listener, pass its id().
 
     void peer_connects(const cm::Id& listener, const MockPeer& peer = {});
     /// These two answer a withheld Command::connect.
@@ -97,13 +97,13 @@ public:
     /// and of a DatagramSocket.
     void deliver(const Address& address, const MockEvent& event);
 
-    // The device's side of a queue pair.
+    // The device's side of a queue pair. For a Connection, pass its queue_pair().
 
     /// All that was posted to the send queue so far, oldest first.
     [[nodiscard]] std::vector<PostedRequest> sent(const QueuePair& queue_pair) const;
     [[nodiscard]] std::vector<PostedRequest> sent(const Connection& connection) const;
     [[nodiscard]] std::vector<PostedRequest> sent(const DatagramSocket& socket) const;
-    /// The receives that are waiting, oldest first.
+    /// The receives that are waiting, oldest first; on a shared receive queue, those of that queue.
     [[nodiscard]] std::vector<PostedRequest> receives(const QueuePair& queue_pair) const;
     /// Ends the oldest request that a withheld Command::post_send left outstanding.
     void complete_send(const QueuePair& queue_pair, const MockOutcome& outcome = {});
@@ -111,7 +111,8 @@ public:
     void complete_receive(const QueuePair& queue_pair, const MockOutcome& outcome = {});
     /// Adds to the queue pair's send or receive completion queue, as the kind says.
     void deliver(const QueuePair& queue_pair, const MockCompletion& completion);
-    /// An event of the queue pair; AsyncEventKind::completion_queue_error goes to its send completion queue.
+    /// An event of the queue pair; AsyncEventKind::completion_queue_error goes to its send completion queue, and those
+    /// of a shared receive queue to the one that it has.
     void deliver(const QueuePair& queue_pair, AsyncEventKind kind);
     /// An event of an open device or of one of its ports.
     void deliver(const Device& device, AsyncEventKind kind, std::uint8_t port = 1);

@@ -56,6 +56,10 @@ enum class Command : std::uint16_t {
     post_send,  ///< The doorbell, rung once for each post of sends.
     attach_mcast = 0x11e,
     detach_mcast,
+    create_srq,
+    modify_srq,
+    query_srq,
+    destroy_srq,
 
     unknown = 0xffff,
 };

@@ -40,7 +40,10 @@ struct MockDevice {
                         .max_read_slices = 32,
                         .max_initiator_depth = 128,
                         .max_responder_resources = 128,
-                        .max_address_handles = 65536};
+                        .max_address_handles = 65536,
+                        .max_shared_receive_queues = 65536,
+                        .max_shared_receive_depth = 16384,
+                        .max_shared_receive_slices = 27};
     /// No query tells this limit: as with real adapters, it shows only when a queue pair is refused.
     std::uint32_t max_inline_bytes = 512;
 };

@@ -31,6 +31,10 @@ std::string_view to_string(Command command) noexcept {
         case Command::post_send: return "POST_SEND";
         case Command::attach_mcast: return "ATTACH_MCAST";
         case Command::detach_mcast: return "DETACH_MCAST";
+        case Command::create_srq: return "CREATE_SRQ";
+        case Command::modify_srq: return "MODIFY_SRQ";
+        case Command::query_srq: return "QUERY_SRQ";
+        case Command::destroy_srq: return "DESTROY_SRQ";
         default: return abi::cm::command_name(static_cast<std::uint32_t>(command));
     }
 }

@@ -116,6 +116,7 @@ int Session::modify(KernelQueuePair& queue_pair, const ib_uverbs_modify_qp& chan
         while (queue_pair.send_ring.count() > 0) queue_pair.send_ring.consume();
         while (queue_pair.receive_ring.count() > 0) queue_pair.receive_ring.consume();
         queue_pair.completed = queue_pair.sent.size();
+        queue_pair.told_last_receive = false;
     }
     return 0;
 }

@@ -54,6 +54,10 @@ std::optional<VerbsShape> verbs_shape(Command command) noexcept {
         case Command::post_send: return VerbsShape{24, 4};
         case Command::attach_mcast:
         case Command::detach_mcast: return VerbsShape{24};
+        case Command::create_srq: return VerbsShape{32, 16, 24};
+        case Command::modify_srq: return VerbsShape{16};
+        case Command::query_srq: return VerbsShape{16, 16};
+        case Command::destroy_srq: return VerbsShape{16, 4};
         default: return std::nullopt;
     }
 }
@@ -96,7 +100,7 @@ bool any_object(const Map& objects, Predicate predicate) {
 int run_dealloc_pd(Session& session, std::uint32_t handle) {
     const auto in_domain = [handle](const auto& object) { return object.domain == handle; };
     if (any_object(session.regions, in_domain) || any_object(session.address_handles, in_domain) ||
-        any_object(session.queue_pairs, in_domain)) {
+        any_object(session.shared_queues, in_domain) || any_object(session.queue_pairs, in_domain)) {
         return EBUSY;
     }
     return session.domains.erase(handle) == 1 ? 0 : EINVAL;
@@ -178,13 +182,57 @@ int run_req_notify_cq(Session& session, const Call& call) {
     return 0;
 }
 
+int run_create_srq(Session& session, Call& call) {
+    const auto request = call.request<ib_uverbs_create_srq>();
+    const DeviceLimits& limits = session.adapter->description.limits;
+    if (limits.max_shared_receive_queues == 0) return EOPNOTSUPP;
+    if (!session.domains.contains(request.pd_handle) || request.max_wr == 0 ||
+        request.max_wr > limits.max_shared_receive_depth || request.max_sge > limits.max_shared_receive_slices) {
+        return EINVAL;
+    }
+    if (session.shared_queues.size() >= limits.max_shared_receive_queues) return ENOMEM;
+    const std::uint32_t slices = std::max(request.max_sge, 1U);
+    Result<Ring> ring = Ring::create(request.max_wr, receive_header_size + slices * sizeof(rxe_sge));
+    if (!ring) return ring.error().system_errno();
+
+    const std::uint32_t handle = session.next_handle++;
+    call.respond(std::array{handle, ring->capacity(), slices, 0U});
+    call.respond(rxe_create_srq_resp{ring_place(handle, RingRole::receives, *ring), handle, 0});
+    session.shared_queues.emplace(handle,
+                                  KernelSharedQueue{std::move(*ring), request.user_handle, request.pd_handle, slices});
+    return 0;
+}
+
+int run_on_shared_queue(Session& session, Call& call) {
+    const std::size_t offset = call.command == Command::modify_srq ? 0 : sizeof call.response;
+    const auto handle = load<std::uint32_t>(call.bytes, Call::header_size + offset);
+    KernelSharedQueue* queue = find(session.shared_queues, handle);
+    if (queue == nullptr) return EINVAL;
+    if (call.command == Command::query_srq) {
+        return call.respond(ib_uverbs_query_srq_resp{queue->ring.capacity(), queue->slices, queue->limit, 0});
+    }
+    if (call.command == Command::modify_srq) {
+        const auto change = call.request<ib_uverbs_modify_srq>();
+        if (change.attr_mask != wire::shared_queue_mask::limit) return EOPNOTSUPP;
+        if (change.srq_limit > queue->ring.capacity()) return EINVAL;
+        queue->limit = change.srq_limit;
+        return 0;
+    }
+    if (any_object(session.queue_pairs, [queue](const KernelQueuePair& own) { return own.shared == queue; }))
+        return EBUSY;
+    drop_events(session.async_events, queue);
+    session.shared_queues.erase(handle);
+    return call.respond(ib_uverbs_destroy_srq_resp{});
+}
+
 int check_queue_pair_request(const Session& session, const ib_uverbs_create_qp& request) {
     const MockDevice& device = session.adapter->description;
     const QueuePairType type{request.qp_type};
     if (type < QueuePairType::reliable || type > QueuePairType::datagram) return EINVAL;
     if (session.adapter->is(Transport::iwarp) && type != QueuePairType::reliable) return EOPNOTSUPP;
     if (!session.domains.contains(request.pd_handle) || !session.completion_queues.contains(request.send_cq_handle) ||
-        !session.completion_queues.contains(request.recv_cq_handle) || request.is_srq != 0 ||
+        !session.completion_queues.contains(request.recv_cq_handle) ||
+        (request.is_srq != 0 && !session.shared_queues.contains(request.srq_handle)) ||
         std::max(request.max_send_wr, request.max_recv_wr) > device.limits.max_queue_depth ||
         std::max(request.max_send_sge, request.max_recv_sge) > device.limits.max_slices ||
         request.max_inline_data > device.max_inline_bytes) {
@@ -201,8 +249,9 @@ int run_create_qp(Kernel& kernel, Session& session, Call& call) {
         std::max<std::size_t>(request.max_send_sge * sizeof(rxe_sge), request.max_inline_data);
     Result<Ring> sends = Ring::create(request.max_send_wr, send_header_size + send_room);
     if (!sends) return sends.error().system_errno();
-    Result<Ring> receives =
-        Ring::create(request.max_recv_wr, receive_header_size + request.max_recv_sge * sizeof(rxe_sge));
+    KernelSharedQueue* const shared = request.is_srq != 0 ? find(session.shared_queues, request.srq_handle) : nullptr;
+    Result<Ring> receives = Ring::create(shared != nullptr ? 0 : request.max_recv_wr,
+                                         receive_header_size + request.max_recv_sge * sizeof(rxe_sge));
     if (!receives) return receives.error().system_errno();
     const auto inline_bytes =
         static_cast<std::uint32_t>(std::min<std::size_t>(send_room, session.adapter->description.max_inline_bytes));
@@ -215,6 +264,7 @@ int run_create_qp(Kernel& kernel, Session& session, Call& call) {
     call.respond(ring_place(handle, RingRole::sends, *sends));
     KernelQueuePair queue_pair{.send_ring = std::move(*sends),
                                .receive_ring = std::move(*receives),
+                               .shared = shared,
                                .user_handle = request.user_handle,
                                .domain = request.pd_handle,
                                .send_completions = request.send_cq_handle,
@@ -308,6 +358,10 @@ int run_verbs_command(Kernel& kernel, Session& session, Call& call) {
         case Command::create_cq: return run_create_cq(session, call);
         case Command::destroy_cq: return run_destroy_cq(session, call);
         case Command::req_notify_cq: return run_req_notify_cq(session, call);
+        case Command::create_srq: return run_create_srq(session, call);
+        case Command::modify_srq:
+        case Command::query_srq:
+        case Command::destroy_srq: return run_on_shared_queue(session, call);
         case Command::create_qp: return run_create_qp(kernel, session, call);
         case Command::attach_mcast:
         case Command::detach_mcast:
@@ -321,6 +375,9 @@ Result<Mapping> map_ring(Session& session, std::uint64_t offset, std::size_t siz
     const auto is = [&](RingRole role, const Ring& ring) { return ring_place(handle, role, ring).offset == offset; };
     if (auto* queue = find(session.completion_queues, handle);
         queue != nullptr && is(RingRole::completions, queue->ring)) {
+        return queue->ring.map(size);
+    }
+    if (auto* queue = find(session.shared_queues, handle); queue != nullptr && is(RingRole::receives, queue->ring)) {
         return queue->ring.map(size);
     }
     if (KernelQueuePair* queue_pair = find(session.queue_pairs, handle)) {

@@ -48,9 +48,21 @@ struct KernelCompletionQueue {
     std::optional<NotifyOn> armed{};
 };
 
+struct KernelSharedQueue {
+    Ring ring;
+    std::uint64_t user_handle = 0;
+    std::uint32_t domain = 0;
+    std::uint32_t slices = 0;
+    std::uint32_t limit = 0;
+};
+
 struct KernelQueuePair {
+    /// Where its messages find their receives.
+    [[nodiscard]] const Ring& receives() const noexcept { return shared != nullptr ? shared->ring : receive_ring; }
+
     Ring send_ring;
-    Ring receive_ring;
+    Ring receive_ring;  ///< It stays empty if there is a shared queue.
+    KernelSharedQueue* shared = nullptr;
     std::uint64_t user_handle = 0;
     std::uint32_t domain = 0;
     std::uint32_t send_completions = 0;
@@ -61,7 +73,8 @@ struct KernelQueuePair {
     /// Held apart because it ends in a flexible array.
     std::unique_ptr<ib_uverbs_query_qp_resp> attributes = std::make_unique<ib_uverbs_query_qp_resp>();
     std::vector<PostedRequest> sent{};
-    std::size_t completed = 0;  ///< Of `sent`; the others are the oldest entries of the send ring.
+    std::size_t completed = 0;       ///< Of `sent`; the others are the oldest entries of the send ring.
+    bool told_last_receive = false;  ///< Since it was last reset.
 };
 
 /// What belongs to one open verbs file. The maps are by handle.
@@ -83,7 +96,8 @@ struct Session {
     int modify(KernelQueuePair& queue_pair, const ib_uverbs_modify_qp& change);
 
     [[nodiscard]] std::size_t object_count() const noexcept {
-        return domains.size() + regions.size() + address_handles.size() + completion_queues.size() + queue_pairs.size();
+        return domains.size() + regions.size() + address_handles.size() + completion_queues.size() +
+               shared_queues.size() + queue_pairs.size();
     }
 
     std::shared_ptr<const Adapter> adapter;
@@ -95,6 +109,7 @@ struct Session {
     std::map<std::uint32_t, KernelRegion> regions;
     std::map<std::uint32_t, KernelAddressHandle> address_handles;
     std::map<std::uint32_t, KernelCompletionQueue> completion_queues;
+    std::map<std::uint32_t, KernelSharedQueue> shared_queues;
     std::map<std::uint32_t, KernelQueuePair> queue_pairs;
 };
 

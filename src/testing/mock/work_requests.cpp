@@ -55,11 +55,13 @@ bool fills_local_memory(const PostedRequest& request) noexcept {
 
 /// Whether the request's memory is registered for what it does. Until that is known, it must not be touched.
 bool permitted(const Session& session, const KernelQueuePair& queue_pair, const PostedRequest& request) {
+    const bool shared = request.kind == CompletionKind::receive && queue_pair.shared != nullptr;
+    const std::uint32_t domain = shared ? queue_pair.shared->domain : queue_pair.domain;
     return std::all_of(request.local.begin(), request.local.end(), [&](const Slice& slice) {
         const auto start = reinterpret_cast<std::uintptr_t>(slice.bytes().data());
         return slice.size() == 0 || std::any_of(session.regions.begin(), session.regions.end(), [&](const auto& item) {
                    const KernelRegion& region = item.second;
-                   return region.key == slice.local_key() && region.domain == queue_pair.domain &&
+                   return region.key == slice.local_key() && region.domain == domain &&
                           (region.writable || !fills_local_memory(request)) && start >= region.start &&
                           start - region.start + slice.size() <= region.length;
                });
@@ -177,7 +179,7 @@ void end_oldest_send(Session& session, KernelQueuePair& queue_pair, CompletionSt
 }  // namespace
 
 PostedRequest posted_receive(const KernelQueuePair& queue_pair, std::uint32_t position) {
-    const std::span<const std::byte> entry = queue_pair.receive_ring.entry(position);
+    const std::span<const std::byte> entry = queue_pair.receives().entry(position);
     return {.id = load<std::uint64_t>(entry),
             .kind = CompletionKind::receive,
             .local = entry_slices(entry, receive_dma_offset)};
@@ -229,7 +231,12 @@ void Session::finish_receive(KernelQueuePair& queue_pair, const MockOutcome& out
 
     const PostedRequest request = posted_receive(queue_pair, 0);
     const CompletionStatus status = carry_out(*this, queue_pair, request, message, outcome.status);
-    queue_pair.receive_ring.consume();
+    KernelSharedQueue* const shared = queue_pair.shared;
+    (shared != nullptr ? shared->ring : queue_pair.receive_ring).consume();
+    if (shared != nullptr && shared->ring.count() < shared->limit) {
+        shared->limit = 0;
+        raise(AsyncEventKind::shared_receive_limit_reached, shared->user_handle, shared);
+    }
     ib_uverbs_wc completion = raw_completion(queue_pair, {.id = request.id,
                                                           .status = status,
                                                           .kind = CompletionKind::receive,
@@ -253,6 +260,10 @@ void Session::flush(KernelQueuePair& queue_pair) {
         const std::uint64_t id = posted_receive(queue_pair, 0).id;
         queue_pair.receive_ring.consume();
         add_completion(queue_pair, {.id = id, .status = CompletionStatus::flushed, .kind = CompletionKind::receive});
+    }
+    if (queue_pair.shared != nullptr && !std::exchange(queue_pair.told_last_receive, true) &&
+        !adapter->is(Transport::iwarp)) {
+        raise(AsyncEventKind::last_receive_reached, queue_pair.user_handle, &queue_pair);
     }
 }
 
