@@ -12,5 +12,6 @@
 #include <rdmx/net/listener.hpp>
 #include <rdmx/net/promise.hpp>
 #include <rdmx/net/semaphore.hpp>
+#include <rdmx/net/stream.hpp>
 #include <rdmx/net/task_group.hpp>
 #include <rdmx/verbs/context.hpp>

@@ -322,7 +322,7 @@ private:
 
     void conclude(Result<Connection> outcome) {
         stop();
-        loop_->finish_with(*operation_, std::move(outcome));
+        hand_over(*operation_, std::move(outcome));
     }
 
     const std::shared_ptr<LoopImpl> loop_;

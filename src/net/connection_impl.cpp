@@ -63,6 +63,12 @@ Result<> check_connection_options(std::string_view operation, const ConnectionOp
     return {};
 }
 
+void hand_over(Operation& operation, Result<Connection> outcome) {
+    Protocol* const protocol = outcome ? Internal::peek<ConnectionImpl>(*outcome)->protocol.get() : nullptr;
+    if (protocol != nullptr) return protocol->hand_over(operation, std::move(*outcome));
+    operation.loop->finish_with(operation, std::move(outcome));
+}
+
 Result<> ConnectionImpl::configure(const Device& device, std::uint8_t port, std::uint16_t pkey_index,
                                    const ConnectionOptions& options) {
     keepalive_ = options.keepalive;

@@ -30,6 +30,9 @@ inline constexpr std::chrono::seconds usual_timeout{10};
 /// Checks what can be checked without a device.
 Result<> check_connection_options(std::string_view operation, const ConnectionOptions& options);
 
+/// Finishes a connect or an accept.
+void hand_over(Operation& operation, Result<Connection> outcome);
+
 class ConnectionImpl final : public MessageQueuePair, private Timed {
 public:
     using MessageQueuePair::MessageQueuePair;

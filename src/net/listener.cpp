@@ -171,7 +171,7 @@ private:
             // A request that has gone with its device is no fault of the caller's.
             const bool gone =
                 !accepted && accepted.error().code() == Errc::device_removed && !requests_.front()->request.device();
-            if (!gone) loop_->finish_with(taker, std::move(accepted));
+            if (!gone) hand_over(taker, std::move(accepted));
         }
     }
 

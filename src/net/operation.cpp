@@ -94,6 +94,7 @@ void LoopImpl::recycle(Operation& operation) noexcept {
     // These go last, since they may hold the last reference to this loop.
     const auto attachment = std::move(operation.attachment);
     const auto value = std::move(operation.value);
+    if (operation.keeper != nullptr) std::exchange(operation.keeper, nullptr)->settle(true);
     if (operation.slot != nullptr) BufferCache::put(*std::exchange(operation.slot, nullptr));
     if (!operation.outcome) operation.outcome = {};
     operation.unlink();
@@ -113,6 +114,7 @@ void LoopImpl::abandon(Operation& operation) noexcept {
         operation.detached = true;
         return;
     }
+    if (operation.keeper != nullptr) std::exchange(operation.keeper, nullptr)->settle(false);
     if (operation.receiving && operation.slot != nullptr) {
         if (MessageQueuePair* const pair = find(WorkId::decode(operation.slot->receiver))) {
             pair->put_back(*std::exchange(operation.slot, nullptr));

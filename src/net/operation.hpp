@@ -28,6 +28,15 @@ protected:
     ~OperationOwner() = default;
 };
 
+/// Keeps what a finished operation has read, until it is known whether anybody takes that.
+class ResultKeeper {
+public:
+    virtual void settle(bool taken) noexcept = 0;
+
+protected:
+    ~ResultKeeper() = default;
+};
+
 /// The low bits of a work request's id. Above them is an index, and in the upper half the generation of what has it, so
 /// that a completion which outlives its owner reaches nobody.
 enum class WorkKind : std::uint8_t { send, receive, shared_receive, protocol };
@@ -78,8 +87,9 @@ struct Operation final : detail::OperationHead, ListNode, Timed {
 
     Result<> outcome;
     Slot* slot = nullptr;
-    std::uint64_t count = 0;           ///< The result, if that is a number and there is no slot.
-    std::shared_ptr<void> value;       ///< Any other result.
+    ResultKeeper* keeper = nullptr;
+    std::uint64_t count = 0;      ///< The result, if that is a number and there is no slot.
+    std::shared_ptr<void> value;  ///< Any other result.
     /// If set, it makes that result at the moment when it is taken.
     std::shared_ptr<void> (*claim)(Operation&) = nullptr;
     List<Operation> observers;         ///< They succeed when this one is done.

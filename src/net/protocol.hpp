@@ -23,6 +23,8 @@ public:
     [[nodiscard]] virtual std::span<const std::byte> greeting(bool accepting) const = 0;
     /// That of the peer. An error fails the handshake.
     virtual Result<> on_greeting(std::span<const std::byte> private_data, bool accepting) = 0;
+    /// Finishes a connect or an accept with the handle that the application gets for this connection.
+    virtual void hand_over(Operation& operation, Connection handle) = 0;
     /// From now on it may send.
     virtual void on_sending() = 0;
     /// Only for a success; a failure ends the connection.
@@ -36,7 +38,7 @@ public:
 /// Called for each new connection once it has its queue pair, with no receives posted. Empty for plain messages.
 using ProtocolMaker = std::function<Result<std::shared_ptr<Protocol>>(ConnectionImpl&)>;
 
-/// connect() and the two forms of accepting, with a protocol. An operation's result is a Connection.
+/// connect() and the two forms of accepting, with a protocol.
 Operation& dial(Loop& loop, std::string_view name, const Address& address, const ConnectionOptions& options,
                 const ProtocolMaker& maker, const Wait& wait);
 Operation& accept_next(Listener& listener, const ConnectionOptions& options, const ProtocolMaker& maker,

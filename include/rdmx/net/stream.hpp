@@ -69,7 +69,7 @@ public:
     static Result<Stream> accept(Loop& loop, IncomingConnection& request, const StreamOptions& options = {});
 
     /// Reads at least one byte, and gives the count. That is 0 once the peer has ended the stream in good order and
-    /// everything has been read, and for an empty buffer.
+    /// everything has been read, and for an empty buffer. If nobody takes the result, the bytes stay unread.
     Pending<std::size_t> read_some(std::span<std::byte> buffer, const Wait& wait = {});
     /// Fills the whole buffer. If the peer ends the stream first, that is Errc::disconnected.
     Pending<> read(std::span<std::byte> buffer, const Wait& wait = {});
@@ -114,14 +114,5 @@ private:
 
     explicit Stream(Connection&& connection) noexcept : Handle(std::move(connection)) {}
 };
-
-namespace detail {
-
-template <>
-RDMX_API Result<Stream> take_result<Stream>(OperationHead* operation);
-template <>
-RDMX_API Result<std::vector<std::byte>> take_result<std::vector<std::byte>>(OperationHead* operation);
-
-}  // namespace detail
 
 }  // namespace rdmx
