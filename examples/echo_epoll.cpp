@@ -1,13 +1,12 @@
 // The echo server inside the application's own epoll loop, which also waits for the signal to stop.
 
 #include <sys/epoll.h>
-#include <sys/signalfd.h>
 
 #include <cerrno>
-#include <csignal>
 
 #include "common/command_line.hpp"
 #include "common/echo.hpp"
+#include "common/signals.hpp"
 
 namespace {
 
@@ -16,17 +15,8 @@ int checked(int result, const char* call) {
     return result;
 }
 
-int stop_signals() {
-    sigset_t signals;
-    sigemptyset(&signals);
-    sigaddset(&signals, SIGINT);
-    sigaddset(&signals, SIGTERM);
-    pthread_sigmask(SIG_BLOCK, &signals, nullptr);
-    return checked(signalfd(-1, &signals, SFD_CLOEXEC), "signalfd");
-}
-
 void run(const std::string& address) {
-    const int stop = stop_signals();
+    const int stop = example::stop_signals();
     auto loop = rdmx::Loop::create().value();
     loop.spawn(example::serve_echo(loop, address));
 
