@@ -46,7 +46,7 @@ target_include_directories(rdmx_compat_common PUBLIC ${PROJECT_SOURCE_DIR}/src $
 target_link_libraries(rdmx_compat_common PUBLIC rdmx::static)
 
 function(rdmx_add_replacement name folder)
-  file(GLOB sources CONFIGURE_DEPENDS ${name}/*.cpp)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${name}/*.cpp)
   add_library(rdmx_${name} SHARED ${sources})
   set(map ${CMAKE_CURRENT_BINARY_DIR}/${name}.map)
   set_target_properties(rdmx_${name} PROPERTIES OUTPUT_NAME ${name} SOVERSION 1 LINK_DEPENDS ${map} INSTALL_RPATH ""

@@ -40,6 +40,12 @@ start_cmtime() {
 # has_result_row FILE BYTES ITERATIONS: perftest's table. Its times are `inf` if load spoils its clock's calibration.
 has_result_row() { contains "$1" "^ *$2 +$3 +([0-9]+\.[0-9]+|inf) "; }
 
+# has_streamed: rstream and riostream print this row only if every byte was right.
+has_streamed() {
+  contains client.out '^custom +[0-9]'
+  contains server.out '^custom +[0-9]'
+}
+
 came_too_early() { grep -q 'REJECTED; error: 8\.' client.err; }
 is_decided() { has_ended client || came_too_early; }
 

@@ -121,6 +121,57 @@ test_mckey() {
   contains receiver.out '^data transfers complete$'
 }
 
+test_rstream_and_riostream() {
+  local style shape=(-b 127.0.0.1 -S 70001 -C 5 -I 5 -T v)
+  export RDMX_TRANSPORT
+  for RDMX_TRANSPORT in roce infiniband iwarp; do
+    for style in '-T n' '-T b' '-T a' '-T a -T b'; do
+      read -ra style <<<"$style"
+      exchange rstream "${shape[@]}" "${style[@]}" -- rstream -s 127.0.0.1 "${shape[@]:2}" "${style[@]}"
+      has_streamed
+    done
+    exchange riostream "${shape[@]}" -- riostream -s 127.0.0.1 "${shape[@]:2}"
+    has_streamed
+  done
+}
+
+test_rcopy() {
+  chmod 777 .
+  head -c 3000001 /dev/urandom >original
+  start_server rcopy
+  run client 0 "${on_rdmx[@]}" rcopy original 127.0.0.1:copy
+  cmp original copy
+}
+
+# With -T s, rstream makes the ordinary socket calls.
+test_a_tcp_program_under_librspreload() {
+  local preload shape=(-T s -T v -T a -S 70001 -C 5 -I 5 -p "$tcp_port")
+  preload=$(pkg-config --variable=libdir librdmacm)/rsocket/librspreload.so
+  needs rstream "$preload"
+  start_server env LD_PRELOAD="$preload" rstream -b 127.0.0.1 "${shape[@]}"
+  run client 0 "${on_rdmx[@]}" env LD_PRELOAD="$preload" RDMX_LOG=trace rstream -s 127.0.0.1 "${shape[@]}"
+  finish server
+  has_streamed
+  contains client.err ' CONNECT '
+}
+
+test_librspreload_falls_back_to_tcp() {
+  local preload shape=(-T s -T v -T b -S 100 -C 5 -I 5 -p "$tcp_port")
+  preload=$(pkg-config --variable=libdir librdmacm)/rsocket/librspreload.so
+  needs rstream "$preload"
+  start server rstream -b 127.0.0.1 "${shape[@]}"
+  eventually has_tcp_listener $tcp_port
+  run client 0 "${on_rdmx[@]}" env LD_PRELOAD="$preload" rstream -s 127.0.0.1 "${shape[@]}"
+  finish server
+  has_streamed
+}
+
+test_datagram_rsockets_are_refused_with_a_reason() {
+  needs udpong
+  run client '[1-9][0-9]*' env RDMX_LOG=info "${on_rdmx[@]}" udpong -s 127.0.0.1
+  contains client.err 'rsocket: .*no datagram rsockets'
+}
+
 test_ibv_devinfo() {
   needs ibv_devinfo
   run info 0 "${on_rdmx[@]}" ibv_devinfo -v

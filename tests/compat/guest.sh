@@ -58,7 +58,7 @@ test_cmtime() {
 test_rdma_cores_own_suite() { passes_suite 10 eth0 rdmacm rdmx run; }
 
 test_the_interface() {
-  run ours 0 rdmx run rdmx-compat-tests --gtest_brief=1 --gtest_filter='Manager*'
+  run ours 0 rdmx run rdmx-compat-tests --gtest_brief=1 --gtest_filter='Manager*:Rsockets.*'
   contains ours.out 'PASSED  . [1-9]'
 }
 

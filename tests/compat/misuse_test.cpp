@@ -1,7 +1,5 @@
 // What programs do though they should not, much of which hangs or crashes rdma-core.
 
-#include <rdma/rsocket.h>
-
 #include <thread>
 
 #include "compat/fixture.hpp"
@@ -133,7 +131,6 @@ TEST_F(ManagerMisuse, CallsOnAnIdWithNoDeviceAreRefused) {
     EXPECT_EQ(failure(rdma_disconnect(client)), EINVAL);
     EXPECT_EQ(failure(rdma_bind_addr(client, nullptr)), EINVAL);
     EXPECT_EQ(failure(rdma_listen(nullptr, 0)), EINVAL);
-    EXPECT_EQ(failure(rsocket(AF_INET, SOCK_STREAM, 0)), ENOSYS);
 }
 
 TEST_F(VerbsMisuse, ServerListensJustAfterItsClientHasConnected) {

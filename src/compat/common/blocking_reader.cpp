@@ -8,10 +8,7 @@
 #include <csignal>
 
 namespace rdmx::compat {
-namespace {
 
-/// poll() is interrupted whatever the handler's flags, and does not say by which signal. So the wait goes on only if
-/// every signal that can have come asks for that.
 bool handlers_restart() noexcept {
     constexpr std::array faults{SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT, SIGTRAP, SIGSYS};
     sigset_t blocked{};
@@ -29,8 +26,6 @@ bool handlers_restart() noexcept {
     }
     return true;
 }
-
-}  // namespace
 
 void BlockingReader::open(int shown, int source) noexcept {
     shown_ = shown;

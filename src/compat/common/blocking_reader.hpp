@@ -8,6 +8,10 @@
 
 namespace rdmx::compat {
 
+/// poll() is interrupted whatever the handler's flags, and does not say by which signal. So a wait goes on only if
+/// every signal that can have come asks for that.
+bool handlers_restart() noexcept;
+
 /// Takes events as a read of a kernel file does: it blocks unless the program has made the descriptor non-blocking, a
 /// signal interrupts it unless its handler restarts calls, it is a cancellation point, and closing does not end it.
 class BlockingReader {
