@@ -47,8 +47,10 @@ void serve(const Settings& settings) {
     const auto offer = pool.remote_region().encode();
     auto listener = rdmx::Listener::listen(loop, settings.address).value();
     example::print_line("listening on " + listener.local_address().to_string());
+    // On siw a probe can end the connection of a client that is writing.
+    const auto keepalive = domain.device().info().transport == rdmx::Transport::iwarp ? 0s : 60s;
     for (;;) {
-        auto client = listener.accept({.private_data = offer, .keepalive = 60s, .domain = &domain}).wait();
+        auto client = listener.accept({.private_data = offer, .keepalive = keepalive, .domain = &domain}).wait();
         require(!domain.device().removed(), "the pool's device has been removed");
         if (client) loop.spawn(print_notes(std::move(*client)));
         if (!client) std::fprintf(stderr, "%s\n", std::string(client.error().message()).c_str());

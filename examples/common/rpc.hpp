@@ -59,9 +59,12 @@ inline rdmx::Task<> serve_client(rdmx::Loop& loop, rdmx::Stream stream, std::sto
             if (code != rdmx::Errc::disconnected && code != rdmx::Errc::cancelled) std::cerr << request.error() << '\n';
             break;
         }
-        rdmx::Permit room = (co_await memory.acquire(request->size() + 4096)).value();
+        auto room = memory.acquire(request->size() + 4096);
+        while (!room.ready() && stream.status()) static_cast<void>(co_await room.when_ready(1s));
+        if (!room.ready()) break;
+        rdmx::Permit permit = (co_await room).value();
         const milliseconds delay(std::min<std::uint64_t>(be64toh(header.delay_ms), longest_delay_ms));
-        calls.spawn(answer(loop, stream, std::move(*request), delay, std::move(room)));
+        calls.spawn(answer(loop, stream, std::move(*request), delay, std::move(permit)));
     }
     if (!stream.status()) co_return;  // Nobody is left to answer, so the calls go with their group.
     (co_await calls.join()).value();

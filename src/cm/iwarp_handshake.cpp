@@ -87,7 +87,7 @@ void IwarpHandshake::on_established(std::vector<std::byte> private_data, Ece ece
 }
 
 Error IwarpHandshake::error_of(const KernelEvent& event) const {
-    if (id.device->record().driver == discovery::Driver::siw && id.phase == Phase::connecting &&
+    if (id.device->handshake_quirks().fragile_first_message && id.phase == Phase::connecting &&
         event.status() == -EINVAL) {
         return {Errc::connection_lost,
                 name(),

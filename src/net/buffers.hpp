@@ -31,7 +31,7 @@ H share_handle(const H& handle) {
 struct Slot : detail::MessageHead, ListNode {
     SlotBlock* block = nullptr;
     BufferCache* cache = nullptr;
-    Completion completion{};
+    Completion completion{};     ///< Only of a datagram.
     std::uint64_t receiver = 0;  ///< The token of the queue pair that it arrived on.
     std::uint64_t sequence = 0;  ///< Its place among that queue pair's messages.
 };

@@ -16,8 +16,8 @@ constexpr std::chrono::seconds explanation_time{1};
 /// Silence is noticed at the second look, and the probe has until the third.
 constexpr int looks_per_keepalive = 3;
 
-bool is_siw(const Device& device) {
-    return Internal::peek<DeviceImpl>(device)->record().driver == discovery::Driver::siw;
+bool needs_opening(const Device& device) {
+    return Internal::peek<DeviceImpl>(device)->handshake_quirks().fragile_first_message;
 }
 
 cm::HandshakeOptions handshake_options(const ConnectionOptions& options, std::chrono::milliseconds timeout, Ece ece) {
@@ -77,7 +77,7 @@ Result<> ConnectionImpl::configure(const Device& device, std::uint8_t port, std:
                    .pkey_index = pkey_index,
                    .message_size = options.max_message_size,
                    .send_depth = options.send_depth,
-                   .spare_sends = options.send_depth == 1 && is_siw(device) ? 1U : 0U,
+                   .spare_sends = options.send_depth == 1 && needs_opening(device) ? 1U : 0U,
                    .receive_depth = options.receive_depth,
                    .mode = options.receive_mode,
                    .pool_size = options.queue_pair_pool}));
@@ -131,7 +131,7 @@ void ConnectionImpl::on_established(cm::Established event) {
     established_ = true;
     depths = event.depths;
     if (!event.private_data.empty()) private_data = std::move(event.private_data);
-    if (is_siw(domain().device()) && !flushing_ && !reason() && (accepted_ || depths.initiator_depth != 0)) {
+    if (needs_opening(domain().device()) && !flushing_ && !reason() && (accepted_ || depths.initiator_depth != 0)) {
         begin_opening();
     } else {
         finish_opening();
@@ -236,7 +236,13 @@ Error ConnectionImpl::unexplained_failure() const {
     return {Errc::connection_lost, name(), cause, {.stage = Stage::transfer}};
 }
 
+void ConnectionImpl::set_keepalive(std::chrono::milliseconds time) {
+    keepalive_ = time;
+    if (time.count() != 0 && established_ && opening_pause_.count() == 0 && !flushing_ && !reason()) look_again_later();
+}
+
 void ConnectionImpl::keep_alive() {
+    if (keepalive_.count() == 0) return;
     if (take_activity()) {
         probing_ = false;
     } else if (probing_) {
@@ -257,7 +263,7 @@ void ConnectionImpl::probe() {
     const bool iwarp = domain().device().info().transport == Transport::iwarp;
     const bool reads = iwarp && depths.initiator_depth != 0;
     Operation& operation = begin_send("probe", {}, reads ? SendKind::flush : SendKind::other);
-    operation.detached = true;
+    operation.detach();
     const RemoteBuffer remote = iwarp ? nowhere_at_peer : RemoteBuffer{};
     const std::uint64_t id = operation.work_id();
     submit(operation,

@@ -65,6 +65,7 @@ public:
     Operation& close(const Wait& wait);
     /// Posts an empty request that the peer's device answers by itself.
     void probe();
+    void set_keepalive(std::chrono::milliseconds time);
     [[nodiscard]] const cm::Id& id() const noexcept { return id_; }
 
     [[nodiscard]] std::string subject() const override { return peer.to_string(); }

@@ -129,7 +129,7 @@ private:
             return loop_->logger().log(LogLevel::info, "listener on ", subject(), ": a request is rejected, since ",
                                        options_.backlog, " are waiting");
         }
-        if (!takes_packets_of(request)) {
+        if (!takes_packets_of(request) && options_.agree_on_mtu) {
             static_cast<void>(request.reject({}, cm::RejectReason::vendor_options));
             return;
         }
@@ -137,8 +137,9 @@ private:
         serve();
     }
 
-    /// On RoCE the kernel would accept, and every full packet would then be lost. It cannot be made to give the reject
-    /// reason for a bad MTU, so the one for an unsupported option serves; connect() then asks with smaller packets.
+    /// On RoCE the kernel accepts all the same, and every full packet is then lost. It cannot be made to give the
+    /// reject reason for a bad MTU, so the one for an unsupported option serves; connect() then asks with smaller
+    /// packets.
     bool takes_packets_of(const cm::ConnectRequest& request) {
         const Mtu asked = request.path_mtu().value_or(plain_ethernet_mtu);
         if (asked <= plain_ethernet_mtu) return true;
@@ -151,11 +152,13 @@ private:
         if (!port) return true;
         checked_ = {local, port->active_mtu, now + std::chrono::seconds(1)};
         if (asked <= port->active_mtu || port->transport != Transport::roce) return true;
-        loop_->logger().log(LogLevel::warn, "listener on ", subject(), ": ",
-                            request.peer_address().value_or(Address()).to_string(), " asks for an MTU of ",
-                            static_cast<unsigned>(asked), ", but that of ", quote(device->info().name), " is ",
-                            static_cast<unsigned>(port->active_mtu),
-                            "; it is rejected until it asks for less, so give both interfaces the same MTU");
+        loop_->logger().log(
+            LogLevel::warn, "listener on ", subject(), ": ", request.peer_address().value_or(Address()).to_string(),
+            " asks for an MTU of ", static_cast<unsigned>(asked), ", but that of ", quote(device->info().name), " is ",
+            static_cast<unsigned>(port->active_mtu),
+            options_.agree_on_mtu
+                ? "; it is rejected until it asks for less"
+                : "; its full packets will be lost, so give both interfaces the same MTU or set agree_on_mtu");
         return false;
     }
 

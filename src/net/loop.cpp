@@ -96,6 +96,11 @@ Result<Domain> Loop::domain(const Device& device) {
     return state->own_domain(device);
 }
 
+LoopCounters Loop::counters() const noexcept {
+    const auto* const state = Internal::usable<net::LoopImpl>(*this);
+    return state != nullptr ? state->counters() : LoopCounters{};
+}
+
 const Context& Loop::context() const noexcept {
     static const Context none;
     const auto* state = Internal::peek<LoopImpl>(*this);

@@ -64,6 +64,32 @@ void LoopImpl::destroy_tasks() noexcept {
 
 const Logger& LoopImpl::logger() const noexcept { return Internal::peek<ContextImpl>(context)->logger(); }
 
+LoopCounters LoopImpl::counters() const noexcept {
+    std::unique_lock lock(mail_mutex_);
+    LoopCounters all{.tasks = task_count_ + new_tasks_.size()};
+    lock.unlock();
+    for (const auto& operation : operations_) all.operations += operation->in_use && !operation->done ? 1U : 0U;
+    const auto add = [](auto& sum, const auto& one, auto... fields) {
+        ((sum.*fields += one.*fields), ...);
+        sum.oldest_send_age = std::max(sum.oldest_send_age, one.oldest_send_age);
+    };
+    for (const auto& [pair, generation] : pairs_) {
+        if (pair == nullptr || pair->reason()) continue;
+        if (pair->protocol) {
+            using S = StreamCounters;
+            ++all.open_streams;
+            add(all.streams, pair->protocol->counters(), &S::bytes_sent, &S::bytes_received, &S::messages_sent,
+                &S::messages_received, &S::queued_bytes, &S::unread_bytes);
+        } else {
+            using C = ConnectionCounters;
+            ++all.open_connections;
+            add(all.connections, pair->counters(), &C::messages_sent, &C::bytes_sent, &C::messages_received,
+                &C::bytes_received, &C::bytes_written, &C::bytes_read, &C::posted, &C::queued, &C::unread);
+        }
+    }
+    return all;
+}
+
 void LoopImpl::set_deadline(Timed& target, Clock::time_point deadline) {
     deadlines_.set(target, deadline);
     if (watched_ && !running_) deadlines_.arm();

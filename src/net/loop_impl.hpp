@@ -91,6 +91,13 @@ public:
     Result<> step();
     /// From the first call on, the descriptor is kept true whenever the loop is left.
     int watch_fd() noexcept;
+    /// For an owner that sleeps on the descriptor only now and then, and calls poll() between this and each sleep.
+    int set_watched(bool is_watched) noexcept {
+        watched_ = is_watched;
+        return epoll_.fd();
+    }
+    /// One turn, which seldom makes a system call.
+    Result<> poll();
     void spawn(Task<> task);
     /// Has the chore done once the running task is suspended or has ended, and before another is resumed.
     void after_task(Chore& chore) noexcept;
@@ -154,6 +161,7 @@ public:
     // What is made on the loop: loop_impl.cpp.
 
     [[nodiscard]] const Logger& logger() const noexcept;
+    [[nodiscard]] LoopCounters counters() const noexcept;
     void set_deadline(Timed& timed, Clock::time_point deadline);
     Result<> watch(Watcher& watcher, int fd);
     void unwatch(Watcher& watcher, int fd) noexcept;
@@ -186,19 +194,23 @@ private:
 
     static Task<> supervise(LoopImpl& loop, Task<> task, std::list<Task<>>::iterator place);
 
-    void add_operation();
-    void limit_slowly(Operation& operation, const Wait& wait);
+    [[gnu::noinline]] void add_operation();
+    [[gnu::noinline]] void limit_slowly(Operation& operation, const Wait& wait);
+    [[gnu::noinline]] void finish_involved(Operation& operation);
+    [[gnu::noinline]] void recycle_laden(Operation& operation) noexcept;
+    void make_spare(Operation& operation) noexcept;
 
     /// Does one round of what needs no system call, and returns whether there was anything.
-    bool turn();
+    [[gnu::always_inline]] inline bool turn();
     bool poll_loop_domains();
-    void clean_up();
-    void read_mail();
+    [[gnu::noinline]] void clean_up();
+    [[gnu::noinline]] void read_mail();
     void resume_soon(Operation& operation) noexcept {
         resumable_.push_back(operation);
         ++resumable_count_;
     }
     void resume_tasks();
+    [[gnu::noinline]] void reap_tasks();
     void do_chores() noexcept {
         while (!chores_.empty()) [[unlikely]]
             chores_.pop_front().tidy();
@@ -239,7 +251,7 @@ private:
     List<Chore> chores_;
     std::size_t task_count_ = 0;
 
-    std::mutex mail_mutex_;
+    mutable std::mutex mail_mutex_;
     std::vector<Task<>> new_tasks_;
     std::vector<Operation*> stopped_;
     std::atomic<bool> has_mail_{false};

@@ -33,6 +33,8 @@ class LoopImpl::Running {
 public:
     Running(LoopImpl& loop, bool blocking)
         : loop_(loop.shared_from_this()), outer_(std::exchange(innermost_loop, &loop)) {
+        // The outer loop cannot turn meanwhile, so awaiting one of its operations has to be refused.
+        if (outer_ != nullptr) outer_allowance_ = std::exchange(outer_->allowance_, 0);
         loop.running_ = true;
         loop.blocking_ = blocking;
         loop.allowance_ = ready_awaits_per_turn;
@@ -43,6 +45,7 @@ public:
     ~Running() {
         LoopImpl& loop = *loop_;
         innermost_loop = outer_;
+        if (outer_ != nullptr) outer_->allowance_ = outer_allowance_;
         loop.allowance_ = 0;
         if (loop.inherited()) return;
         loop.runner_.store({}, std::memory_order_relaxed);
@@ -55,6 +58,7 @@ public:
 private:
     std::shared_ptr<LoopImpl> loop_;
     LoopImpl* outer_;
+    unsigned outer_allowance_ = 0;
 };
 
 LoopImpl* LoopImpl::running_here() noexcept {
@@ -106,12 +110,19 @@ Result<> LoopImpl::step() {
     return {};
 }
 
+Result<> LoopImpl::poll() {
+    const Running running(*this, false);
+    if (++turns_ % turns_per_clock_check == 0) RDMX_TRY(check_clock());
+    turn();
+    return {};
+}
+
 int LoopImpl::watch_fd() noexcept {
     if (!inherited() && !std::exchange(watched_, true)) wake();
     return epoll_.fd();
 }
 
-bool LoopImpl::turn() {
+inline bool LoopImpl::turn() {
     const bool polled = poll_loop_domains();
     if (!has_work()) return polled;
     if (needs_clean_up_) clean_up();
@@ -146,13 +157,18 @@ void LoopImpl::clean_up() {
     needs_clean_up_ = false;
 }
 
-void LoopImpl::resume_tasks() {
+inline void LoopImpl::resume_tasks() {
     // What becomes ready meanwhile waits for the next turn, so that each turn ends.
     for (std::size_t due = std::exchange(resumable_count_, 0); due != 0 && !resumable_.empty(); --due) {
         allowance_ = ready_awaits_per_turn;
         resumable_.pop_front().waiter.resume();
         do_chores();
     }
+    if (!ended_tasks_.empty() || !exceptions_.empty()) [[unlikely]]
+        reap_tasks();
+}
+
+void LoopImpl::reap_tasks() {
     for (; !ended_tasks_.empty(); ended_tasks_.pop_back()) tasks_.erase(ended_tasks_.back());
     if (exceptions_.empty()) return;
     const std::exception_ptr first = exceptions_.front();

@@ -256,6 +256,10 @@ ConnectionCounters MessageQueuePair::counters() const noexcept {
                                 .unread = unread_count_};
     if (sends_finished()) return counters;
     posted_.for_each([&counters](const Operation&) { ++counters.posted; });
+    if (!queued_.empty() && queued_.front().posted) {
+        ++counters.posted;
+        --counters.queued;
+    }
     const timespec began = (posted_.empty() ? queued_ : posted_).front().sending.began;
     timespec now{};
     clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
@@ -266,6 +270,14 @@ ConnectionCounters MessageQueuePair::counters() const noexcept {
 
 void MessageQueuePair::note_flushing() {
     if (!std::exchange(halted_, true)) on_flushing();
+}
+
+std::string MessageQueuePair::mtu_advice() const {
+    if (domain_.device().info().transport != Transport::roce) return {};
+    const Mtu mtu = queue_pair.attributes().value_or(QueuePairAttributes{}).path_mtu.value_or(plain_ethernet_mtu);
+    if (mtu <= plain_ethernet_mtu) return {};
+    return concat("; its packets carry up to ", static_cast<unsigned>(mtu),
+                  " bytes, so if only large transfers fail, check the MTU of the peer and of every switch");
 }
 
 void MessageQueuePair::on_work_failed(Operation* operation, const Completion& completion) {
@@ -284,18 +296,10 @@ void MessageQueuePair::on_work_failed(Operation* operation, const Completion& co
     if (completion.status() == CompletionStatus::local_protection_error && operation != nullptr &&
         operation->sending.kind == SendKind::flush) {
         cause =
-            "the peer answered an empty read with data, as siw does if it is sending when the read arrives; with such "
-            "a "
-            "peer, read a byte in place of flush(), and leave keepalive off";
+            "the peer answered an empty read with data, as siw does if it is sending when the read arrives; "
+            "with such a peer, read a byte in place of flush(), and leave keepalive off";
     }
-    if (completion.status() == CompletionStatus::retries_exceeded &&
-        domain_.device().info().transport == Transport::roce) {
-        const Mtu mtu = queue_pair.attributes().value_or(QueuePairAttributes{}).path_mtu.value_or(plain_ethernet_mtu);
-        if (mtu > plain_ethernet_mtu) {
-            cause += concat("; its packets carry up to ", static_cast<unsigned>(mtu),
-                            " bytes, so if only large transfers fail, check the MTU of the peer and of every switch");
-        }
-    }
+    if (completion.status() == CompletionStatus::retries_exceeded) cause += mtu_advice();
     const bool awaited = operation != nullptr && !operation->detached;
     if (awaited) culprit_ = operation->work_id();
     fail(explained(error, error.code(), awaited ? operation->describe() : name(), cause));
@@ -305,17 +309,23 @@ void MessageQueuePair::give_up(Operation& operation, const Error& why) {
     if (operation.posted) {
         // A datagram leaves soon whatever its peer does, and from a buffer of the pool.
         if (shape_.type == QueuePairType::datagram) return;
+        // One that is detached is reused as soon as it is done.
+        const std::uint32_t generation = operation.generation;
         drain();
-        if (operation.done) return;
+        if (operation.done || operation.generation != generation) return;
+        const bool large =
+            why.code() == Errc::timed_out && operation.sending.bytes > static_cast<unsigned>(plain_ethernet_mtu);
         if (!reason_) culprit_ = operation.work_id();
         end(explained(why, why.code(), why.operation(),
-                      concat(why.cause(), "; what is posted cannot be taken back, so the connection has been ended"),
+                      concat(why.cause(), "; what is posted cannot be taken back, so the connection has been ended",
+                             large ? mtu_advice() : ""),
                       Stage::transfer));
         return;
     }
     dequeue(operation);
     loop->finish(operation, why);
-    if (refusal_ && sends_finished()) on_sends_finished();
+    // It may have been a batch or a flush that held up others for which there is room.
+    if (!queued_.empty() || refusal_) post_queued();
 }
 
 Error MessageQueuePair::failure(const Error& cause) const {

@@ -226,6 +226,7 @@ private:
     bool refuse(Operation& operation, Errc code, std::string_view cause);
     [[gnu::cold, gnu::noinline]] bool refuse_size(Operation& operation, std::size_t size);
     [[gnu::cold, gnu::noinline]] void on_work_failed(Operation* operation, const Completion& completion);
+    [[nodiscard]] std::string mtu_advice() const;
     void note_flushing();
     void set_reason(const Error& why);
     void await_last_receive();

@@ -139,7 +139,7 @@ void MessageQueuePair::on_run_completed(Operation& operation) {
 void MessageQueuePair::fence() {
     if (reason_ || refusal_ || (queued_.empty() && !is_fetching())) return;
     Operation& operation = begin_send("fence", {}, SendKind::fence);
-    operation.detached = true;
+    operation.detach();
     stamp(operation);
     queued_.push_back(operation);
 }

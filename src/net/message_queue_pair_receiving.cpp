@@ -142,11 +142,11 @@ void MessageQueuePair::arrive(Slot& slot, const Completion& completion) {
     }
     slot.content = slot.buffer.slice(0, size);
     if (shape_.type == QueuePairType::datagram) [[unlikely]] {
+        slot.completion = completion;
         const std::size_t header = std::min<std::size_t>(datagram_header_size, size);
         slot.content = slot.buffer.slice(header, size - header);
     }
     slot.immediate = completion.immediate();
-    slot.completion = completion;
     slot.receiver = receive_id_;
     slot.sequence = ++arrivals_;
     bytes_received_ += slot.content.size();

@@ -54,6 +54,7 @@ void LoopImpl::add_operation() {
 }
 
 void LoopImpl::limit_slowly(Operation& operation, const Wait& wait) {
+    operation.involved = true;
     if (wait.deadline() != never) set_deadline(operation, wait.deadline());
     if (wait.stop_token().stop_possible()) operation.on_stop.emplace(wait.stop_token(), Operation::Stopper{&operation});
 }
@@ -72,31 +73,47 @@ void LoopImpl::finish(Operation& operation) {
     operation.done = true;
     operation.posted = false;
     operation.owner = nullptr;
-    deadlines_.remove(operation);
-    if (operation.on_stop) {
-        operation.on_stop.reset();
-        operation.stop_requested = false;
-    }
-    while (!operation.observers.empty()) [[unlikely]]
-        finish(operation.observers.front());
-    if (operation.detached) {
-        if (!operation.outcome) {
-            logger().log(LogLevel::info, "an operation without a handle failed: ", operation.outcome.error().message());
-        }
-        recycle(operation);
-    } else if (operation.waiter) {
+    if (operation.involved) [[unlikely]]
+        return finish_involved(operation);
+    if (operation.waiter) {
         resume_soon(operation);
         wake();
     }
 }
 
+void LoopImpl::finish_involved(Operation& operation) {
+    deadlines_.remove(operation);
+    if (operation.on_stop) {
+        operation.on_stop.reset();
+        operation.stop_requested = false;
+    }
+    while (!operation.observers.empty()) finish(operation.observers.front());
+    operation.involved = false;
+    if (!operation.detached) return finish(operation);
+    if (!operation.outcome) {
+        logger().log(LogLevel::info, "an operation without a handle failed: ", operation.outcome.error().message());
+    }
+    recycle(operation);
+}
+
 void LoopImpl::recycle(Operation& operation) noexcept {
+    if (operation.attachment || operation.value || operation.slot != nullptr || operation.keeper != nullptr ||
+        !operation.outcome) [[unlikely]]
+        return recycle_laden(operation);
+    make_spare(operation);
+}
+
+void LoopImpl::recycle_laden(Operation& operation) noexcept {
     // These go last, since they may hold the last reference to this loop.
     const auto attachment = std::move(operation.attachment);
     const auto value = std::move(operation.value);
     if (operation.keeper != nullptr) std::exchange(operation.keeper, nullptr)->settle(true);
     if (operation.slot != nullptr) BufferCache::put(*std::exchange(operation.slot, nullptr));
-    if (!operation.outcome) operation.outcome = {};
+    operation.outcome = {};
+    make_spare(operation);
+}
+
+void LoopImpl::make_spare(Operation& operation) noexcept {
     operation.unlink();
     operation.waiter = {};
     operation.claim = nullptr;
@@ -111,7 +128,7 @@ void LoopImpl::abandon(Operation& operation) noexcept {
         give_up(operation, Errc::cancelled, "it was abandoned, by destroying its Pending before that was ready");
     }
     if (!operation.done) {
-        operation.detached = true;
+        operation.detach();
         return;
     }
     if (operation.keeper != nullptr) std::exchange(operation.keeper, nullptr)->settle(false);
@@ -125,16 +142,18 @@ void LoopImpl::abandon(Operation& operation) noexcept {
 
 namespace {
 
-void release_operation(Operation& operation) noexcept {
-    if (operation.loop != nullptr) {
-        if (!operation.loop->inherited()) operation.loop->recycle(operation);
-        return;
-    }
+[[gnu::noinline]] void destroy_operation(Operation& operation) noexcept {
     if (operation.slot != nullptr) BufferCache::put(*operation.slot);
     delete &operation;
 }
 
-Error empty_pending_error(std::string_view operation) {
+void release_operation(Operation& operation) noexcept {
+    if (operation.loop == nullptr) [[unlikely]]
+        return destroy_operation(operation);
+    if (!operation.loop->inherited()) operation.loop->recycle(operation);
+}
+
+[[gnu::cold, gnu::noinline]] Error empty_pending_error(std::string_view operation) {
     return {Errc::invalid_argument, operation, "the Pending is empty, or was awaited before"};
 }
 
@@ -177,11 +196,11 @@ bool suspend_on(OperationHead*& operation) {
     if (own.done) return current != nullptr && current->takes_turn_from(own);
     if (!own.loop->inherited() && (current == nullptr || !current->shuts_out(*own.loop))) return true;
 
-    const Error why = own.loop->inherited() ? inherited_error("await an operation")
-                                            : Error(Errc::invalid_state, own.describe(),
-                                                    "it is awaited in a task of another loop, and its own is not "
-                                                    "running; make the connection on the task's "
-                                                    "loop, as connect(loop, ...) does");
+    const Error why = own.loop->inherited()
+                          ? inherited_error("await an operation")
+                          : Error(Errc::invalid_state, own.describe(),
+                                  "it is awaited in a task of another loop while its own cannot run, and has been "
+                                  "abandoned; make the connection on the task's loop, as connect(loop, ...) does");
     abandon(std::exchange(operation, &net::Operation::refused(why)));
     return false;
 }
@@ -196,7 +215,7 @@ Result<> detach(OperationHead* operation) {
     auto& own = static_cast<net::Operation&>(*operation);
     if (own.done) return take_result<void>(operation);
     if (own.loop->inherited()) return inherited_error(detaching);
-    own.detached = true;
+    own.detach();
     return {};
 }
 
@@ -211,13 +230,14 @@ OperationHead* observe(OperationHead* operation, const Wait& wait) {
     if (own->loop->inherited()) return &net::Operation::refused(inherited_error("wait for an operation"));
     net::Operation& observer = own->loop->begin(verb, nullptr);
     own->observers.push_back(observer);
+    own->involved = !own->done;
     if (own->done) own->loop->finish(observer);
     own->loop->limit(observer, wait);
     return &observer;
 }
 
 template <class T>
-Result<T> take_result(OperationHead* operation) {
+[[gnu::flatten]] Result<T> take_result(OperationHead* operation) {
     if (operation == nullptr) [[unlikely]]
         return net::empty_pending_error("wait for an operation");
     auto& own = static_cast<net::Operation&>(*operation);

@@ -72,6 +72,7 @@ struct Operation final : detail::OperationHead, ListNode, Timed {
     [[nodiscard]] std::string describe() const;
     void on_deadline() override;
     void lose_loop() noexcept;
+    void detach() noexcept { detached = involved = true; }
 
     LoopImpl* loop = nullptr;  ///< Null if there is none any more; then its Pending owns it.
     OperationOwner* owner = nullptr;
@@ -83,6 +84,7 @@ struct Operation final : detail::OperationHead, ListNode, Timed {
     bool detached = false;   ///< It has no Pending.
     bool closing = false;    ///< It waits for its connection to close.
     bool receiving = false;  ///< `slot` is a message, not the operation's own buffer.
+    bool involved = false;   ///< Its end concerns a deadline, a stop request or an observer, or it is detached.
     std::atomic<bool> stop_requested{false};
 
     Result<> outcome;

@@ -33,6 +33,7 @@ public:
     virtual void on_released() = 0;
     /// The queue pair has gone.
     virtual void on_ended() = 0;
+    [[nodiscard]] virtual StreamCounters counters() const noexcept { return {}; }
 };
 
 /// Called for each new connection once it has its queue pair, with no receives posted. Empty for plain messages.

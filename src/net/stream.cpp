@@ -8,51 +8,18 @@
 namespace rdmx::net {
 namespace {
 
-constexpr std::uint32_t smallest_stream_buffer = 4U << 10U;
-constexpr std::uint32_t largest_stream_buffer = 1U << 30U;
 /// For what the connection posts by itself: probes, and siw's opening.
 constexpr std::uint32_t connection_sends = 16;
 
-/// What stands behind a stream's connection.
-struct StreamPlan {
-    static Result<StreamPlan> make(std::string_view operation, const StreamOptions& options, std::uint32_t map_size) {
-        for (const auto& [name, size] : {std::pair("send_buffer_size", options.send_buffer_size),
-                                         std::pair("receive_buffer_size", options.receive_buffer_size)}) {
-            if (size >= smallest_stream_buffer && size <= largest_stream_buffer) continue;
-            return Error(Errc::invalid_argument, operation,
-                         concat(name, " is ", size, ", and must be from 4 KiB to 1 GiB"));
-        }
-        const auto maker =
-            [send = std::bit_ceil(options.send_buffer_size), receive = std::bit_ceil(options.receive_buffer_size),
-             map = wire::rounded_map_size(map_size)](ConnectionImpl& connection) -> Result<std::shared_ptr<Protocol>> {
-            auto memory = StreamCore::Memory::allocate(connection.domain(), send, receive, map);
-            if (!memory) return during("get the buffers of a stream with " + connection.subject(), memory.error());
-            auto stream = std::make_shared<StreamImpl>(connection, std::move(*memory));
-            RDMX_TRY(stream->start());
-            return stream;
-        };
-        return StreamPlan{{.timeout = options.timeout,
-                           .send_depth = StreamCore::send_depth + connection_sends,
-                           .receive_depth = StreamCore::receive_depth,
-                           .receive_mode = ReceiveMode::lent,
-                           .keepalive = options.keepalive,
-                           .domain = options.domain,
-                           .device = options.device,
-                           .source = options.source,
-                           .retries = options.retries,
-                           .retry_delay = options.retry_delay,
-                           .type_of_service = options.type_of_service,
-                           .ack_timeout = options.ack_timeout},
-                          maker};
-    }
-
-    ConnectionOptions connection;
-    ProtocolMaker maker;
-};
+Result<StreamPlan> plan_stream(std::string_view operation, const StreamOptions& options) {
+    return StreamPlan::make(operation, options, 0, [](ConnectionImpl& connection, StreamCore::Memory memory) {
+        return std::make_shared<StreamImpl>(connection, std::move(memory));
+    });
+}
 
 Pending<Stream> dial_stream(Loop& loop, std::string_view name, const Address& address, const StreamOptions& options,
-                            std::uint32_t map_size, const Wait& wait) {
-    const auto plan = StreamPlan::make("connect", options, map_size);
+                            const Wait& wait) {
+    const auto plan = plan_stream("connect", options);
     if (!plan) return refusal<Stream>(plan.error());
     return pending<Stream>(dial(loop, name, address, plan->connection, plan->maker, wait));
 }
@@ -73,21 +40,36 @@ Pending<T> on_stream(const Stream& stream, std::string_view operation, Begin beg
 
 }  // namespace
 
-StreamCore* core_of(const Stream& stream) noexcept { return usable_stream(stream); }
-
-Pending<Stream> connect_stream(Loop& loop, const Address& peer, const StreamOptions& options, std::uint32_t map_size,
-                               const Wait& wait) {
-    if (peer.family() == AddressFamily::none) {
-        return refusal<Stream>(Error(Errc::invalid_argument, "connect", "the peer's Address is empty"));
+Result<StreamPlan> StreamPlan::make(std::string_view operation, const StreamOptions& options, std::uint32_t map_size,
+                                    CoreMaker make_core) {
+    for (const auto& [name, size] : {std::pair("send_buffer_size", options.send_buffer_size),
+                                     std::pair("receive_buffer_size", options.receive_buffer_size)}) {
+        if (size >= smallest_stream_buffer && size <= largest_stream_buffer) continue;
+        return Error(Errc::invalid_argument, operation,
+                     concat(name, " is ", size, ", and must be from 4 KiB to 1 GiB"));
     }
-    return dial_stream(loop, {}, peer, options, map_size, wait);
-}
-
-Result<Stream> accept_stream(Loop& loop, IncomingConnection& request, const StreamOptions& options,
-                             std::uint32_t map_size) {
-    RDMX_ASSIGN(const StreamPlan plan, StreamPlan::make("accept", options, map_size));
-    RDMX_ASSIGN(Connection connection, accept_request(loop, request, plan.connection, plan.maker));
-    return Internal::make<Stream>(std::move(connection));
+    const auto maker = [send = std::bit_ceil(options.send_buffer_size),
+                        receive = std::bit_ceil(options.receive_buffer_size), map = wire::rounded_map_size(map_size),
+                        make = std::move(make_core)](ConnectionImpl& own) -> Result<std::shared_ptr<Protocol>> {
+        auto memory = StreamCore::Memory::allocate(own.domain(), send, receive, map);
+        if (!memory) return during("get the buffers of a stream with " + own.subject(), memory.error());
+        auto stream = make(own, std::move(*memory));
+        RDMX_TRY(stream->start());
+        return stream;
+    };
+    return StreamPlan{{.timeout = options.timeout,
+                       .send_depth = StreamCore::send_depth + connection_sends,
+                       .receive_depth = StreamCore::receive_depth,
+                       .receive_mode = ReceiveMode::lent,
+                       .keepalive = options.keepalive,
+                       .domain = options.domain,
+                       .device = options.device,
+                       .source = options.source,
+                       .retries = options.retries,
+                       .retry_delay = options.retry_delay,
+                       .type_of_service = options.type_of_service,
+                       .ack_timeout = options.ack_timeout},
+                      maker};
 }
 
 }  // namespace rdmx::net
@@ -95,11 +77,14 @@ Result<Stream> accept_stream(Loop& loop, IncomingConnection& request, const Stre
 namespace rdmx {
 
 Pending<Stream> Stream::connect(Loop& loop, std::string_view peer, const StreamOptions& options, const Wait& wait) {
-    return net::dial_stream(loop, peer, Address::parse(peer).value_or(Address()), options, 0, wait);
+    return net::dial_stream(loop, peer, Address::parse(peer).value_or(Address()), options, wait);
 }
 
 Pending<Stream> Stream::connect(Loop& loop, const Address& peer, const StreamOptions& options, const Wait& wait) {
-    return net::connect_stream(loop, peer, options, 0, wait);
+    if (peer.family() == AddressFamily::none) {
+        return net::refusal<Stream>(Error(Errc::invalid_argument, "connect", "the peer's Address is empty"));
+    }
+    return net::dial_stream(loop, {}, peer, options, wait);
 }
 
 Result<Stream> Stream::connect(std::string_view peer, const StreamOptions& options, const Wait& wait) {
@@ -108,13 +93,15 @@ Result<Stream> Stream::connect(std::string_view peer, const StreamOptions& optio
 }
 
 Pending<Stream> Stream::accept(Listener& listener, const StreamOptions& options, const Wait& wait) {
-    const auto plan = net::StreamPlan::make("accept", options, 0);
+    const auto plan = net::plan_stream("accept", options);
     if (!plan) return net::refusal<Stream>(plan.error());
     return net::pending<Stream>(net::accept_next(listener, plan->connection, plan->maker, wait));
 }
 
 Result<Stream> Stream::accept(Loop& loop, IncomingConnection& request, const StreamOptions& options) {
-    return net::accept_stream(loop, request, options, 0);
+    RDMX_ASSIGN(const net::StreamPlan plan, net::plan_stream("accept", options));
+    RDMX_ASSIGN(Connection connection, net::accept_request(loop, request, plan.connection, plan.maker));
+    return detail::Internal::make<Stream>(std::move(connection));
 }
 
 Pending<std::size_t> Stream::read_some(std::span<std::byte> buffer, const Wait& wait) {

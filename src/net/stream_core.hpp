@@ -91,6 +91,8 @@ public:
     /// These send their message as soon as they can. Closing then ends the connection.
     void begin_shutdown();
     void begin_close();
+    /// Whether the peer has the end of this side's writing, or wants no more.
+    [[nodiscard]] bool end_delivered() const noexcept;
 
     // Mappings: memory that the peer writes with no message.
 
@@ -118,8 +120,6 @@ protected:
     [[nodiscard]] std::span<const std::byte> unread(std::size_t skip = 0) const noexcept;
     void consume(std::size_t size);
     [[nodiscard]] std::uint32_t receive_size() const noexcept { return memory_.receive_size; }
-    /// Whether the peer has the end of this side's writing, or wants no more.
-    [[nodiscard]] bool end_delivered() const noexcept;
     /// For a stream that is being destroyed: tells the peer if that can be done at once.
     void say_goodbye();
     [[nodiscard]] Error stream_error(Errc code, std::string_view cause) const;
@@ -195,13 +195,19 @@ private:
     bool ended_ = false;
 };
 
-/// Null for a handle that is empty or inherited.
-StreamCore* core_of(const Stream& stream) noexcept;
+inline constexpr std::uint32_t smallest_stream_buffer = 4U << 10U;
+inline constexpr std::uint32_t largest_stream_buffer = 1U << 30U;
 
-/// As on Stream, with room for that many of the peer's mappings, up to wire::largest_map_size.
-Pending<Stream> connect_stream(Loop& loop, const Address& peer, const StreamOptions& options, std::uint32_t map_size,
-                               const Wait& wait = {});
-Result<Stream> accept_stream(Loop& loop, IncomingConnection& request, const StreamOptions& options,
-                             std::uint32_t map_size);
+/// What to connect or accept with, so that the connection carries a stream.
+struct StreamPlan {
+    using CoreMaker = std::function<std::shared_ptr<StreamCore>(ConnectionImpl&, StreamCore::Memory)>;
+
+    /// The stream has room for `map_size` of the peer's mappings, up to wire::largest_map_size.
+    static Result<StreamPlan> make(std::string_view operation, const StreamOptions& options, std::uint32_t map_size,
+                                   CoreMaker make_core);
+
+    ConnectionOptions connection;
+    ProtocolMaker maker;
+};
 
 }  // namespace rdmx::net

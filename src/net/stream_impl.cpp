@@ -59,7 +59,7 @@ void StreamImpl::on_progress() {
 
 void StreamImpl::on_released() {
     // A stream that is cut short must not look finished.
-    if (writers_.waiting.empty()) say_goodbye();
+    if (writers_.waiting.empty() && !cut_short_ && std::uncaught_exceptions() == 0) say_goodbye();
 }
 
 StreamCounters StreamImpl::counters() const noexcept {
@@ -233,6 +233,7 @@ Operation& StreamImpl::write(std::span<const Gather::Part> parts, bool as_messag
     const std::size_t size = bytes.size();
     if (writers_.waiting.empty() && try_write(bytes) == size) [[likely]] {
         messages_sent_ += as_message ? 1 : 0;
+        cut_short_ = false;
         loop.finish(operation);
         return operation;
     }
@@ -265,6 +266,7 @@ void StreamImpl::finish(Writer& writer, const Result<>& outcome) {
     writers_.remove(writer);
     writer.rest = std::vector<std::byte>();
     if (outcome && writer.is_message) ++messages_sent_;
+    cut_short_ = writer.bytes.size() != 0;
     if (writer.operation == nullptr) return;
     const std::size_t gone = writer.size - writer.bytes.size();
     const std::size_t count = gone - std::min(gone, writer.is_message ? prefix_size : 0);

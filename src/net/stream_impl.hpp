@@ -23,7 +23,7 @@ public:
     Operation& write(std::span<const Gather::Part> parts, bool as_message, const Wait& wait);
     Operation& shutdown(const Wait& wait);
     Operation& close(const Wait& wait);
-    [[nodiscard]] StreamCounters counters() const noexcept;
+    [[nodiscard]] StreamCounters counters() const noexcept override;
 
 private:
     static constexpr std::size_t prefix_size = sizeof(std::uint64_t);
@@ -110,6 +110,7 @@ private:
     std::uint64_t messages_sent_ = 0;
     List<Operation> shutters_;
     List<Operation> closers_;
+    bool cut_short_ = false;  // The last write ended with bytes left.
     bool shutting_ = false;
     bool closing_ = false;
 };

@@ -83,6 +83,7 @@ void apply_driver_quirks(const discovery::DeviceRecord& record, Device& device) 
     if (kernel < driver.resizes_since) claimed.resize_completion_queue = false;
     if (kernel < driver.dma_buffers_since) claimed.dma_buffers = false;
     device.handshake_quirks.connects_in_command = record.driver == Driver::siw;
+    device.handshake_quirks.fragile_first_message = record.driver == Driver::siw;
     device.handshake_quirks.swaps_established_depths = has(swapped_depths);
     device.handshake_quirks.reports_established_depths = has(reported_depths);
     if (record.driver != Driver::rxe) return;

@@ -101,7 +101,6 @@ Result<MemoryRegion> ProtectionDomain::register_dma_buffer(int fd, std::uint64_t
     DeviceImpl& device = domain->device();
     const DeviceImpl::ControlLock control(device);
     RDMX_TRY(control.check(operation));
-    if (!device.capabilities().dma_buffers) return lacks(operation, device, "dma-buf regions");
     RDMX_TRY(check_region(operation, device, size, access));
     RDMX_TRY(check_limit(operation, device, "the offset", offset, INT64_MAX));
     RDMX_TRY(check_limit(operation, device, "the size", size, SIZE_MAX / 2));
@@ -111,6 +110,8 @@ Result<MemoryRegion> ProtectionDomain::register_dma_buffer(int fd, std::uint64_t
     const std::span<std::byte> addresses = guard.bytes().subspan(lead, size);
     auto backing = control->register_dma_buffer(domain->domain(), fd, offset, addresses, for_device(device, access));
     if (backing) return wrap_region(control, {domain, access, true}, std::move(*backing), std::move(guard));
+    // The driver has been asked all the same, since a backported one can do more than its kernel's version tells.
+    if (!device.capabilities().dma_buffers) return lacks(operation, device, "dma-buf regions");
     if (const int number = backing.error().system_errno(); number != EINVAL && number != EBADF) {
         return device_error(operation, device, backing.error());
     }

@@ -185,6 +185,8 @@ struct HandshakeQuirks {
     bool swaps_established_depths = false;
     /// The same, but it reports each in its own place.
     bool reports_established_depths = false;
+    /// A message that comes right after the handshake can fail the peer's connect with EINVAL, or lie unread.
+    bool fragile_first_message = false;
 };
 
 /// An open device; destroying it closes it.

@@ -18,6 +18,7 @@ void events(Input input);
 void replies(Input input);
 void commands(Input input);
 void shared_memory(Input input);
+void stream(Input input);
 
 struct Target {
     std::string_view name;
@@ -25,14 +26,15 @@ struct Target {
 };
 
 /// Each has a file of that name in corpus/, and a row in scripts/fuzz.
-inline constexpr std::array<Target, 8> targets{{{"addresses", addresses},
+inline constexpr std::array<Target, 9> targets{{{"addresses", addresses},
                                                 {"settings", settings},
                                                 {"netlink", netlink},
                                                 {"mads", mads},
                                                 {"events", events},
                                                 {"replies", replies},
                                                 {"commands", commands},
-                                                {"shared-memory", shared_memory}}};
+                                                {"shared-memory", shared_memory},
+                                                {"stream", stream}}};
 
 /// Tracing decodes every command and event, so the targets turn it on, with this sink.
 inline constexpr LogSink checking_sink{

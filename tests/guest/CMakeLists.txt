@@ -29,6 +29,10 @@ rdmx_add_guest_test(connect-calls GUESTS 6.12-rxe-one-cpu VERBS native COMMAND $
 if(CMAKE_BUILD_TYPE STREQUAL Release AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   rdmx_add_guest_test(overhead GUESTS 6.12-rxe VERBS libibverbs
     COMMAND ${PROJECT_SOURCE_DIR}/bench/overhead/run $<TARGET_FILE:rdmx-overhead>)
+  # This guards what has been reached. The target, which is lower, is in bench/rows.
+  add_test(NAME embedded/echo-overhead
+    COMMAND ${PROJECT_SOURCE_DIR}/bench/overhead/echo $<TARGET_FILE:rdmx-echo-overhead> 900)
+  set_tests_properties(embedded/echo-overhead PROPERTIES LABELS slow TIMEOUT 300)
   rdmx_add_guest_test(connect-instructions GUESTS 6.12-rxe-one-cpu VERBS native COMMAND ${connect_counts} instructions)
 endif()
 
@@ -42,5 +46,11 @@ rdmx_add_guest_test(net GUESTS 6.12-rxe VERBS libibverbs COMMAND ${net_tests})
 rdmx_add_guest_test(net GUESTS 6.12-siw VERBS native COMMAND ${net_tests})
 rdmx_add_guest_test(net-examples GUESTS 6.12-rxe VERBS native COMMAND ${PROJECT_SOURCE_DIR}/tests/net/examples.sh)
 rdmx_add_guest_test(transfer GUESTS 6.12-rxe 6.12-siw VERBS native COMMAND ${PROJECT_SOURCE_DIR}/tests/net/transfer.sh where_they)
-rdmx_add_guest_test(rpc GUESTS 6.12-rxe 6.12-siw VERBS native COMMAND ${PROJECT_SOURCE_DIR}/tests/net/rpc.sh "reconnects")
+rdmx_add_guest_test(rpc GUESTS 6.12-rxe 6.12-siw VERBS native COMMAND ${PROJECT_SOURCE_DIR}/tests/net/rpc.sh "every_size|in_progress|late_reply|reconnects")
+rdmx_add_guest_test(cat GUESTS 6.12-rxe 6.12-siw VERBS native COMMAND ${PROJECT_SOURCE_DIR}/tests/net/cat.sh both_ways)
+add_executable(rstream-peer rstream_peer.cpp)
+target_link_libraries(rstream-peer PRIVATE rdmx::rdmx)
+target_compile_options(rstream-peer PRIVATE -O0)
+rdmx_add_guest_test(rstream GUESTS 6.12-rxe VERBS libibverbs COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/rstream.sh)
+rdmx_add_guest_test(rstream GUESTS 6.12-siw VERBS native COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/rstream.sh)
 rdmx_add_guest_test(librdmacm-echo GUESTS 6.12-rxe 6.12-siw VERBS native COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/librdmacm_echo.sh)

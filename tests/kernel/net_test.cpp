@@ -103,7 +103,7 @@ TEST_F(NetAddresses, UnequalMtusAgreeOnTheSmaller) {
         "rdma link add jumbo type rxe netdev spare1");
     {
         Loop loop = Loop::create(context).value();
-        Listener listener = Listener::listen(loop, spare_address).value();
+        Listener listener = Listener::listen(loop, spare_address, {.agree_on_mtu = true}).value();
         ConnectionOptions options{.max_message_size = 16'384, .receive_depth = 1};
         const ConnectionOptions accepting = options;
         options.device = "jumbo";
@@ -113,6 +113,11 @@ TEST_F(NetAddresses, UnequalMtusAgreeOnTheSmaller) {
         const Bytes large = pattern(16'384, 1);
         ASSERT_TRUE(succeeds(client.send(large, patience).wait()));
         EXPECT_TRUE(same_bytes(bytes_of(server), large));
+
+        listener = Listener::listen(loop, spare_address).value();
+        Ends unequal = connect_ends(loop, listener, options, accepting);
+        EXPECT_TRUE(succeeds(unequal.client.send("small", patience).wait()));
+        EXPECT_TRUE(fails(unequal.client.send(large, 200ms).wait(), Errc::timed_out, {"4096", "MTU"}));
     }
     shell("rdma link delete jumbo && ip address delete 198.51.100.2/24 dev spare1 && ip link set spare1 mtu 1500");
 }

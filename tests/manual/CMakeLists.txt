@@ -52,8 +52,10 @@ foreach(page IN LISTS pages)
 endforeach()
 
 rdmx_add_manual_program(functions "#include <iostream>
+#include <thread>
 
 #include <asio/io_context.hpp>
+#include <asio/read_until.hpp>
 
 #include <rdmx/net/asio.hpp>
 #include <rdmx/rdmx.hpp>

@@ -4,12 +4,14 @@ target_link_libraries(rdmx-net-tests PRIVATE rdmx_test_support)
 
 rdmx_add_embedded_suite(net rdmx-net-tests --gtest_brief=1)
 rdmx_add_adapter_suites(net rdmx-net-tests --gtest_brief=1 --gtest_filter=-*OnTheMock*)
-add_test(NAME embedded/net-examples COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/examples.sh)
-add_test(NAME embedded/rpc COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/rpc.sh)
-set_tests_properties(embedded/net-examples embedded/rpc PROPERTIES LABELS embedded TIMEOUT 900
-  ENVIRONMENT "RDMX_BACKEND=embedded;RDMX_VERBS=native;RDMX_FABRIC=net-tests"
-  ENVIRONMENT_MODIFICATION PATH=path_list_prepend:${PROJECT_BINARY_DIR}/bin)
-add_test(NAME embedded/transfer COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/transfer.sh)
-set_tests_properties(embedded/transfer PROPERTIES LABELS embedded TIMEOUT 300
-  ENVIRONMENT "RDMX_BACKEND=embedded;RDMX_VERBS=native"
-  ENVIRONMENT_MODIFICATION PATH=path_list_prepend:${PROJECT_BINARY_DIR}/bin)
+
+function(rdmx_add_examples_test name script)
+  add_test(NAME embedded/${name}-examples COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/${script})
+  set_tests_properties(embedded/${name}-examples PROPERTIES LABELS embedded TIMEOUT 900
+    ENVIRONMENT "RDMX_BACKEND=embedded;RDMX_VERBS=native"
+    ENVIRONMENT_MODIFICATION PATH=path_list_prepend:${PROJECT_BINARY_DIR}/bin)
+endfunction()
+rdmx_add_examples_test(net examples.sh)
+foreach(name cat rpc transfer)
+  rdmx_add_examples_test(${name} ${name}.sh)
+endforeach()

@@ -300,6 +300,20 @@ TEST_F(Batching, DetachedOperationsRunToTheirEnd) {
     EXPECT_EQ(client.counters().bytes_written, 30 * piece);
 }
 
+TEST(BatchingFaults, StoppingDetachedSendsThatHaveSucceededHarmsNothing) {
+    const testing::Faults faults;
+    Loop loop = Loop::create(faults.context()).value();
+    Listener listener = Listener::listen(loop, "127.0.0.1:0").value();
+    auto [client, server] = connect_ends(loop, listener);
+    EXPECT_TRUE(succeeds(client.send("first", patience).wait()));
+    // More than one poll takes.
+    const std::stop_source stop;
+    for (int i = 0; i < 50; ++i) client.send("x", stop.get_token()).detach().value();
+    stop.request_stop();
+    loop.sleep(0s).wait().value();
+    EXPECT_TRUE(succeeds(client.status()));
+}
+
 TEST(BatchingFaults, BatchThatTheDeviceRefusesHalfwayEndsTheConnection) {
     const testing::Faults faults({.limits = {.max_message_size = piece}});
     Loop loop = Loop::create(faults.context()).value();

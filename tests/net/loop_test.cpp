@@ -119,6 +119,13 @@ TEST_F(Looping, AwaitingAnotherLoopsOperationIsRefusedUnlessBothLoopsAreDriven) 
     EXPECT_TRUE(succeeds(outcome.value_or(Result<>())));
 }
 
+Task<Result<>> run_inside(Loop& inner, Loop& own) { co_return inner.run(await_sleep_of(own)); }
+
+TEST_F(Looping, AwaitingAnOperationOfTheLoopThatRunsThisOneIsRefused) {
+    Loop inner = new_loop();
+    EXPECT_TRUE(fails(loop.run(run_inside(inner, loop)), Errc::invalid_state, {"another loop", "abandoned"}));
+}
+
 Task<> nap_without_locals(Loop& loop, bool& woke) {
     if (!co_await loop.sleep(0s)) co_return;
     woke = true;

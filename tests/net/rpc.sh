@@ -40,7 +40,8 @@ test_replies_overtake_a_slow_call() {
   signal KILL client
   finish client 137
   run other 0 rdmx-rpc "${patient[@]}" "$address" 16
-  stops_cleanly
+  signal TERM server
+  finish server
 }
 
 test_timeout_ends_one_call_and_its_late_reply_is_dropped() {

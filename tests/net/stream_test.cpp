@@ -92,6 +92,7 @@ TEST_F(Streams, SlowReaderHoldsTheWriterUpAndTheCountersShowIt) {
     EXPECT_EQ(client.counters().bytes_sent, small_buffer);
     EXPECT_EQ(client.counters().queued_bytes, bytes.size() - small_buffer);
     EXPECT_GE(client.counters().oldest_send_age, 10ms);
+    EXPECT_GE(loop.counters().streams.oldest_send_age, 10ms);
 
     EXPECT_TRUE(same_bytes(read_exactly(server, bytes.size()), bytes));
     EXPECT_TRUE(succeeds(writing.wait()));
@@ -165,6 +166,34 @@ Task<> echo_stream(Listener& listener) {
         (co_await stream.write(std::span(buffer).first(count), patience)).value();
     }
     (co_await stream.close(patience)).value();
+}
+
+TEST_F(Streams, LoopSumsTheCountersOfWhatIsOpen) {
+    auto [client, server] = streams();
+    Ends plain = ends();
+    client.write("abc").wait().value();
+    server.write("de").wait().value();
+    plain.client.send("four").wait().value();
+    TaskGroup group(loop);
+    group.spawn(echo_stream(listener));
+    ASSERT_TRUE(runs_until([&] {
+        const LoopCounters now = loop.counters();
+        return now.streams.unread_bytes == 5 && now.connections.unread == 1 && now.operations == 1;
+    }));
+    const LoopCounters counters = loop.counters();
+    EXPECT_EQ(counters.open_streams, 2U);
+    EXPECT_EQ(counters.open_connections, 2U);
+    EXPECT_EQ(counters.tasks, 1U);
+    EXPECT_EQ(counters.streams.bytes_sent, 5U);
+    EXPECT_EQ(counters.connections.bytes_received, 4U);
+
+    plain = {};
+    group.cancel();
+    EXPECT_EQ(loop.counters().open_connections, 0U);
+    EXPECT_EQ(loop.counters().tasks, 0U);
+    EXPECT_EQ(loop.counters().operations, 0U);
+    loop.spawn(echo(Connection()));
+    EXPECT_EQ(loop.counters().tasks, 1U);
 }
 
 TEST_F(Streams, BlockingClientTalksToATask) {
@@ -354,6 +383,19 @@ TEST_F(StreamEnding, DestroyingFailsWhatWaitsAndThePeerSeesTheLoss) {
     ASSERT_TRUE(runs_until([&] { return !server.status(); }));
     EXPECT_TRUE(fails(server.status(), Errc::connection_lost));
     EXPECT_TRUE(fails(server.close().wait(), Errc::connection_lost));
+}
+
+TEST_F(StreamEnding, DestroyingAfterAnAbandonedWriteOrByAnExceptionIsALossToo) {
+    auto [client, server] = streams();
+    EXPECT_TRUE(fails(client.write(pattern(beyond_buffers, 15), 0s).wait(), Errc::timed_out));
+    client = {};
+    StreamEnds other = streams();
+    const auto drop = [](Stream own) { own.read_message(1, 0s).wait().value(); };
+    EXPECT_THROW(drop(std::move(other.client)), Exception);
+    for (const Stream* const peer : {&server, &other.server}) {
+        ASSERT_TRUE(runs_until([&] { return !peer->status(); }));
+        EXPECT_TRUE(fails(peer->status(), Errc::connection_lost));
+    }
 }
 
 TEST_F(StreamEnding, ResultsOutliveTheStream) {

@@ -46,7 +46,8 @@ test_arm64_builds_with_only_libnl_and_runs_under_emulation() {
 test_arm64_has_the_layouts_that_the_libibverbs_provider_expects() {
   printf '#include "%s"\n' "$root"/src/providers/libibverbs/*.cpp >provider.cpp
   printf '#ifndef RDMX_WITH_LIBIBVERBS\n#error the provider was left out\n#endif\n' >>provider.cpp
-  aarch64-linux-gnu-g++ -std=c++20 -fsyntax-only -Wall -Wextra -Werror -I"$root/include" -I"$root/src" provider.cpp
+  aarch64-linux-gnu-g++ -std=c++20 -fsyntax-only -Wall -Wextra -Werror -DRDMX_VERSION='""' \
+    -I"$root/include" -I"$root/src" provider.cpp
 }
 
 run_checks "$@"

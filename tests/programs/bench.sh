@@ -62,7 +62,8 @@ test_failures_and_bad_rows_are_errors() {
 test_every_workload_runs() {
   run rows 0 "$root/scripts/bench" --list
   local work
-  for work in latency:8 echo:8 sends:8 sends:70000 writes:70000 reads:70000 copies:8 connections:8 tcp-connections:8; do
+  for work in latency:8 echo:8 sends:8 sends:70000 writes:70000 reads:70000 copies:8 connections:8 tcp-connections:8 \
+    stream:64 stream:1048576 tcp:64 polled-tcp:1048576; do
     RDMX_BACKEND=embedded run work 0 rdmx-bench "${work%:*}" 127.0.0.1 20 "${work#*:}"
     contains work.out '^[0-9.e+-]+ (µs|GB/s)$'
   done

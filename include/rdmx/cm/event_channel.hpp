@@ -50,6 +50,7 @@ public:
     }
     /// The same for the next successful completion of a queue that has no shared channel. What has completed comes
     /// before any event. A failed completion gives its error, but a flushed one is dropped, as Closed tells the cause.
+    /// If a handler takes that event, or it was taken before, then only `wait` ends the call.
     Result<Completion> expect(CompletionQueue& completions, const Wait& wait = {});
 
 private:

@@ -69,22 +69,6 @@ struct Transfer {
     RemoteBuffer remote{};
 };
 
-/// What a Connection has done, and what it has outstanding. A send, read or write counts once it has succeeded.
-struct ConnectionCounters {
-    std::uint64_t messages_sent = 0;
-    std::uint64_t bytes_sent = 0;
-    std::uint64_t messages_received = 0;  ///< Counted as they arrive.
-    std::uint64_t bytes_received = 0;
-    std::uint64_t bytes_written = 0;  ///< By this side. The peer's reads and writes cannot be seen.
-    std::uint64_t bytes_read = 0;
-
-    std::uint64_t posted = 0;  ///< Operations that the device has. A batch is one.
-    std::uint64_t queued = 0;  ///< Operations that wait for the handshake, a fence or room in the send queue.
-    std::uint64_t unread = 0;  ///< Messages that have arrived, and that no receive() has taken.
-    /// How long ago the oldest posted or queued operation began, to within the kernel's tick; 0 if there is none.
-    std::chrono::milliseconds oldest_send_age{0};
-};
-
 /// A reliable connection that carries whole messages in order, and reads and writes the peer's memory.
 ///
 /// Operations start in the order of their calls, and wait while the send queue is full. A later one can still take

@@ -24,7 +24,7 @@ public:
     /// operations wait for the handshake, and report its failure. An error leaves the request unanswered.
     Result<Connection> accept(Loop& loop, const ConnectionOptions& options = {});
     /// The peer gets Errc::rejected, with the private data. If that is empty or all zeros, the text "rejected" is
-    /// added, since only a rejection with a reason is final: one without looks like a full backlog.
+    /// added where it fits, since only a rejection with a reason is final: one without looks like a full backlog.
     Result<> reject(std::span<const std::byte> private_data = {});
 };
 
@@ -34,6 +34,9 @@ struct ListenerOptions {
     std::uint32_t backlog = 1024;
     /// Keeps `[::]` from also taking IPv4.
     bool ipv6_only = false;
+    /// On RoCE, rejects a request whose packets are too large for this side's port. connect() then asks with smaller
+    /// ones, and other clients fail. Without it such a request is only logged, and its full packets are lost.
+    bool agree_on_mtu = false;
 };
 
 /// Takes connections on one address. If its device is removed or its address moves, it listens again when the address

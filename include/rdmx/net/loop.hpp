@@ -6,6 +6,7 @@
 
 #include <rdmx/base/handle.hpp>
 #include <rdmx/base/wait.hpp>
+#include <rdmx/net/counters.hpp>
 #include <rdmx/net/domain.hpp>
 #include <rdmx/net/pending.hpp>
 #include <rdmx/net/task.hpp>
@@ -65,6 +66,8 @@ public:
     [[nodiscard]] Result<Domain> domain(std::string_view device = {});
     [[nodiscard]] Result<Domain> domain(const Device& device);
     [[nodiscard]] const Context& context() const noexcept;
+    /// It visits every connection and operation.
+    [[nodiscard]] LoopCounters counters() const noexcept;
 
 private:
     void run_frame(std::coroutine_handle<> frame, detail::PromiseBase& promise);

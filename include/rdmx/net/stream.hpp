@@ -33,18 +33,6 @@ struct StreamOptions {
     std::optional<std::chrono::nanoseconds> ack_timeout{};
 };
 
-/// What a Stream has done, and what waits in it. The bytes include the prefixes of messages.
-struct StreamCounters {
-    std::uint64_t bytes_sent = 0;         ///< Taken from writes, and given to the device.
-    std::uint64_t bytes_received = 0;     ///< Arrived, whether read or not.
-    std::uint64_t messages_sent = 0;      ///< By Stream::write_message().
-    std::uint64_t messages_received = 0;  ///< By Stream::read_message().
-    std::uint64_t queued_bytes = 0;       ///< Of writes that wait for the peer to make room.
-    std::uint64_t unread_bytes = 0;       ///< Arrived, and still in the receive buffer.
-    /// For how long the first of the waiting writes has waited; 0 if there is none.
-    std::chrono::milliseconds oldest_send_age{0};
-};
-
 /// A reliable byte stream with flow control. It speaks the protocol of rsockets, so the peer can be any such program.
 ///
 /// Writes go in the order of their calls and are never mixed, so many tasks can write at once; reads are served in
@@ -69,7 +57,8 @@ public:
     static Result<Stream> accept(Loop& loop, IncomingConnection& request, const StreamOptions& options = {});
 
     /// Reads at least one byte, and gives the count. That is 0 once the peer has ended the stream in good order and
-    /// everything has been read, and for an empty buffer. If nobody takes the result, the bytes stay unread.
+    /// everything has been read, and for an empty buffer. If nobody takes the result, the bytes stay unread,
+    /// unless another read has begun.
     Pending<std::size_t> read_some(std::span<std::byte> buffer, const Wait& wait = {});
     /// Fills the whole buffer. If the peer ends the stream first, that is Errc::disconnected.
     Pending<> read(std::span<std::byte> buffer, const Wait& wait = {});

@@ -50,6 +50,7 @@ Created<provider::MemoryWindow> Device::create_window(provider::ProtectionDomain
 Created<provider::MemoryRegion> Device::register_dma_buffer(provider::ProtectionDomain& domain, int fd,
                                                             std::uint64_t offset, std::span<std::byte> addresses,
                                                             Access access) {
+    if (library_.reg_dmabuf_mr == nullptr) return errno_error("ibv_reg_dmabuf_mr", EOPNOTSUPP);
     errno = 0;
     ibv_mr* const made = library_.reg_dmabuf_mr(ProtectionDomain::of(domain), offset, addresses.size(),
                                                 reinterpret_cast<std::uintptr_t>(addresses.data()), fd,
