@@ -12,8 +12,9 @@ namespace bench {
 namespace {
 
 constexpr const char* usage =
-    "usage: rdmx-bench WORKLOAD ADDRESS COUNT [SIZE] [direct] [application-memory] [one-thread]\n"
-    "WORKLOAD is latency, echo, sends, writes, reads, batches, verbs-batches, copies, connections or tcp-connections.\n"
+    "usage: rdmx-bench WORKLOAD ADDRESS COUNT [SIZE] [direct] [application-memory] [one-thread] [as-rstream]\n"
+    "WORKLOAD is latency, echo, sends, writes, reads, batches, verbs-batches, copies, connections, tcp-connections,\n"
+    "stream, tcp or polled-tcp.\n"
     "ADDRESS is one of this host's, COUNT and SIZE are from 1 to 2^30, and RDMX_BACKEND and RDMX_VERBS choose the\n"
     "device.";
 
@@ -35,7 +36,10 @@ void run(std::span<char*> words) {
                                    Workload{"verbs-batches", verbs_batches},
                                    Workload{"copies", copies},
                                    Workload{"connections", connections},
-                                   Workload{"tcp-connections", tcp_connections}};
+                                   Workload{"tcp-connections", tcp_connections},
+                                   Workload{"stream", stream},
+                                   Workload{"tcp", tcp},
+                                   Workload{"polled-tcp", polled_tcp}};
     require(words.size() >= 4, usage);
     const auto* const chosen = std::ranges::find(workloads, words[1], &Workload::first);
     require(chosen != workloads.end(), usage);
@@ -47,6 +51,8 @@ void run(std::span<char*> words) {
             job.application_memory = true;
         } else if (word == "one-thread") {
             job.one_thread = true;
+        } else if (word == "as-rstream") {
+            job.as_rstream = true;
         } else {
             job.size = parse_number(word);
         }

@@ -20,6 +20,7 @@ struct Job {
     bool direct = false;              ///< Calls libibverbs itself to post and poll.
     bool application_memory = false;  ///< Registers the heap's memory in place of the library's.
     bool one_thread = false;          ///< Plays both ends, which leaves a processor to a software driver's own threads.
+    bool as_rstream = false;          ///< Gives a stream the buffers and the way of waiting of bench/rstream.
 
     /// How many go untimed before the `count`.
     [[nodiscard]] std::uint32_t warm_up() const noexcept { return count / 10 + 1; }
@@ -38,6 +39,9 @@ void copies(const Job& job);
 void echo(const Job& job);
 void connections(const Job& job);
 void tcp_connections(const Job& job);
+void stream(const Job& job);
+void tcp(const Job& job);
+void polled_tcp(const Job& job);
 
 inline void require(bool condition, const char* otherwise) {
     if (!condition) throw std::runtime_error(otherwise);
