@@ -90,8 +90,14 @@ Result<Epoll> Epoll::create() {
 
 Result<> Epoll::add(int fd, std::uint32_t bit) const {
     epoll_event event{.events = EPOLLIN, .data = {.u32 = bit}};
-    if (epoll_ctl(fd_.get(), EPOLL_CTL_ADD, fd, &event) != 0) return errno_error("add to an epoll set", errno);
-    return {};
+    if (epoll_ctl(fd_.get(), EPOLL_CTL_ADD, fd, &event) == 0) return {};
+    constexpr std::string_view operation = "add to an epoll set";
+    // The set and the event are valid, which leaves this one cause.
+    if (errno != EINVAL) return errno_error(operation, errno);
+    return Error(
+        Errc::out_of_resources, operation,
+        "Linux limits how many nested epoll sets a descriptor may wake, which allows one context 250 loops, or "
+        "50 that other epoll sets watch; share loops, or open another context");
 }
 
 void Epoll::remove(int fd) const noexcept { epoll_ctl(fd_.get(), EPOLL_CTL_DEL, fd, nullptr); }

@@ -6,17 +6,21 @@
 #include <mutex>
 #include <string>
 
-#include "base/object.hpp"
 #include "base/text.hpp"
 #include "base/try.hpp"
+#include "verbs/context_impl.hpp"
 
 namespace rdmx::net {
 namespace {
 
+// Linux lets a descriptor wake 500 nested epoll sets, and each channel of a loop is one. The rest of that is left for
+// threads that are still making their loops.
+constexpr long most_channels = 256;
+
 struct SharedContext {
     const pid_t process = getpid();
     std::mutex mutex{};
-    std::weak_ptr<detail::Object> context{};
+    std::weak_ptr<ContextImpl> context{};
     std::string circumstances{};
 };
 
@@ -44,11 +48,12 @@ Result<Context> process_context() {
     std::string circumstances = present_circumstances();
     SharedContext& shared = shared_context();
     const std::lock_guard lock(shared.mutex);
-    if (auto known = shared.context.lock(); known && !known->inherited() && circumstances == shared.circumstances) {
+    if (auto known = shared.context.lock(); known && !known->inherited() && known->channel_count() < most_channels &&
+                                            circumstances == shared.circumstances) {
         return detail::Internal::wrap<Context>(std::move(known));
     }
     RDMX_ASSIGN(Context context, Context::open());
-    RDMX_ASSIGN(shared.context, detail::Internal::use<detail::Object>(context, "open a context"));
+    RDMX_ASSIGN(shared.context, detail::Internal::use<ContextImpl>(context, "open a context"));
     shared.circumstances = std::move(circumstances);
     return context;
 }

@@ -47,6 +47,8 @@ public:
     [[nodiscard]] const Workers& workers() const noexcept { return workers_; }
     /// A descriptor that is always readable.
     [[nodiscard]] const std::shared_ptr<const Signal>& always_ready() const noexcept { return always_ready_; }
+    /// How many channels of any kind watch the context's descriptors.
+    [[nodiscard]] long channel_count() const noexcept { return always_ready_.use_count() - 1; }
     /// Never 0, and never the same twice.
     std::uint64_t next_serial() noexcept { return ++serial_; }
 

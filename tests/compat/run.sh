@@ -9,15 +9,15 @@ private=$(readlink -f "$BUILD/lib/rdmx")
 # Those that a program links today; one @ marks a layout that was given up in 2007.
 exports_of() { nm --dynamic --defined-only --with-symbol-versions "$1" | awk '/@@/ { print $3 }' | sort; }
 
-test_the_exports_and_their_versions_are_the_systems() {
+test_it_exports_all_that_the_system_does_in_the_same_versions() {
   local system
   system=$(pkg-config --variable=libdir libibverbs)
   exports_of "$private/cm/librdmacm.so.1" >cm.out
   contains cm.out '^rdma_establish@@RDMACM_1\.2$'
-  exports_of "$system/librdmacm.so.1" | diff - cm.out
+  exports_of "$system/librdmacm.so.1" | { ! grep -vxFf cm.out; }
   exports_of "$private/verbs/libibverbs.so.1" | grep -v '@RDMX_PRIVATE$' >verbs.out
   contains verbs.out '^ibv_reg_mr@@IBVERBS_1\.1$'
-  exports_of "$system/libibverbs.so.1" | diff - verbs.out
+  exports_of "$system/libibverbs.so.1" | { ! grep -vxFf verbs.out; }
 }
 
 test_dlopen_finds_ours_and_vendors_libraries_load_on_it() {

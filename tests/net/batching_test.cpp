@@ -244,7 +244,8 @@ TEST_F(BatchingOnTheMock, AbandoningABatchEndsTheConnectionOnlyIfAPartIsPosted) 
     EXPECT_TRUE(fails(partly_posted.when_ready(moment).wait(), Errc::timed_out));
     static_cast<void>(connection.write_batch(transfers(2)));
     EXPECT_TRUE(succeeds(connection.status()));
-    EXPECT_EQ(connection.counters().queued, 1U);
+    EXPECT_EQ(connection.counters().posted, 1U);
+    EXPECT_EQ(connection.counters().queued, 0U);
     partly_posted = {};
     EXPECT_TRUE(fails(connection.status(), Errc::cancelled, {"cannot be taken back"}));
     EXPECT_FALSE(connection.queue_pair());

@@ -1,5 +1,6 @@
 // connect(), Listener and IncomingConnection.
 
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -194,6 +195,25 @@ TEST_F(Connecting, BlockingConnectNeedsNoLoop) {
     // Only within one context are two handles of a device equal.
     EXPECT_TRUE(rdmx::connect(peer).value().domain().device() == client.domain().device());
     EXPECT_TRUE(succeeds(client.close(patience).wait()));
+}
+
+TEST_F(Connecting, BlockingConnectionsOutnumberTheLoopsOfOneContext) {
+    if (context.backend() != Backend::embedded) GTEST_SKIP() << "no device plays a part in this limit";
+    rlimit descriptors{};
+    ASSERT_EQ(getrlimit(RLIMIT_NOFILE, &descriptors), 0);
+    descriptors.rlim_cur = descriptors.rlim_max;
+    ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &descriptors), 0);
+    loop.spawn(serve_echoes(loop, listener));
+    const std::string peer = listener.local_address().to_string();
+    const std::jthread server([&](const std::stop_token& stop) { EXPECT_TRUE(succeeds(loop.run(stop))); });
+    std::vector<Connection> clients(260);
+    for (Connection& client : clients) client = rdmx::connect(peer).value();
+    EXPECT_EQ(round_trip(clients.back(), "last"), "last");
+
+    std::vector<Loop> loops;
+    Result<Loop> made = Loop();
+    while (loops.size() <= 500 && (made = Loop::create(context))) loops.push_back(std::move(*made));
+    EXPECT_TRUE(fails(made, Errc::out_of_resources, {"250 loops", "another context"}));
 }
 
 TEST_F(Connecting, DaemonCanListenAgainOnceItsParentHasGone) {

@@ -308,8 +308,8 @@ TEST(IwarpSequence, TheAgreedDepthsAreReadAsTheDriverReportsThem) {
 
 TEST(IwarpSequence, AReplyThatSiwCannotUseIsRetryableAndExplained) {
     MockedId rig(mock_on(Transport::iwarp));
-    const_cast<discovery::DeviceRecord&>(detail::Internal::peek<DeviceImpl>(rig.device)->record()).driver =
-        discovery::Driver::siw;
+    const_cast<provider::HandshakeQuirks&>(detail::Internal::peek<DeviceImpl>(rig.device)->handshake_quirks()) = {
+        .fragile_first_message = true};
     rig.begin_connect();
     rig.mock.deliver(rig.id, {.number = EventNumber::connect_error, .status = -EINVAL});
     const Error error = close_reason(rig.channel).error();
