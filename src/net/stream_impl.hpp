@@ -38,7 +38,7 @@ private:
     };
     /// An operation that waits. It owns that itself, so that giving up need not search for it.
     template <class Self>
-    struct Waiter : OperationOwner {
+    struct Waiter : OperationOwner {  // NOLINT(bugprone-crtp-constructor-accessibility): it is private.
         [[nodiscard]] std::string subject() const final { return stream->subject(); }
         void give_up(Operation& /*operation*/, const Error& why) final {
             stream->stop(static_cast<Self&>(*this), why);

@@ -65,8 +65,8 @@ TEST_F(Expecting, HandlersOfARequestMissNothingThatAnotherThreadDispatches) {
     auto request = service.channel.expect<cm::ConnectRequest>(patience).value();
     Queues queues(request.device().value());
     std::atomic<int> established = 0, closed = 0;
-    request.on<cm::Established>([&](auto) { ++established; });
-    request.on<cm::Closed>([&](auto) { ++closed; });
+    request.on<cm::Established>([&](const auto&) { ++established; });
+    request.on<cm::Closed>([&](const auto&) { ++closed; });
     const std::jthread dispatcher([&](const std::stop_token& stop) { service.channel.run(stop).value(); });
 
     const cm::Id id = request.accept(queues.queue_pair).value();

@@ -14,10 +14,10 @@ test_it_exports_all_that_the_system_does_in_the_same_versions() {
   system=$(pkg-config --variable=libdir libibverbs)
   exports_of "$private/cm/librdmacm.so.1" >cm.out
   contains cm.out '^rdma_establish@@RDMACM_1\.2$'
-  exports_of "$system/librdmacm.so.1" | { ! grep -vxFf cm.out; }
+  exports_of "$system/librdmacm.so.1" | comm -13 cm.out - | diff /dev/null -
   exports_of "$private/verbs/libibverbs.so.1" | grep -v '@RDMX_PRIVATE$' >verbs.out
   contains verbs.out '^ibv_reg_mr@@IBVERBS_1\.1$'
-  exports_of "$system/libibverbs.so.1" | { ! grep -vxFf verbs.out; }
+  exports_of "$system/libibverbs.so.1" | comm -13 verbs.out - | diff /dev/null -
 }
 
 test_dlopen_finds_ours_and_vendors_libraries_load_on_it() {

@@ -38,7 +38,7 @@ public:
 
     /// Thread-safe. It never runs the task that waits. Returns false, and drops the result, if the promise is empty or
     /// was set before, or if its Pending has been abandoned.
-    bool set(Result<T> result) const {
+    bool set(Result<T> result) const {  // NOLINT(performance-unnecessary-value-param): a value is moved on.
         if (!result) return fulfil(result.error(), nullptr);
         if constexpr (std::is_void_v<T>) {
             return fulfil({}, nullptr);
