@@ -57,7 +57,7 @@ endfunction()
 file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)
 if(CMAKE_CXX_FLAGS MATCHES -fsanitize)
   # These run only in a guest, or none of the library's code that the others do not.
-  list(FILTER suites EXCLUDE REGEX "/(differential|discovery|guest|kernel|manual|packaging|wire)/CMakeLists.txt$")
+  list(FILTER suites EXCLUDE REGEX "/(differential|discovery|guest|kernel|manual|packaging|tools|wire)/CMakeLists.txt$")
 endif()
 foreach(suite IN LISTS suites)
   cmake_path(GET suite PARENT_PATH folder)

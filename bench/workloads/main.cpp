@@ -14,7 +14,7 @@ namespace {
 constexpr const char* usage =
     "usage: rdmx-bench WORKLOAD ADDRESS COUNT [SIZE] [direct] [application-memory] [one-thread] [as-rstream]\n"
     "WORKLOAD is latency, echo, sends, writes, reads, batches, verbs-batches, copies, connections, tcp-connections,\n"
-    "stream, tcp or polled-tcp.\n"
+    "threads, empty-polls, stream, tcp or polled-tcp.\n"
     "ADDRESS is one of this host's, COUNT and SIZE are from 1 to 2^30, and RDMX_BACKEND and RDMX_VERBS choose the\n"
     "device.";
 
@@ -30,6 +30,8 @@ void run(std::span<char*> words) {
     constexpr std::array workloads{Workload{"latency", latency},
                                    Workload{"echo", echo},
                                    Workload{"sends", sends},
+                                   Workload{"threads", threads},
+                                   Workload{"empty-polls", empty_polls},
                                    Workload{"writes", writes},
                                    Workload{"reads", reads},
                                    Workload{"batches", batches},
@@ -57,7 +59,8 @@ void run(std::span<char*> words) {
             job.size = parse_number(word);
         }
     }
-    require(!job.one_thread || chosen < workloads.begin() + 3, "only latency, echo and sends can take one thread");
+    require(!job.one_thread || chosen < workloads.begin() + 4,
+            "only latency, echo, sends and threads can take one thread");
     chosen->second(job);
 }
 

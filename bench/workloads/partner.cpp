@@ -13,7 +13,6 @@
 #include <string>
 
 namespace bench {
-namespace {
 
 void keep_to_one_processor(bool second) {
     cpu_set_t allowed;
@@ -25,8 +24,6 @@ void keep_to_one_processor(bool second) {
     CPU_SET(processor, &allowed);
     require(sched_setaffinity(0, sizeof allowed, &allowed) == 0, "cannot keep to one processor");
 }
-
-}  // namespace
 
 void play_here(const Part& client, const Part& server) {
     std::array<int, 2> sockets{};

@@ -33,6 +33,9 @@ private:
     int socket_;
 };
 
+/// Keeps this thread to the first or the second of the processors that it may use.
+void keep_to_one_processor(bool second);
+
 using Part = std::function<void(const Partner&)>;
 
 /// Runs `client` here and `server` in a child, on a processor each and in a fabric of their own.

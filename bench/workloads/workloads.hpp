@@ -35,6 +35,9 @@ void writes(const Job& job);
 void reads(const Job& job);
 void batches(const Job& job);
 void verbs_batches(const Job& job);
+void threads(const Job& job);
+/// Its size is the number of idle peers.
+void empty_polls(const Job& job);
 void copies(const Job& job);
 void echo(const Job& job);
 void connections(const Job& job);

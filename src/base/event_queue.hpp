@@ -1,7 +1,7 @@
 #pragma once
 
 #include <cstdint>
-#include <deque>
+#include <map>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -14,31 +14,50 @@ namespace rdmx {
 template <class Event>
 class EventQueue {
 public:
+    using Ticket = std::uint64_t;
+
     explicit EventQueue(Signal signal) noexcept : signal_(std::move(signal)) {}
 
     [[nodiscard]] int fd() const noexcept { return signal_.fd(); }
     [[nodiscard]] bool empty() const noexcept { return events_.empty(); }
 
-    [[nodiscard]] const Event& front() const noexcept { return events_.front(); }
+    [[nodiscard]] const Event& front() const noexcept { return events_.begin()->second.event; }
 
-    void push(const Event& event) {
-        events_.push_back(event);
+    /// `earlier` is what the last push for the same source returned, if withdraw() is to find both.
+    Ticket push(const Event& event, Ticket earlier = 0) {
+        if (spare_) {
+            spare_.key() = ++tickets_;
+            spare_.mapped() = {event, earlier};
+            events_.insert(events_.end(), std::exchange(spare_, {}));
+        } else {
+            events_.emplace_hint(events_.end(), ++tickets_, Entry{event, earlier});
+        }
         if (events_.size() == 1) signal_.raise();
+        return tickets_;
     }
 
     std::optional<Event> pop() {
         if (events_.empty()) return std::nullopt;
-        std::optional<Event> event = events_.front();
-        events_.pop_front();
+        spare_ = events_.extract(events_.begin());
         if (events_.empty()) signal_.clear();
-        return event;
+        return std::move(spare_.mapped().event);
+    }
+
+    /// Takes out one source's events, without a search among the others, and returns how many went.
+    std::uint32_t withdraw(Ticket last) noexcept {
+        std::uint32_t count = 0;
+        for (; const auto taken = events_.extract(last); ++count) last = taken.mapped().earlier;
+        if (count != 0 && events_.empty()) signal_.clear();
+        return count;
     }
 
     /// Takes out the events that `chosen` is true of. It sees each event once, in order.
     template <class Predicate>
     std::vector<Event> extract(Predicate chosen) {
         std::vector<Event> taken;
-        std::erase_if(events_, [&](const Event& event) { return chosen(event) && (taken.push_back(event), true); });
+        std::erase_if(events_, [&](const auto& entry) {
+            return chosen(entry.second.event) && (taken.push_back(entry.second.event), true);
+        });
         if (!taken.empty() && events_.empty()) signal_.clear();
         return taken;
     }
@@ -49,8 +68,16 @@ public:
     }
 
 private:
+    struct Entry {
+        Event event;
+        Ticket earlier;
+    };
+    using Entries = std::map<Ticket, Entry>;
+
     Signal signal_;
-    std::deque<Event> events_;
+    Entries events_;
+    typename Entries::node_type spare_;  // So that a queue which is kept short allocates nothing.
+    Ticket tickets_ = 0;
 };
 
 }  // namespace rdmx

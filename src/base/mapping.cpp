@@ -12,7 +12,10 @@
 namespace rdmx {
 
 void Mapping::unmap() noexcept {
-    if (owns_pages_) madvise(bytes_.data(), bytes_.size(), MADV_REMOVE);
+    if (owns_pages_) {
+        munlock(bytes_.data(), bytes_.size());  // Locked pages cannot be removed.
+        madvise(bytes_.data(), bytes_.size(), MADV_REMOVE);
+    }
     munmap(bytes_.data(), bytes_.size());
 }
 

@@ -3,6 +3,8 @@
 #include <atomic>
 #include <cstdint>
 
+#include "embedded/fabric/sanitizer.hpp"
+
 namespace rdmx::embedded {
 
 /// A mutex for the data path. Unlocking is a plain store, which unlike std::mutex does not wait until the peer's cache
@@ -10,24 +12,39 @@ namespace rdmx::embedded {
 class Lock {
 public:
     void lock() noexcept {
-        if (sleepers_.load(std::memory_order_relaxed) != 0 || !take()) [[unlikely]] {
-            contend();
+        const bool taken = take();
+        if (!taken || concerns_.load(std::memory_order_relaxed) != 0) [[unlikely]] {
+            lock_with_care(taken);
         }
     }
     void unlock() noexcept {
-        held_.store(0, std::memory_order_release);
-        if (sleepers_.load(std::memory_order_relaxed) != 0) [[unlikely]] {
-            wake();
+        if (concerns_.load(std::memory_order_relaxed) != 0) [[unlikely]] {
+            return unlock_with_care();
         }
+        held_.store(0, std::memory_order_release);
     }
 
+    /// From now on whoever takes this lock, as the caller has, takes `inner` too. That one can still be taken alone.
+    void enclose(Lock& inner) noexcept;
+
 private:
+    // The bits of `concerns_`, above a count of the threads that sleep.
+    static constexpr std::uint32_t sanitized = 1U << 31U;
+    static constexpr std::uint32_t encloses = 1U << 30U;
+
     bool take() noexcept { return held_.exchange(1, std::memory_order_acquire) == 0; }
+    [[nodiscard]] bool has_sleepers() const noexcept {
+        return concerns_.load(std::memory_order_relaxed) % encloses != 0;
+    }
+    void lock_with_care(bool taken) noexcept;
+    void unlock_with_care() noexcept;
     void contend() noexcept;
-    void wake() noexcept;
+    void release() noexcept;
 
     std::atomic<std::uint32_t> held_{0};
-    std::atomic<std::uint32_t> sleepers_{0};
+    std::atomic<std::uint32_t> concerns_{under_thread_sanitizer() ? sanitized : 0};
+    Lock* inner_ = nullptr;
+    Lock* sibling_ = nullptr;  // The next lock within the same outer one, which guards this field.
 };
 
 }  // namespace rdmx::embedded

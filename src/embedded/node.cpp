@@ -1,9 +1,11 @@
 #include "embedded/node.hpp"
 
+#include <pthread.h>
 #include <sched.h>
 #include <sys/epoll.h>
 
 #include <array>
+#include <ctime>
 #include <system_error>
 
 #include "base/errors.hpp"
@@ -11,6 +13,7 @@
 #include "base/try.hpp"
 #include "base/workers.hpp"
 #include "embedded/faults/injector.hpp"
+#include "embedded/survey.hpp"
 #include "embedded/verbs/by_habit.hpp"
 
 namespace rdmx::embedded {
@@ -62,6 +65,17 @@ Node::~Node() {
     if (thread_.joinable()) thread_.join();
 }
 
+void Node::stop_thread() noexcept {
+    const NoCancel no_cancel;
+    stop_.raise();
+    timespec deadline{};
+    clock_gettime(CLOCK_REALTIME, &deadline);
+    ++deadline.tv_sec;  // A signal handler may have called exit() while its thread held the lock.
+    pthread_timedjoin_np(thread_.native_handle(), nullptr, &deadline);
+}
+
+std::vector<std::byte> Node::describe() const { return answer_survey(*this); }
+
 void Node::set_faults(std::unique_ptr<Injector> injector) noexcept { faults_ = std::move(injector); }
 
 int Node::run_with_faults(CommandName name, const std::function<int()>& body) {
@@ -86,13 +100,39 @@ int Node::post_with_faults(std::uint32_t command, QueuePair& queue_pair, Request
     return run_with_faults({CommandSet::verbs, command}, std::cref(body));  // A copy would be allocated.
 }
 
+int Node::post_to_own_node(QueuePair& queue_pair, detail::RawSend* first, detail::RawSend** refused) {
+    first = shards_.post(queue_pair, first);
+    if (first == nullptr) return 0;
+    const Locked locked(*this);
+    if (faults_) return post_with_faults(IB_USER_VERBS_CMD_POST_SEND, queue_pair, first, refused);
+    return queue_pair.post(shards_.post_locked(queue_pair, first), refused);
+}
+
+std::optional<int> Node::post_in_shard(QueuePair& queue_pair, detail::RawReceive* first, detail::RawReceive** refused) {
+    const auto held = Shards::enter(*queue_pair.receive_completions);
+    if (queue_pair.state() == QueuePairState::error) return std::nullopt;
+    return queue_pair.post(first, refused);
+}
+
+std::optional<int> Node::poll_in_shard(CompletionQueue& queue, std::uint32_t capacity,
+                                       detail::RawCompletion* completions) {
+    constexpr std::uint32_t patience = 256;  // The queue may also be waiting for another node.
+    const auto held = Shards::enter(queue);
+    if (queue.size() == 0 && ++queue.empty_polls_in_shard % patience == 0) return std::nullopt;
+    return adapter.take_completions(queue, capacity, completions);
+}
+
 int Node::post(QueuePair& queue_pair, detail::RawSend* first, detail::RawSend** refused) {
+    if (queue_pair.has_local_peer.load(std::memory_order_relaxed)) return post_to_own_node(queue_pair, first, refused);
     const Locked locked(*this);
     if (faults_) return post_with_faults(IB_USER_VERBS_CMD_POST_SEND, queue_pair, first, refused);
     return queue_pair.post(first, refused);
 }
 
 int Node::post(QueuePair& queue_pair, detail::RawReceive* first, detail::RawReceive** refused) {
+    if (queue_pair.receive_completions->shard != nullptr) [[unlikely]] {
+        if (const auto outcome = post_in_shard(queue_pair, first, refused)) return *outcome;
+    }
     const Locked locked(*this);
     if (faults_) return post_with_faults(IB_USER_VERBS_CMD_POST_RECV, queue_pair, first, refused);
     return queue_pair.post(first, refused);
@@ -123,6 +163,9 @@ int Node::poll(CompletionQueue& queue, int capacity, detail::RawCompletion* comp
     constexpr std::uint32_t patience = 1024;
     constexpr std::uint32_t patience_for_an_answer = 256;
     const auto wanted = static_cast<std::uint32_t>(std::max(capacity, 0));
+    if (queue.shard != nullptr) [[unlikely]] {
+        if (const auto count = poll_in_shard(queue, wanted, completions)) return *count;
+    }
     {
         const Locked locked(*this);
         // Taking in more while completions wait would use receives up faster than they can be posted again.
@@ -137,6 +180,7 @@ int Node::poll(CompletionQueue& queue, int capacity, detail::RawCompletion* comp
         }
         if (empty_polls_ % patience != 0) return 0;
         fabric.nudge_peers();
+        fabric.rest_idle_links();
     }
     sched_yield();  // The peer may be waiting for this processor.
     return 0;
@@ -236,19 +280,22 @@ bool Node::application_polls() noexcept {
 int Node::take_turn() {
     const bool standing_by = application_polls();
     standing_by_.store(standing_by, std::memory_order_relaxed);
-    if (fabric.progress()) return 0;
+    const bool moved = fabric.progress();
+    fabric.rest_idle_links();
+    if (moved) return 0;
     if (standing_by) return look_again_ms;
     if (fabric.request_doorbells()) doorbells_are_new_ = true;
     if (fabric.progress()) return 0;
     // A peer may have written without yet seeing the request; see Link::notify().
-    return std::exchange(doorbells_are_new_, false) ? look_again_ms : until_woken;
+    return std::exchange(doorbells_are_new_, false) || fabric.crowded() ? look_again_ms : until_woken;
 }
 
 void Node::run() {
     std::array<epoll_event, 32> events{};
     for (int timeout = until_woken;;) {
         const int count = std::max(epoll_wait(epoll_.fd(), events.data(), events.size(), timeout), 0);
-        if (count == 0 && standing_by_.load(std::memory_order_relaxed) && polls_.exchange(0) != 0) {
+        if (count == 0 && !fabric.crowded() && standing_by_.load(std::memory_order_relaxed) &&
+            polls_.exchange(0) != 0) {
             timeout = look_again_ms;
             continue;
         }

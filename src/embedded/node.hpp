@@ -13,6 +13,7 @@
 #include "embedded/cm/connection_manager.hpp"
 #include "embedded/lock.hpp"
 #include "embedded/mad/agents.hpp"
+#include "embedded/shards.hpp"
 #include "embedded/verbs/adapter.hpp"
 
 namespace rdmx::embedded {
@@ -26,8 +27,8 @@ struct CommandName {
     std::uint32_t number;
 };
 
-/// One context's share of the embedded device. One lock guards all of it. Whoever polls does the device's work; its
-/// thread does it only while nobody polls.
+/// One context's share of the embedded device. One lock guards all of it; see also Shards. Whoever polls does the
+/// device's work; its thread does it only while nobody polls.
 class Node final : private Fabric::Client {
 public:
     /// Holds the lock, and before letting go delivers what the node has sent to itself.
@@ -100,6 +101,9 @@ public:
     Result<Mapping> allocate(std::size_t size);
     std::uint64_t claim(const std::byte* start);
 
+    /// For a node that is never destroyed, as the process exits. It does not wait long.
+    void stop_thread() noexcept;
+
     /// Removes the device, or restores it as a new one. Takes the lock.
     void set_present(bool now_present);
     /// Raised by each such change.
@@ -130,7 +134,14 @@ private:
     void finish_deliveries() override { adapter.finish_deliveries(); }
     void resume(std::uint32_t queue_pair) override;
     void lose(std::uint32_t node) override;
+    [[nodiscard]] std::vector<std::byte> describe() const override;
 
+    [[gnu::noinline]] int post_to_own_node(QueuePair& queue_pair, detail::RawSend* first, detail::RawSend** refused);
+    /// These give nothing if the node's lock is needed.
+    [[gnu::noinline]] static std::optional<int> post_in_shard(QueuePair& queue_pair, detail::RawReceive* first,
+                                                              detail::RawReceive** refused);
+    [[gnu::noinline]] std::optional<int> poll_in_shard(CompletionQueue& queue, std::uint32_t capacity,
+                                                       detail::RawCompletion* completions);
     [[gnu::noinline]] void deliver_unusual(const Arrival& arrival);
     int run_with_faults(CommandName name, const std::function<int()>& body);
     template <class Request>
@@ -155,6 +166,7 @@ private:
     std::uint32_t empty_polls_ = 0;
     Backoff spin_backoff_;
     bool doorbells_are_new_ = false;
+    Shards shards_{lock_, adapter};
     std::thread thread_;
 };
 

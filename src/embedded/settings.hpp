@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include <rdmx/base/result.hpp>
 #include <rdmx/discovery/device_info.hpp>
 
 #include "base/logger.hpp"
@@ -62,6 +63,12 @@ struct Settings {
     std::vector<GidEntry> gids{};  ///< If empty, the table follows the host's addresses.
     Habits habits{};
     Logger logger{};
+
+    /// A command can return only the errno, so the rest of the cause goes to the log.
+    [[nodiscard]] int logged(const Error& error) const {
+        logger.log(LogLevel::info, "rdmx0: ", error.message());
+        return error.system_errno();
+    }
 
     [[nodiscard]] std::uint8_t ports() const noexcept { return transport == Transport::infiniband ? subnet::ports : 1; }
     [[nodiscard]] bool has_port(std::uint32_t port) const noexcept { return port >= 1 && port <= ports(); }

@@ -4,6 +4,7 @@
 
 #include "base/text.hpp"
 #include "base/try.hpp"
+#include "verbs/memory_region_impl.hpp"
 
 namespace rdmx::net {
 namespace {
@@ -21,7 +22,7 @@ Result<> DomainImpl::grow(Pool& pool, std::uint32_t size, std::size_t count) {
     const std::size_t stride = (size + cache_line - 1) / cache_line * cache_line;
     MemoryRegion region;
     if (size != 0) {
-        RDMX_ASSIGN(region, protection.allocate(stride * count));
+        RDMX_ASSIGN(region, allocate_private(protection, stride * count));
     }
     SlotBlock& block = pool.blocks.emplace_back(std::move(region), count);
     for (std::size_t i = 0; i < count; ++i) {

@@ -245,7 +245,7 @@ void ConnectionImpl::keep_alive() {
     if (keepalive_.count() == 0) return;
     if (take_activity()) {
         probing_ = false;
-    } else if (probing_) {
+    } else if (probing_ && !Internal::peek<QueuePairImpl>(queue_pair)->awaits_living_peer()) {
         return end(Error(Errc::connection_lost, name(),
                          concat("the peer's host has not answered within the keepalive time of ", keepalive_.count(),
                                 " ms; check that it is up and can be reached"),

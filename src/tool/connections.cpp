@@ -15,6 +15,8 @@ using discovery::IdResource;
 using discovery::IdState;
 using discovery::QueuePairResource;
 
+constexpr const char* embedded_device = "rdmx0";
+
 struct ConnectionsOptions {
     std::string device;
     bool listening = false;
@@ -58,6 +60,11 @@ void add_connections_of(const std::string& device, std::vector<Connection>& conn
         if (id.queue_pair) unclaimed.erase(*id.queue_pair);
     }
     for (const auto& entry : unclaimed) connections.push_back({device, std::nullopt, entry.second});
+    if (device != embedded_device) return;
+    for (const discovery::DeviceUser& user : discovery::list_users(device).value()) {
+        if (user.silent)
+            complain(name_of(user.owner) + " is stopped or does not answer, so its connections are missing");
+    }
 }
 
 std::vector<Connection> find_connections(const ConnectionsOptions& options) {
@@ -66,8 +73,6 @@ std::vector<Connection> find_connections(const ConnectionsOptions& options) {
         add_connections_of(options.device, connections);
     } else {
         const std::vector<DeviceInfo> devices = discovery::list_devices().value();
-        if (devices.empty())
-            complain("the kernel has no RDMA device, and the embedded one's connections are not listed");
         for (const DeviceInfo& device : devices) {
             try {
                 add_connections_of(device.name, connections);
@@ -75,6 +80,7 @@ std::vector<Connection> find_connections(const ConnectionsOptions& options) {
                 if (error.code() != Errc::no_device) throw;  // Else it went after it was listed.
             }
         }
+        add_connections_of(embedded_device, connections);
     }
     if (options.listening) {
         std::erase_if(connections,
@@ -98,23 +104,26 @@ Json connection_json(const Connection& connection) {
                 {"pid", or_null(connection.owner().process)},
                 {"name", connection.owner().name}}}};
     if (queue_pair) {
-        json["queue_pair"] = {{"number", queue_pair->number},
-                              {"type", to_string(queue_pair->kind)},
-                              {"state", to_string(queue_pair->state)},
-                              {"peer_number", or_null(queue_pair->peer_number)}};
+        json["queue_pair"] = {
+            {"number", queue_pair->number},
+            {"type", to_string(queue_pair->kind)},
+            {"state", to_string(queue_pair->state)},
+            {"peer_number", or_null(queue_pair->peer_number)},
+            {"stall", queue_pair->stall != discovery::Stall::none ? Json(to_string(queue_pair->stall)) : Json()}};
     }
     return json;
 }
 
 void show_connections(const ConnectionsOptions& options) {
     Json list = Json::array();
-    std::vector<Row> rows{{"DEVICE", "SPACE", "STATE", "LOCAL", "PEER", "QP", "QP-STATE", "PEER-QP", "PROCESS"}};
+    std::vector<Row> rows{
+        {"DEVICE", "SPACE", "STATE", "LOCAL", "PEER", "QP", "QP-STATE", "PEER-QP", "PROCESS", "STALL"}};
     for (const Connection& connection : find_connections(options)) {
         Json json = connection_json(connection);
         Json queue_pair = json["queue_pair"];
         rows.push_back({connection.device, cell(json["port_space"]), cell(json["state"]), cell(json["local"]),
                         cell(json["peer"]), cell(queue_pair["number"]), cell(queue_pair["state"]),
-                        cell(queue_pair["peer_number"]), name_of(connection.owner())});
+                        cell(queue_pair["peer_number"]), name_of(connection.owner()), cell(queue_pair["stall"])});
         list.push_back(std::move(json));
     }
     if (options.json) {

@@ -60,15 +60,14 @@ Access for_device(const DeviceImpl& device, Access access) {
     return device.is_iwarp() && includes(access, Access::read_target) ? access | Access::remote_write : access;
 }
 
-/// Registers `size` bytes at `start`, or with no `start`, as many new ones.
+/// Registers `size` bytes at `start`, which `allocation` may own; or with no `start`, as many new ones.
 Result<MemoryRegion> make_region(const ProtectionDomain& handle, std::optional<std::byte*> start, std::size_t size,
-                                 Access access) {
+                                 Access access, Mapping allocation = {}) {
     const std::string operation = concat("register ", describe_size(size));
     RDMX_ASSIGN(const auto domain, Internal::use<ProtectionDomainImpl>(handle, operation));
     const DeviceImpl::ControlLock control(domain->device());
     RDMX_TRY(control.check(operation));
     RDMX_TRY(check_region(operation, domain->device(), size, access));
-    Mapping allocation;
     if (!start) {
         RDMX_ASSIGN(allocation, control->allocate(size));
         start = allocation.bytes().data();
@@ -79,6 +78,12 @@ Result<MemoryRegion> make_region(const ProtectionDomain& handle, std::optional<s
 }
 
 }  // namespace
+
+Result<MemoryRegion> allocate_private(const ProtectionDomain& domain, std::size_t size) {
+    RDMX_ASSIGN(Mapping allocation, Mapping::anonymous(size));
+    std::byte* const start = allocation.bytes().data();
+    return make_region(domain, start, size, Access::local, std::move(allocation));
+}
 
 Result<MemoryRegion> ProtectionDomain::allocate(std::size_t size, Access access) const {
     return make_region(*this, std::nullopt, size, access);

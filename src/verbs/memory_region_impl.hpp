@@ -32,4 +32,7 @@ private:
     Mapping allocation_;
 };
 
+/// As ProtectionDomain::allocate(), but on every device a forked child gets its own copy of the bytes.
+Result<MemoryRegion> allocate_private(const ProtectionDomain& domain, std::size_t size);
+
 }  // namespace rdmx

@@ -135,6 +135,8 @@ public:
     virtual Result<> detach(const Gid& /*group*/, std::uint16_t /*lid*/) { return unsupported(); }
     virtual Result<Ece> query_ece() { return unsupported(); }
     virtual Result<Ece> set_ece(const Ece& /*ece*/) { return unsupported(); }
+    /// Whether an unanswered request has reached a peer that lives. Only a device inside the peer's process can know.
+    virtual bool awaits_living_peer() { return false; }
 
     Entry<detail::PostSend> post_send;
     Entry<detail::PostReceive> post_receive;

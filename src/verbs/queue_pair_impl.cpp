@@ -204,6 +204,11 @@ Result<> QueuePairImpl::resize(std::uint32_t send_depth, std::uint32_t receive_d
     return {};
 }
 
+bool QueuePairImpl::awaits_living_peer() {
+    const UseLock use(*this);
+    return use.check("look at a queue pair") && backing<provider::QueuePair>().awaits_living_peer();
+}
+
 Result<Ece> QueuePairImpl::ece() {
     constexpr std::string_view operation = "query a queue pair's ECE options";
     const UseLock use(*this);

@@ -67,6 +67,8 @@ public:
     Result<> detach(const Gid& group, std::uint16_t lid);
     Result<Ece> ece();
     Result<Ece> set_ece(const Ece& wanted);
+    /// As provider::QueuePair's.
+    bool awaits_living_peer();
 
     [[nodiscard]] bool is_reliable() const noexcept {
         return type != QueuePairType::unreliable && type != QueuePairType::datagram;

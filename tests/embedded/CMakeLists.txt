@@ -4,7 +4,7 @@ target_link_libraries(rdmx-embedded-tests PRIVATE rdmx_test_support)
 target_compile_definitions(rdmx-embedded-tests PRIVATE RDMX_OWN_IBVERBS="$<TARGET_FILE:rdmx_ibverbs>")
 add_dependencies(rdmx-embedded-tests rdmx_ibverbs)
 
-set(left_out AsRoot.*)
+set(left_out AsRoot.*:Job.*)
 if(CMAKE_CXX_FLAGS MATCHES -fsanitize=thread)
   # Filling an agent's buffers takes a minute there.
   string(APPEND left_out :BadNeighbour.*Agent*MiB*)
@@ -16,3 +16,9 @@ rdmx_add_adapter_suites(behaviour rdmx-behaviour-tests --gtest_brief=1)
 add_test(NAME embedded/as-root COMMAND rdmx-embedded-tests --gtest_filter=AsRoot.*)
 set_tests_properties(embedded/as-root PROPERTIES LABELS embedded TIMEOUT 900 SKIP_REGULAR_EXPRESSION "needs root"
   FAIL_REGULAR_EXPRESSION "${rdmx_no_tests_ran}" ENVIRONMENT "RDMX_BACKEND=embedded;RDMX_VERBS=native")
+
+if(NOT CMAKE_CXX_FLAGS MATCHES -fsanitize)
+  add_test(NAME embedded/job COMMAND rdmx-embedded-tests --gtest_filter=Job.*)
+  set_tests_properties(embedded/job PROPERTIES LABELS "embedded;slow" TIMEOUT 900 RUN_SERIAL ON
+    FAIL_REGULAR_EXPRESSION "${rdmx_no_tests_ran}")
+endif()

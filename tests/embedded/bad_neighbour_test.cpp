@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <atomic>
 #include <cerrno>
 
 #include <rdmx/mad/agent.hpp>
@@ -158,6 +159,53 @@ TEST(BadNeighbour, ListenerThatIsShortOfDescriptorsKeepsANewPeerWaiting) {
         next<cm::Established>(client.channel);
         EXPECT_TRUE(starved.passes());
     }
+}
+
+TEST(BadNeighbour, SenderThatIsShortOfDescriptorsSaysSoAndSpendsNoRetry) {
+    EXPECT_TRUE(passes_in_child([] {
+        std::atomic<bool> warned = false;
+        ContextOptions options = on_own_fabric();
+        options.log_level = LogLevel::warn;
+        options.log_sink = {[](void* flag, LogLevel /*level*/, std::string_view line) {
+                                if (line.find("ulimit -n") != std::string_view::npos)
+                                    *static_cast<std::atomic<bool>*>(flag) = true;
+                            },
+                            &warned};
+        const Testbed here(Address(), options);
+        const Testbed there = own_testbed();
+        Queues sender(here.device);
+        Queues receiver(there.device);
+        const Endpoint endpoint = sender.queue_pair.endpoint().value();
+        sender.queue_pair.connect(receiver.queue_pair.endpoint().value(), {.retry_count = 0}).value();
+        receiver.queue_pair.connect(endpoint).value();
+        receiver.queue_pair.post(Receive{}).value();
+        rlimit usual{};
+        getrlimit(RLIMIT_NOFILE, &usual);
+        const rlimit none{0, usual.rlim_max};
+        setrlimit(RLIMIT_NOFILE, &none);
+        sender.queue_pair.post(Send{}).value();
+        EXPECT_TRUE(eventually([&] { return warned.load(); }));
+        setrlimit(RLIMIT_NOFILE, &usual);
+        next_success(sender.completions);
+    }));
+}
+
+TEST(BadNeighbour, KeepaliveSparesAStoppedPeerAndNoticesItsDeath) {
+    const Peer peer([](const Wire& wire) {
+        Loop loop = Loop::create(Context::open(on_own_fabric()).value()).value();
+        Listener listener = Listener::listen(loop, "127.0.0.1:0").value();
+        wire.tell(listener.local_address());
+        const Connection connection = listener.accept().wait().value();
+        wire.tell();
+        wire.spin_for();
+    });
+    Loop loop = Loop::create(Context::open(on_own_fabric()).value()).value();
+    Connection connection = connect(loop, peer.hear<Address>(), {.keepalive = 3 * moment}).wait().value();
+    peer.hear();
+    peer.freeze();
+    EXPECT_TRUE(fails(connection.receive(15 * moment).wait(), Errc::timed_out));
+    peer.kill();
+    EXPECT_TRUE(fails(connection.receive(patience).wait(), Errc::disconnected));
 }
 
 TEST(BadNeighbour, GroupIsReachedAtTheLimitOfDescriptors) {

@@ -74,6 +74,11 @@ void Peer::kill() const { signal_and_wait(id_, SIGKILL, WEXITED); }
 void Peer::freeze() const { signal_and_wait(id_, SIGSTOP, WSTOPPED); }
 void Peer::thaw() const { ::kill(id_, SIGCONT); }
 
+bool Peer::has_ended() const {
+    siginfo_t info{};
+    return waitid(P_PID, static_cast<id_t>(id_), &info, WEXITED | WNOHANG | WNOWAIT) != 0 || info.si_pid != 0;
+}
+
 ::testing::AssertionResult Peer::passes() {
     int status = 0;
     if (!eventually([&] { return waitpid(id_, &status, WNOHANG) == id_; })) {

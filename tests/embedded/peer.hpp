@@ -63,6 +63,7 @@ public:
     void kill() const;
     void freeze() const;
     void thaw() const;
+    [[nodiscard]] bool has_ended() const;
     /// For EXPECT_TRUE: it ends by itself, with no failed expectation.
     ::testing::AssertionResult passes();
 

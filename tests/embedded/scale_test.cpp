@@ -5,9 +5,12 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <deque>
 #include <thread>
 
+#include "embedded/node.hpp"
 #include "embedded/peer.hpp"
+#include "embedded/platform.hpp"
 #include "support/process.hpp"
 #include "support/sanitized.hpp"
 
@@ -42,6 +45,30 @@ TEST(Scale, IdleDeviceNeverWakes) {
         return after.first - before.first <= 4 && after.second - before.second < 2000;
     }));
     EXPECT_TRUE(works(pair));
+}
+
+TEST(Scale, IdlePeersAreNotPolledAndAreStillHeard) {
+    const auto platform =
+        embedded::Platform::create({.fabric = std::string(on_own_fabric().fabric.value_or(""))}).value();
+    embedded::Node& node = platform->node();
+    std::deque<Testbed> peers;
+    for (int i = 0; i < 8; ++i) {
+        const std::uint32_t number = Queues(peers.emplace_back(Address(), on_own_fabric()).device).queue_pair.number();
+        const embedded::Node::Locked locked(node);
+        ASSERT_NE(node.fabric.route(embedded::node_of(number)), nullptr);
+    }
+    EXPECT_TRUE(eventually([&] { return !node.fabric.crowded(); }));
+
+    const Testbed hub = own_testbed();
+    Service service = hub.listen();
+    std::deque<Pair> pairs;
+    for (const Testbed& peer : peers) pairs.push_back(hub.establish(peer.dial(service.address), service));
+    // The pauses straddle the time after which a link rests.
+    for (int round = 0; round < 40; ++round) {
+        const auto end = Clock::now() + std::chrono::microseconds(250) * round;
+        while (Clock::now() < end) ASSERT_TRUE(no_completion(pairs.front().server.completions));
+        for (Pair& pair : pairs) ASSERT_TRUE(works(pair));
+    }
 }
 
 constexpr std::uint32_t many = fewer_if_sanitized(10'000);

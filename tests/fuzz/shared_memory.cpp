@@ -9,6 +9,7 @@
 #include "base/polling.hpp"
 #include "base/text.hpp"
 #include "embedded/cm/handshake.hpp"
+#include "embedded/fabric/directory.hpp"
 #include "embedded/fabric/link.hpp"
 #include "embedded/settings.hpp"
 #include "fuzz/targets.hpp"
@@ -37,8 +38,8 @@ public:
         writer_.emplace(rings()[0]);
         reader_.emplace(rings()[1]);
         socket_ = embedded::Rendezvous(own_fabric()).connect(concat("node/", victim_node)).value();
+        directory_.open(node).value();
         const embedded::Greeting greeting{node};
-
         require(socket_.send(std::as_bytes(std::span(&greeting, 1)), std::array{link.get(), library.get()}) &&
                     ok(wait_readable(std::array{socket_.fd()}, std::chrono::seconds(20), "greet")),
                 "the device answers a greeting");
@@ -60,9 +61,8 @@ public:
 
     /// Publishes the wildcard address and rogues_port, in the words of embedded/cm/ports.cpp.
     void claim_port(PortSpace space) {
-        const std::string name =
-            concat(space == PortSpace::tcp ? "p0106" : "p0111", "1000", "000", node, std::string(40, '0'));
-        if (!claims_.contains(space)) claims_[space] = embedded::Rendezvous(own_fabric()).listen(name).value();
+        directory_.add({embedded::Rendezvous(own_fabric()).hash(space == PortSpace::tcp ? "p01061000" : "p01111000")})
+            .value();
     }
 
     /// Keeps the last request and the last step of a handshake that the device has sent, so as to answer them.
@@ -86,7 +86,7 @@ private:
     std::optional<embedded::RingWriter> writer_;
     std::optional<embedded::RingReader> reader_;
     embedded::Socket socket_;
-    std::map<PortSpace, embedded::Socket> claims_;
+    embedded::Directory directory_;
 };
 
 /// A process with one queue pair of each kind, all of which talk to the rogue.

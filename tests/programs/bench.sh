@@ -63,9 +63,9 @@ test_every_workload_runs() {
   run rows 0 "$root/scripts/bench" --list
   local work
   for work in latency:8 echo:8 sends:8 sends:70000 writes:70000 reads:70000 copies:8 connections:8 tcp-connections:8 \
-    stream:64 stream:1048576 tcp:64 polled-tcp:1048576; do
+    stream:64 stream:1048576 tcp:64 polled-tcp:1048576 threads:8 empty-polls:4; do
     RDMX_BACKEND=embedded run work 0 rdmx-bench "${work%:*}" 127.0.0.1 20 "${work#*:}"
-    contains work.out '^[0-9.e+-]+ (µs|GB/s)$'
+    contains work.out '^[0-9.e+-]+ (ns|µs|GB/s)$'
   done
   for work in batches verbs-batches; do
     RDMX_BACKEND=embedded run work 0 rdmx-bench $work 127.0.0.1 20 4096

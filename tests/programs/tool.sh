@@ -38,6 +38,18 @@ test_connections_is_a_list_with_or_without_devices() {
   jq -e '.connections | type == "array"' tool.out
 }
 
+shows_a_listener() { rdmx connections -l >tool.out && grep -Eq "^rdmx0 +tcp +listening +127.0.0.1:7174 .*/$1 " tool.out; }
+
+test_connections_shows_the_embedded_device_and_who_is_stopped() {
+  export RDMX_BACKEND=embedded RDMX_FABRIC=tool-test-$$
+  start server rdmx-rping -s -a 127.0.0.1 -p 7174
+  eventually shows_a_listener "${started[server]}"
+  signal STOP server
+  eventually grep -q '^State:.T' "/proc/${started[server]}/status"
+  run tool 0 rdmx connections rdmx0
+  contains tool.err "rdmx-rping/${started[server]} is stopped"
+}
+
 test_the_embedded_device_is_shown_and_checked() {
   export RDMX_BACKEND=embedded RDMX_FABRIC=tool-test-$$
   run tool 0 rdmx devices --json

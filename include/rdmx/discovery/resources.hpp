@@ -16,6 +16,7 @@ enum class QueuePairState : std::uint8_t;  // In <rdmx/verbs/queue_pair_attribut
 
 /// What all processes, and the kernel itself, hold on a device. No privilege is needed; processes outside the caller's
 /// PID namespace are left out. Each `number` is the kernel's, and is unique for its kind of resource on the device.
+/// list_ids(), list_queue_pairs() and list_users() also know "rdmx0", in the fabric that the environment names.
 namespace rdmx::discovery {
 
 /// Who holds a resource.
@@ -66,6 +67,13 @@ enum class QueuePairKind : std::uint8_t {
     other = 255,
 };
 
+/// Why a queue pair's messages do not move. Only the embedded device tells.
+enum class Stall : std::uint8_t {
+    none,
+    no_receive,          ///< A message is waiting for this queue pair to post a receive.
+    no_receive_at_peer,  ///< Its own message is waiting for the peer to post one.
+};
+
 /// One entry of list_queue_pairs().
 struct QueuePairResource {
     std::uint32_t number = 0;  ///< As QueuePair::number().
@@ -75,6 +83,7 @@ struct QueuePairResource {
     std::optional<std::uint8_t> port{};
     std::optional<std::uint32_t> peer_number{};
     std::optional<std::uint32_t> protection_domain{};
+    Stall stall = Stall::none;
 };
 
 /// One entry of list_completion_queues().
@@ -110,6 +119,7 @@ struct SharedReceiveQueueResource {
 struct DeviceUser {
     std::uint32_t number = 0;
     Owner owner{};
+    bool silent = false;  ///< On the embedded device: it is stopped or did not answer, so what it holds is not listed.
 };
 
 RDMX_API Result<std::vector<IdResource>> list_ids(std::string_view device);
@@ -123,5 +133,6 @@ RDMX_API Result<std::vector<DeviceUser>> list_users(std::string_view device);
 /// The enumerator's name.
 RDMX_API std::string_view to_string(IdState state) noexcept;
 RDMX_API std::string_view to_string(QueuePairKind kind) noexcept;
+RDMX_API std::string_view to_string(Stall stall) noexcept;
 
 }  // namespace rdmx::discovery

@@ -2,6 +2,7 @@
 
 #include "compat/common/per_process.hpp"
 #include "embedded/node.hpp"
+#include "embedded/platform.hpp"
 
 namespace rdmx::compat::ibverbs {
 namespace {
@@ -10,6 +11,15 @@ struct OwnContext {
     std::mutex mutex;
     Context context;
 };
+
+std::atomic<pid_t> process_with_context{0};
+
+// The context outlives the program's destructors, but leak checkers take a running thread for lost memory.
+[[gnu::destructor]] void stop_device_thread() {
+    if (process_with_context != getpid()) return;
+    auto& platform = detail::Internal::peek<ContextImpl>(per_process<OwnContext>().context)->platform();
+    static_cast<embedded::Platform&>(platform).node().stop_thread();
+}
 
 }  // namespace
 
@@ -21,6 +31,7 @@ Result<const Context*> embedded_context() {
         Result<Context> opened = Context::open({.backend = Backend::embedded});
         if (!opened) logger().log(LogLevel::warn, opened.error().message());
         RDMX_ASSIGN(own.context, std::move(opened));
+        process_with_context = getpid();
     }
     return &own.context;
 }

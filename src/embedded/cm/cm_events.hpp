@@ -50,6 +50,8 @@ public:
         return static_cast<std::uint32_t>(before - events_.size());
     }
 
+    std::uint32_t ids = 0;  ///< How many report here.
+
 private:
     using Events = std::list<CmEvent>;
     using Index = std::multimap<std::uint32_t, Events::iterator>;

@@ -39,6 +39,12 @@ struct CmId {
     CmId(Deadlines& alarms, std::function<void(CmId&)> expire)
         : timer(alarms, [this, action = std::move(expire)] { action(*this); }) {}
 
+    void report_to(CmEvents* events) noexcept {
+        if (channel != nullptr) --channel->ids;
+        channel = events;
+        if (channel != nullptr) ++channel->ids;
+    }
+
     [[nodiscard]] std::uint32_t number() const noexcept { return static_cast<std::uint32_t>(name); }
     /// Scattered, so that a queue pair that is used again takes no packet of its earlier connection.
     [[nodiscard]] std::uint32_t first_sequence() const noexcept {

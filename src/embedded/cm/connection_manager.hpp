@@ -28,6 +28,7 @@ public:
     }
 
     [[nodiscard]] CmId* find(std::uint32_t number) const noexcept { return ids_.find(number); }
+    [[nodiscard]] const Table<CmId>& ids() const noexcept { return ids_; }
     /// Null at the limit.
     CmId* create(CmEvents& channel, std::uint16_t space, bool datagram);
     void destroy(CmId& id);

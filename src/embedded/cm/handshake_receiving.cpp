@@ -109,7 +109,7 @@ void ConnectionManager::on_request(std::uint32_t node, const Handshake& request)
     CmId* child = full() ? nullptr : create(*listener.channel, request.space, lookup);
     if (child == nullptr) return refuse(node, request, reject_reason::no_resources);
 
-    child->channel = nullptr;  // No file can name it before its event is queued.
+    child->report_to(nullptr);  // No file can name it before its event is queued.
     child->state = State::connecting;
     child->has_device = true;
     child->local = local;

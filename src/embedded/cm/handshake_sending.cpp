@@ -103,11 +103,11 @@ int ConnectionManager::send_request(CmId& id, const Handshake& request) {
     Ports::Location location;
     do {
         const auto found = ports_.locate(id.claim.space, id.remote);
-        if (!found) return found.error().system_errno();
+        if (!found) return settings_.logged(found.error());
         location = *found;
         const Result<Link*> link = fabric_.connect(location.node);
         if (link) break;
-        if (link.error().system_errno() != ECONNREFUSED) return link.error().system_errno();
+        if (link.error().system_errno() != ECONNREFUSED) return settings_.logged(link.error());
         ports_.forget(id.claim.space, id.remote);
         location.node = fabric_.node();  // Which will say that nobody listens.
     } while (location.remembered);

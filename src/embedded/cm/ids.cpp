@@ -29,7 +29,7 @@ CmId* ConnectionManager::create(CmEvents& channel, std::uint16_t space, bool dat
     CmId& id = ids_.add(*number, std::make_unique<CmId>(adapter_.alarms, [this](CmId& expired) { expire(expired); }));
     names_ = names_ % UINT32_MAX + 1;
     id.name = std::uint64_t{names_} << 32U | *number;
-    id.channel = &channel;
+    id.report_to(&channel);
     id.claim.space = space;
     id.claim.holder = *number;
     id.datagram = datagram;
@@ -59,17 +59,20 @@ void ConnectionManager::retire(CmId& id) {
 // NOLINTNEXTLINE(misc-no-recursion)
 void ConnectionManager::destroy(CmId& id) {
     retire(id);
+    id.report_to(nullptr);
     ids_.remove(id.number());
 }
 
 void ConnectionManager::close(const CmEvents& channel) {
+    if (channel.ids == 0) return;
     ids_.for_each([&](std::uint32_t /*number*/, CmId& id) {
         if (id.channel == &channel) destroy(id);
     });
 }
 
 void ConnectionManager::migrate(CmId& id, CmEvents& channel) {
-    CmEvents* old = std::exchange(id.channel, &channel);
+    CmEvents* old = id.channel;
+    id.report_to(&channel);
     if (old == &channel || id.events_unread == 0) return;
     old->discard(id.number(), [&](const CmEvent& event) {
         channel.push(event);
@@ -97,7 +100,7 @@ void ConnectionManager::admit_requests(CmId& listener) {
             destroy(*child);  // Its peer gave up while it waited.
             continue;
         }
-        child->channel = listener.channel;
+        child->report_to(listener.channel);
         ++listener.events_unread;
         listener.channel->push(request);
     }

@@ -29,6 +29,8 @@ constexpr unsigned infiniband_flag = 4;
 
 bool is_infiniband(const Address& address) noexcept { return address.family() == AddressFamily::infiniband; }
 
+Address any_on(std::uint16_t port) noexcept { return Address::any(AddressFamily::ipv4, port); }
+
 std::string to_hex(std::span<const std::byte> bytes) {
     constexpr std::string_view digits = "0123456789abcdef";
     std::string text;
@@ -57,6 +59,13 @@ std::string claim_name(const Claim& claim, std::uint32_t node) {
     const Gid gid = claim.address.gid();
     std::ranges::copy(std::as_bytes(std::span(gid.bytes)), &record[address_at]);
     return port_name(claim.space, claim.address.port()) + to_hex(record);
+}
+
+// A claim's entry in the directory tells only that it may matter. The wildcard has the detail 0.
+Directory::Key key_of(const Rendezvous& rendezvous, std::uint16_t space, const Address& address) {
+    const std::uint64_t subject = rendezvous.hash(port_name(space, address.port()));
+    if (address.is_wildcard()) return {subject};
+    return {subject, static_cast<std::uint16_t>(1 + rendezvous.hash(address.gid().to_string()) % UINT16_MAX)};
 }
 
 std::optional<Claim> parse_claim(std::string_view name) {
@@ -106,6 +115,18 @@ std::optional<std::uint16_t> Ports::unused_port(std::uint16_t space) {
     return std::nullopt;
 }
 
+// The other nodes whose claims may cover the address. For a wildcard, all that have a claim on its port.
+Result<std::vector<std::uint32_t>> Ports::holders(const Rendezvous& rendezvous, std::uint16_t space,
+                                                  const Address& address) const {
+    const Directory& directory = fabric_.directory();
+    const Directory::Key key = key_of(rendezvous, space, address);
+    if (address.is_wildcard()) return directory.others(key, {key.subject, UINT16_MAX});
+    RDMX_ASSIGN(std::vector<std::uint32_t> nodes, directory.others(key));
+    RDMX_ASSIGN(const auto with_wildcard, directory.others({key.subject}));
+    nodes.insert(nodes.end(), with_wildcard.begin(), with_wildcard.end());
+    return nodes;
+}
+
 Result<std::vector<Claim>> Ports::claims_of_others(std::uint16_t space, std::uint16_t port) const {
     RDMX_ASSIGN(const auto names, fabric_.rendezvous().list(port_name(space, port)));
     std::vector<Claim> found;
@@ -118,8 +139,8 @@ Result<std::vector<Claim>> Ports::claims_of_others(std::uint16_t space, std::uin
 Result<> Ports::check_other_transports(std::uint16_t space, std::uint16_t port) const {
     for (const Transport other : {Transport::infiniband, Transport::roce, Transport::iwarp}) {
         if (other == settings_.transport) continue;
-        RDMX_ASSIGN(const auto names, Rendezvous(settings_.fabric, other).list(port_name(space, port)));
-        if (names.empty()) continue;
+        RDMX_ASSIGN(const auto nodes, holders(Rendezvous(settings_.fabric, other), space, any_on(port)));
+        if (nodes.empty()) continue;
         // A C program can show only the errno.
         settings_.logger.log(LogLevel::warn, "rdmx0: port ", port,
                              " is held by a context with RDMX_TRANSPORT=", setting_word(other), ", which one with ",
@@ -134,8 +155,10 @@ int Ports::clash(const Claim& claim) const {
         if (const int error = held->second != &claim ? clash_between(claim, *held->second) : 0; error != 0)
             return error;
     }
+    if (const auto rivals = holders(fabric_.rendezvous(), claim.space, claim.address); rivals && rivals->empty())
+        return 0;
     const auto others = claims_of_others(claim.space, claim.address.port());
-    if (!others) return others.error().system_errno();
+    if (!others) return settings_.logged(others.error());
     for (const Claim& other : *others) {
         if (const int error = clash_between(claim, other); error != 0) return error;
     }
@@ -148,8 +171,9 @@ int Ports::publish(Claim& claim) {
     int error = 0;
     for (int round = 0; round < most_rounds; ++round) {
         if (error = clash(claim); error != 0) return error;
-        const Result<int> publication = fabric_.publish(claim_name(claim, fabric_.node()));
-        error = publication ? clash(claim) : publication.error().system_errno();
+        const Result<int> publication = fabric_.publish(claim_name(claim, fabric_.node()),
+                                                        key_of(fabric_.rendezvous(), claim.space, claim.address));
+        error = publication ? clash(claim) : settings_.logged(publication.error());
         if (error == 0) {
             fabric_.withdraw(std::exchange(claim.publication, *publication));
             return 0;
@@ -212,18 +236,20 @@ Result<Ports::Location> Ports::locate(std::uint16_t space, const Address& destin
     const Destination key(space, destination.port(), destination.gid().bytes);
     if (const auto known = located_.find(key); known != located_.end()) return Location{known->second, true};
 
-    RDMX_ASSIGN(auto others, claims_of_others(space, destination.port()));
-    // The kernel's list of sockets can skip one while others come and go.
-    if (others.empty()) {
-        RDMX_ASSIGN(others, claims_of_others(space, destination.port()));
+    RDMX_ASSIGN(auto nodes, holders(fabric_.rendezvous(), space, destination));
+    if (nodes.size() > 1) {
+        RDMX_ASSIGN(const auto claims, claims_of_others(space, destination.port()));
+        const auto serves = [&destination](const Claim& other) { return !other.shared && other.serves(destination); };
+        if (const auto found = std::ranges::find_if(claims, serves); found != claims.end()) nodes = {found->holder};
     }
-    for (const Claim& other : others) {
-        if (other.shared || !other.serves(destination)) continue;
+    if (!nodes.empty()) {
         if (located_.size() == most_remembered) located_.clear();
-        return Location{located_[key] = other.holder};
+        return Location{located_[key] = nodes.front()};
     }
-    if (others.empty()) RDMX_TRY(check_other_transports(space, destination.port()));
-    return Location{others.empty() ? fabric_.node() : others.front().holder};
+    // Whoever has the port on another address refuses in its own words.
+    RDMX_ASSIGN(nodes, holders(fabric_.rendezvous(), space, any_on(destination.port())));
+    if (nodes.empty()) RDMX_TRY(check_other_transports(space, destination.port()));
+    return Location{nodes.empty() ? fabric_.node() : nodes.front()};
 }
 
 void Ports::forget(std::uint16_t space, const Address& destination) {

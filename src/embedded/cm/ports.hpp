@@ -32,7 +32,8 @@ struct Claim {
 };
 
 /// The fabric's ports. A claim is published as the name of a socket, which says all about it: so nobody has to answer
-/// questions, a frozen process delays no other, and a dead one's ports are free.
+/// questions, a frozen process delays no other, and a dead one's ports are free. The names are read only
+/// where the Directory shows more than one node at a port.
 class Ports {
 public:
     Ports(Fabric& fabric, const Settings& settings) noexcept : fabric_(fabric), settings_(settings) {}
@@ -63,6 +64,8 @@ private:
     using Destination = std::tuple<std::uint16_t, std::uint16_t, decltype(Gid::bytes)>;
 
     std::optional<std::uint16_t> unused_port(std::uint16_t space);
+    Result<std::vector<std::uint32_t>> holders(const Rendezvous& rendezvous, std::uint16_t space,
+                                               const Address& address) const;
     Result<std::vector<Claim>> claims_of_others(std::uint16_t space, std::uint16_t port) const;
     Result<> check_other_transports(std::uint16_t space, std::uint16_t port) const;
     int clash(const Claim& claim) const;

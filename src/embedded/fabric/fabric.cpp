@@ -27,7 +27,7 @@ bool Fabric::serve(Link& link, Pace pace) {
     }
     if (spent != 0) {
         link.release();
-        if (&link != loop_) link.end_run(spent, arrival.payload == nullptr);
+        if (&link != loop_.get()) link.end_run(spent, arrival.payload == nullptr);
         client_.finish_deliveries();
     }
     return (link.congested() && resume_senders(link)) || spent != 0;
@@ -58,18 +58,18 @@ bool Fabric::read_pending_ack(Link& link) {
 bool Fabric::read_pending_acks() {
     bool any = false;
     // NOLINTNEXTLINE(modernize-loop-convert): a delivery can add a link.
-    for (std::size_t i = 0; i < links_.size(); ++i) any = read_pending_ack(*links_[i]) || any;
+    for (std::size_t i = 0; i < polled_.size(); ++i) any = read_pending_ack(*polled_[i]) || any;
     return any;
 }
 
 bool Fabric::serve_all(Pace pace) {
     bool moved = false;
     // NOLINTNEXTLINE(modernize-loop-convert): a delivery can add a link.
-    for (std::size_t i = 0; i < links_.size(); ++i) {
-        Link& link = *links_[i];
+    for (std::size_t i = 0; i < polled_.size(); ++i) {
+        Link& link = *polled_[i];
         if (link.withholds()) link.send_withheld();
         if (link.has_news() || link.congested()) moved = serve(link, pace) || moved;
-        if (link.broken() && &link != loop_) [[unlikely]] {
+        if (link.broken()) [[unlikely]] {
             drop(link.node());
             return true;
         }
@@ -79,18 +79,39 @@ bool Fabric::serve_all(Pace pace) {
 
 bool Fabric::request_doorbells() noexcept {
     bool asked = false;
-    for (const auto& link : links_) asked = link->request_doorbell() || asked;
+    for (Link* link : polled_) asked = link->request_doorbell() || asked;
     return asked;
 }
 
 void Fabric::nudge_peers() noexcept {
-    for (const auto& link : links_) {
-        if (link.get() != loop_) link->nudge();
-    }
+    for (Link* link : polled_) link->nudge();
 }
 
 void Fabric::revoke_references() noexcept {
-    for (const auto& link : links_) link->revoke_references();
+    loop_->revoke_references();
+    for (Link* link : polled_) link->revoke_references();
+    for (Link* link : resting_lenders_) link->revoke_references();
+    resting_lenders_.clear();
+}
+
+void Fabric::wake(Link& link) noexcept {
+    link.resting = false;
+    polled_.push_back(&link);  // add() has made the room.
+    crowded_.store(polled_.size() > always_polled, std::memory_order_relaxed);
+}
+
+void Fabric::rest_idle_links() {
+    constexpr std::chrono::milliseconds interval{2};
+    if (!crowded() || Clock::now() < next_rest_) return;
+    std::size_t left = polled_.size();
+    std::erase_if(polled_, [&](Link* link) {
+        if (left <= always_polled || !link->can_rest()) return false;
+        if (link->references_unread()) resting_lenders_.insert(link);
+        --left;
+        return link->resting = true;
+    });
+    crowded_.store(left > always_polled, std::memory_order_relaxed);
+    next_rest_ = Clock::now() + interval;
 }
 
 }  // namespace rdmx::embedded

@@ -153,6 +153,19 @@ bool Link::request_doorbell() noexcept {
     return socket_ && awake.load() != 0 && awake.exchange(0) != 0;
 }
 
+bool Link::can_rest() noexcept {
+    const std::uint32_t traffic = in_.read() + out_.written();
+    if (std::exchange(traffic_seen_, traffic) != traffic || has_news() || withholds() || broken()) {
+        quiet_looks_ = 0;
+        return false;
+    }
+    // The look after the request is the second one that notify() counts on.
+    if (request_doorbell()) quiet_looks_ = 0;
+    if (++quiet_looks_ < 2) return false;
+    quiet_looks_ = 0;
+    return true;
+}
+
 void Link::ring_if_asleep() noexcept {
     constexpr std::uint32_t fenced_packets = 256;
     if (out_.ring().reader_awake.exchange(1) == 0) {
@@ -166,7 +179,7 @@ void Link::ring_if_asleep() noexcept {
 void Link::ring_doorbell() const noexcept {
     // If the socket is full the peer has been rung, and if it is closed the device's thread hears of that.
     const std::byte bell{};
-    static_cast<void>(socket_.send({&bell, 1}));
+    if (!unsent_memory) static_cast<void>(socket_.send({&bell, 1}));  // Else the greeting will do.
 }
 
 void Link::nudge() noexcept {

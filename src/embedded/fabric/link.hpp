@@ -23,7 +23,8 @@ namespace rdmx::embedded {
 using LinkMemory = std::array<Ring, 2>;
 
 /// The first record on a link's socket, each way. Its descriptors are the LinkMemory, from the node that connects,
-/// and then the sender's library memory if it shares that. Every later record is a doorbell.
+/// and then the sender's library memory if it shares that. Every later record is a doorbell. Node 0 asks for a
+/// survey, and the answer's descriptor holds it.
 struct Greeting {
     std::uint32_t node = 0;
 };
@@ -123,10 +124,17 @@ public:
         if (in_.release()) ring_if_asleep();
     }
 
+    /// True once the link has carried nothing for some calls, and the peer has long been asked to ring.
+    bool can_rest() noexcept;
+    [[nodiscard]] bool references_unread() noexcept;
+
     /// Asks the peer to ring for its next packet; false if that had been asked already.
     bool request_doorbell() noexcept;
     /// Rings for a peer that was polling but has read nothing since the last call.
     void nudge() noexcept;
+
+    bool resting = false;    ///< The Fabric does not poll it.
+    UniqueFd unsent_memory;  ///< The LinkMemory's file, until the greeting has taken it to the peer.
 
 private:
     static constexpr std::uint32_t one_way_stream = 8;
@@ -161,7 +169,6 @@ private:
     void ring_doorbell() const noexcept;
     [[gnu::noinline]] std::byte* reserve_or_ask(std::uint32_t size) noexcept;
     bool try_send(const Packet& packet, std::span<const std::byte> payload) noexcept;
-    [[nodiscard]] bool references_unread() noexcept;
 
     Mapping memory_;
     RingReader in_;
@@ -184,6 +191,8 @@ private:
     std::optional<std::uint32_t> last_reference_;  // How many packets had been written before it.
     std::uint32_t read_at_last_nudge_ = 0;
     std::uint32_t idle_nudges_ = 0;
+    std::uint32_t traffic_seen_ = 0;
+    std::uint32_t quiet_looks_ = 0;
 
     Socket socket_;
     PeerProcess process_;

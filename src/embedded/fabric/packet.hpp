@@ -5,7 +5,7 @@
 namespace rdmx::embedded {
 
 /// Changes with any layout that two processes share. It is part of every socket's name, so versions never meet.
-inline constexpr unsigned protocol_version = 3;
+inline constexpr unsigned protocol_version = 4;
 
 enum class PacketKind : std::uint8_t {
     // Requests, from a queue pair's requester.

@@ -11,6 +11,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cerrno>
 #include <csignal>
 #include <cstdio>
@@ -97,16 +98,21 @@ Result<bool> is_locked_by_own_user(std::string_view inode) {
     return process->find(own, users + label.size()) == process->find('\t', users + label.size());
 }
 
-// A socket's name has room for 32 characters of the fabric's. A longer one goes by its FNV-1a hash, which unlike
-// std::hash is the same in every program.
-std::string shortened(std::string_view fabric) {
-    if (fabric.size() <= 32) return std::string(fabric);
+// FNV-1a, which unlike std::hash is the same in every program.
+std::uint64_t stable_hash(std::string_view text) noexcept {
     std::uint64_t hash = 0xCBF2'9CE4'8422'2325;
-    for (const char letter : fabric) hash = (hash ^ static_cast<unsigned char>(letter)) * 0x100'0000'01B3;
-    return concat('#', hex(hash));
+    for (const char letter : text) hash = (hash ^ static_cast<unsigned char>(letter)) * 0x100'0000'01B3;
+    return hash;
+}
+
+// A socket's name has room for 32 characters of the fabric's.
+std::string shortened(std::string_view fabric) {
+    return fabric.size() <= 32 ? std::string(fabric) : concat('#', hex(stable_hash(fabric)));
 }
 
 }  // namespace
+
+std::string node_name(std::uint32_t node) { return concat("node/", node); }
 
 Socket& Socket::operator=(Socket&& other) noexcept {
     const Socket old(std::exchange(fd_, std::move(other.fd_)));
@@ -184,7 +190,10 @@ std::optional<PeerProcess> PeerProcess::of(const Socket& socket) {
     }
     PeerProcess process;
     process.id = credentials.pid;
-    if (process.id != 0) process.watch.reset(static_cast<int>(syscall(SYS_pidfd_open, process.id, 0)));
+    static std::atomic<bool> has_pidfds = true;  // Valgrind has none, and says so at each call.
+    if (process.id == 0 || !has_pidfds) return process;
+    process.watch.reset(static_cast<int>(syscall(SYS_pidfd_open, process.id, 0)));
+    if (!process.watch && errno == ENOSYS) has_pidfds = false;
     return process;
 }
 
@@ -210,6 +219,11 @@ Result<Socket> Rendezvous::listen(std::string_view name) const {
 }
 
 Result<Socket> Rendezvous::connect(std::string_view name) const { return socket_at(concat(prefix_, name), ::connect); }
+
+// The product carries the last letters into the high bits.
+std::uint64_t Rendezvous::hash(std::string_view name) const {
+    return stable_hash(concat(prefix_, name)) * 0x9E37'79B9'7F4A'7C15;
+}
 
 Result<std::vector<std::string>> Rendezvous::list(std::string_view start) const {
     RDMX_ASSIGN(const std::string table, read_socket_table());

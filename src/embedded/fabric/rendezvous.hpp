@@ -3,6 +3,7 @@
 #include <sys/types.h>
 
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <span>
 #include <string>
@@ -52,6 +53,9 @@ struct PeerProcess {
     static std::optional<PeerProcess> of(const Socket& socket);
 };
 
+/// The name under which a node listens.
+std::string node_name(std::uint32_t node);
+
 /// How the nodes of one user, fabric and transport find each other: by abstract socket names, which belong to the
 /// network namespace and leave nothing behind.
 class Rendezvous {
@@ -62,7 +66,10 @@ public:
     [[nodiscard]] Result<Socket> listen(std::string_view name) const;
     /// Fails with ECONNREFUSED if nobody listens, and with EAGAIN if the listener has long stopped accepting.
     [[nodiscard]] Result<Socket> connect(std::string_view name) const;
-    /// The rest of each name that begins with `start` and is held by a living process of this user.
+    /// A number for the name, which differs between users, fabrics and transports.
+    [[nodiscard]] std::uint64_t hash(std::string_view name) const;
+    /// The rest of each name that begins with `start` and is held by a living process of this user. It reads the
+    /// host's whole table of Unix sockets, so ask the Directory first.
     [[nodiscard]] Result<std::vector<std::string>> list(std::string_view start) const;
 
 private:

@@ -150,6 +150,7 @@ public:
     [[nodiscard]] Ring& ring() const noexcept { return ring_; }
     [[nodiscard]] bool corrupt() const noexcept { return corrupt_; }
 
+    [[nodiscard]] std::uint32_t read() const noexcept { return read_.slots; }
     /// Whether next() has a packet or a corruption to report.
     [[nodiscard]] bool changed() const noexcept { return next_->stamp.load(std::memory_order_relaxed) != old_stamp_; }
 

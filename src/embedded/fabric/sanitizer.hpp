@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unistd.h>
+
 #include <atomic>
 
 #if defined(__SANITIZE_THREAD__)
@@ -10,24 +12,35 @@
 #endif
 #endif
 
-#ifdef RDMX_THREAD_SANITIZER
-#include <sanitizer/tsan_interface.h>
-#endif
+// These exist if the program was built with ThreadSanitizer, whether or not the library was.
+// NOLINTBEGIN(*-reserved-identifier,cert-dcl*,readability-identifier-naming)
+extern "C" [[gnu::weak, gnu::visibility("default")]] void __tsan_acquire(void* address);
+extern "C" [[gnu::weak, gnu::visibility("default")]] void __tsan_release(void* address);
+// NOLINTEND(*-reserved-identifier,cert-dcl*,readability-identifier-naming)
 
-/// Two contexts of one process map a ring at different addresses, so ThreadSanitizer cannot see the order that its
-/// stamps establish. These tell it.
+/// ThreadSanitizer sees the device's copies and allocations, but not the atomics that order them. These tell it.
 namespace rdmx::embedded {
 
-#ifdef RDMX_THREAD_SANITIZER
-inline constexpr long ring_order = 0;
-inline void publish_to_sanitizer() noexcept { __tsan_release(const_cast<long*>(&ring_order)); }
-inline void learn_from_sanitizer() noexcept { __tsan_acquire(const_cast<long*>(&ring_order)); }
-inline void order_stores() noexcept { std::atomic_signal_fence(std::memory_order_release); }
-#else
-inline void publish_to_sanitizer() noexcept {}
-inline void learn_from_sanitizer() noexcept {}
+inline bool under_thread_sanitizer() noexcept { return &__tsan_acquire != nullptr; }
+
+// Two contexts of one process map a ring at different addresses, so by default an order goes by an address that every
+// copy of the library in the process agrees on.
+inline void publish_to_sanitizer(void* order = static_cast<void*>(&environ)) noexcept {
+    if (under_thread_sanitizer()) [[unlikely]]
+        __tsan_release(order);
+}
+inline void learn_from_sanitizer(void* order = static_cast<void*>(&environ)) noexcept {
+    if (under_thread_sanitizer()) [[unlikely]]
+        __tsan_acquire(order);
+}
+
 /// A release fence, which ThreadSanitizer refuses to compile.
-inline void order_stores() noexcept { std::atomic_thread_fence(std::memory_order_release); }
+inline void order_stores() noexcept {
+#ifdef RDMX_THREAD_SANITIZER
+    std::atomic_signal_fence(std::memory_order_release);
+#else
+    std::atomic_thread_fence(std::memory_order_release);
 #endif
+}
 
 }  // namespace rdmx::embedded

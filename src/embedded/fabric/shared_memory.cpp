@@ -99,17 +99,34 @@ void PeerMemory::unmap() noexcept {
     windows_.clear();
 }
 
+void* PeerMemory::map_window(std::uint64_t start) const noexcept {
+    // Under mlockall() a readable mapping would fill every hole, and so would a core dump.
+    void* window = mmap(nullptr, window_size, PROT_NONE, MAP_SHARED, file_.get(), static_cast<off_t>(start));
+    if (window == MAP_FAILED) return nullptr;
+    munlock(window, window_size);
+    madvise(window, window_size, MADV_DONTDUMP);
+    if (mprotect(window, window_size, PROT_READ) == 0) return window;
+    munmap(window, window_size);
+    return nullptr;
+}
+
 const std::byte* PeerMemory::window_at(std::uint64_t start) {
-    auto found = windows_.find(start);
-    if (found == windows_.end()) {
-        if (windows_.size() == most_windows) unmap();
-        void* window = mmap(nullptr, window_size, PROT_READ, MAP_SHARED, file_.get(), static_cast<off_t>(start));
-        if (window == MAP_FAILED) return nullptr;
-        // A core dump would otherwise fill every hole.
-        madvise(window, window_size, MADV_DONTDUMP);
-        found = windows_.emplace(start, window).first;
+    if (const auto found = windows_.find(start); found != windows_.end()) {
+        return static_cast<const std::byte*>(found->second);
     }
-    return static_cast<const std::byte*>(found->second);
+    // A window goes once the peer has freed all that lay in it.
+    std::erase_if(windows_, [this](const auto& window) {
+        const off_t data = lseek(file_.get(), static_cast<off_t>(window.first), SEEK_DATA);
+        const bool in_use = data >= 0 && static_cast<std::uint64_t>(data) < window.first + window_step;
+        return !in_use && munmap(window.second, window_size) == 0;
+    });
+    void* window = windows_.size() < most_windows ? map_window(start) : nullptr;
+    if (window == nullptr) {
+        unmap();
+        window = map_window(start);
+    }
+    if (window != nullptr) windows_.emplace(start, window);
+    return static_cast<const std::byte*>(window);
 }
 
 PeerMemory::Outcome PeerMemory::read(pid_t process, const Reference& from, std::uint32_t offset,

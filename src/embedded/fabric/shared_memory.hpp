@@ -53,6 +53,7 @@ public:
     Outcome read(pid_t process, const Reference& from, std::uint32_t offset, std::span<std::byte> to);
 
 private:
+    [[nodiscard]] void* map_window(std::uint64_t start) const noexcept;
     const std::byte* window_at(std::uint64_t start);
     void unmap() noexcept;
 

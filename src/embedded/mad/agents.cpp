@@ -43,6 +43,12 @@ std::string service_key(std::uint8_t port, std::span<const std::byte> message) {
                        mad_octet(message, 3));
 }
 
+/// This node, unless another serves it.
+std::uint32_t server_of(Fabric& fabric, std::string_view service) {
+    const auto others = fabric.directory().others(fabric.key_of(service));
+    return others && !others->empty() ? others->front() : fabric.node();
+}
+
 }  // namespace
 
 int Agents::add(MadRecords& file, ib_user_mad_reg_req2& request) {
@@ -53,12 +59,13 @@ int Agents::add(MadRecords& file, ib_user_mad_reg_req2& request) {
         if ((request.method_mask[method / 64] >> (method % 64) & 1U) == 0) continue;
         if (request.mgmt_class == communication_class) return EINVAL;
         std::string key = service_key(file.port, request.mgmt_class, request.mgmt_class_version, request.oui, method);
-        Result<Listing> listing = Listing::create(fabric_, key);
+        const Directory::Key entry = fabric_.key_of(key);
+        Result<Listing> listing = Listing::create(fabric_.directory(), entry);
         if (!listing) return listing.error().system_errno();
         // Looked at afterwards, so that of two who register at once, at least one steps back.
-        const auto servers = listed_nodes(fabric_, key);
+        const auto servers = fabric_.directory().others(entry);
         if (!servers) return servers.error().system_errno();
-        if (servers->size() > 1) return EINVAL;
+        if (!servers->empty() || fabric_.directory().own_entries(entry) > 1) return EINVAL;
         agent.served.emplace(std::move(key), std::move(*listing));
     }
     while (agents_.contains(++last_agent_)) continue;
@@ -121,11 +128,9 @@ void Agents::transmit(const MadRecord& record, std::uint8_t port) {
     }
     const std::vector<std::byte>& message = answer ? *answer : record.message;
 
-    const std::vector<std::uint32_t> nodes =
-        answer || is_mad_response(record)
-            ? std::vector{static_cast<std::uint32_t>(transaction_of(record) >> 48U)}
-            : listed_nodes(fabric_, service_key(header.to, message)).value_or(std::vector{fabric_.node()});
-    Link* link = nodes.empty() ? nullptr : fabric_.route(nodes.front());
+    Link* link =
+        fabric_.route(answer || is_mad_response(record) ? static_cast<std::uint32_t>(transaction_of(record) >> 48U)
+                                                        : server_of(fabric_, service_key(header.to, message)));
     const GidEntry own{.gid = subnet::gid_of(port)};
     const GidEntry* source = adapter_.infiniband ? &own : gids_.at(record.header.gid_index);
     if (link == nullptr || source == nullptr) return;

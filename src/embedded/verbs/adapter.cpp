@@ -63,10 +63,14 @@ void Adapter::finish_deliveries() {
 
 std::uint32_t Adapter::take_completions(CompletionQueue& queue, std::uint32_t capacity,
                                         detail::RawCompletion* completions) {
-    const std::uint32_t count = std::min(capacity, queue.size());
-    for (std::uint32_t i = 0; i < count; ++i) {
+    std::uint32_t count = 0;
+    for (;;) {
+        if (queue.has_void_entries()) [[unlikely]] {
+            queue.skip_void_entries();
+        }
+        if (count == capacity || queue.size() == 0) break;
         const CompletionQueue::Entry& entry = queue.pop();
-        completions[i] = entry.completion;
+        completions[count++] = entry.completion;
         if (entry.life == 0) continue;
         QueuePair* sender = find_queue_pair(entry.completion.queue_pair);
         if (sender != nullptr) sender->requester.free_slots(entry.life, entry.frees_up_to);

@@ -1,13 +1,16 @@
 #pragma once
 
+#include <atomic>
 #include <bit>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <utility>
 
 #include <rdmx/verbs/completion.hpp>
 
+#include "embedded/lock.hpp"
 #include "embedded/verbs/objects.hpp"
 
 namespace rdmx::embedded {
@@ -35,7 +38,7 @@ public:
 
     /// Adds an entry for the caller to fill in. A full queue loses it, and says so once.
     Entry& push(CompletionStatus status, bool solicited) {
-        if (size() == capacity_) [[unlikely]] {
+        if (size() == capacity_ && !purge()) [[unlikely]] {
             if (!std::exchange(overrun_, true)) raise(AsyncEventKind::completion_queue_error);
             return lost_;
         }
@@ -47,15 +50,30 @@ public:
     }
     const Entry& pop() noexcept { return entries_[popped_++ & mask_]; }
 
-    /// Removes the entries of a queue pair that has been reset or destroyed.
-    void discard(std::uint32_t queue_pair) noexcept {
+    /// Voids the entries of a queue pair that has been reset or destroyed. They go as they come up, since a search for
+    /// each queue pair would make a teardown quadratic.
+    void discard(std::uint32_t queue_pair) {
+        if (size() != 0) discarded_[queue_pair] = last_discard_ = pushed_;
+    }
+    [[nodiscard]] bool has_void_entries() const noexcept { return !discarded_.empty(); }
+    /// Drops those at the front.
+    void skip_void_entries() noexcept {
+        while (size() != 0 && is_void(popped_)) ++popped_;
+        if (!precedes(popped_, last_discard_)) discarded_.clear();
+    }
+    /// Drops them all; true if there were any.
+    [[gnu::noinline]] bool purge() noexcept {
+        if (!has_void_entries()) return false;
         std::uint32_t kept = popped_;
         for (std::uint32_t index = popped_; index != pushed_; ++index) {
-            const Entry& entry = entries_[index & mask_];
-            if (entry.completion.queue_pair != queue_pair) entries_[kept++ & mask_] = entry;
+            if (!is_void(index)) entries_[kept++ & mask_] = entries_[index & mask_];
         }
-        pushed_ = kept;
+        discarded_.clear();
+        return std::exchange(pushed_, kept) != kept;
     }
+
+    /// Whether two more entries would neither overrun nor notify.
+    [[nodiscard]] bool takes_two_quietly() const noexcept { return capacity_ - size() >= 2 && armed_ == Armed::no; }
 
     /// `capacity` is at least size().
     void resize(std::uint32_t capacity) {
@@ -74,21 +92,28 @@ public:
 
     /// Takes back the notifications that are unread, and returns how many have been read.
     std::uint32_t withdraw_notifications() {
-        if (channel_) {
-            notifications_ -= channel_->discard([this](const auto& event) { return event.cq_handle == token; });
-        }
+        if (channel_) notifications_ -= channel_->withdraw(last_notification_);
         return notifications_;
     }
 
+    std::atomic<Lock*> shard{nullptr};  ///< See Shards.
+    std::uint32_t empty_polls_in_shard = 0;
+
 private:
     enum class Armed : std::uint8_t { no, solicited, any };
+
+    static bool precedes(std::uint32_t index, std::uint32_t other) noexcept { return static_cast<std::int32_t>(other - index) > 0; }
+    [[nodiscard]] bool is_void(std::uint32_t index) const noexcept {
+        const auto found = discarded_.find(entries_[index & mask_].completion.queue_pair);
+        return found != discarded_.end() && precedes(index, found->second);
+    }
 
     [[gnu::noinline]] void notify() {
         armed_ = Armed::no;
         counted_.reset();
         if (!channel_) return;
         ++notifications_;
-        channel_->push({.cq_handle = token});
+        last_notification_ = channel_->push({.cq_handle = token}, last_notification_);
     }
 
     std::uint32_t capacity_;
@@ -100,7 +125,10 @@ private:
     std::optional<Use<ArmedQueues>> counted_;
     bool overrun_ = false;
     std::uint32_t notifications_ = 0;
+    CompletionEvents::Ticket last_notification_ = 0;
     std::shared_ptr<CompletionEvents> channel_;
+    std::map<std::uint32_t, std::uint32_t> discarded_;  // By queue pair: where its void entries end.
+    std::uint32_t last_discard_ = 0;
     Entry lost_{};
 };
 

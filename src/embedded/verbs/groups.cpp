@@ -19,7 +19,7 @@ int Groups::attach(const Gid& group, std::uint32_t queue_pair) {
     auto found = groups_.find(group.bytes);
     if (found == groups_.end()) {
         if (groups_.size() == most) return ENOMEM;
-        Result<Listing> listing = Listing::create(fabric_, group_key(group));
+        Result<Listing> listing = Listing::create(fabric_.directory(), fabric_.key_of(group_key(group)));
         if (!listing) return listing.error().system_errno();
         found = groups_.emplace(group.bytes, Group{std::move(*listing), {}}).first;
     }
@@ -55,10 +55,7 @@ std::vector<std::uint32_t> Groups::queue_pairs_in(const Gid& group) const {
 }
 
 std::vector<std::uint32_t> Groups::nodes_in(const Gid& group) {
-    if (last_seen_.size() == most && !last_seen_.contains(group.bytes)) last_seen_.erase(last_seen_.begin());
-    std::vector<std::uint32_t>& nodes = last_seen_[group.bytes];
-    if (auto listed = listed_nodes(fabric_, group_key(group))) nodes = std::move(*listed);
-    std::erase(nodes, fabric_.node());
+    auto nodes = fabric_.directory().others(fabric_.key_of(group_key(group))).value_or(std::vector<std::uint32_t>());
     if (groups_.contains(group.bytes)) nodes.push_back(fabric_.node());
     return nodes;
 }

@@ -7,7 +7,7 @@
 
 #include <rdmx/base/gid.hpp>
 
-#include "embedded/fabric/directory.hpp"
+#include "embedded/fabric/fabric.hpp"
 
 namespace rdmx::embedded {
 
@@ -18,7 +18,6 @@ bool is_group(const Gid& gid) noexcept;
 /// Which of a node's queue pairs are attached to which multicast groups.
 class Groups {
 public:
-    /// Each takes a descriptor.
     static constexpr std::uint32_t most = 256;
 
     explicit Groups(Fabric& fabric) noexcept : fabric_(fabric) {}
@@ -32,7 +31,6 @@ public:
     [[nodiscard]] bool has(std::uint32_t queue_pair) const noexcept;
 
     [[nodiscard]] std::vector<std::uint32_t> queue_pairs_in(const Gid& group) const;
-    /// While the others cannot be listed, as at the limit of descriptors, they are those that were last seen.
     [[nodiscard]] std::vector<std::uint32_t> nodes_in(const Gid& group);
 
 private:
@@ -44,7 +42,6 @@ private:
 
     Fabric& fabric_;
     std::map<decltype(Gid::bytes), Group> groups_;
-    std::map<decltype(Gid::bytes), std::vector<std::uint32_t>> last_seen_;
 };
 
 }  // namespace rdmx::embedded

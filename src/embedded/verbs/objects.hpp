@@ -44,11 +44,15 @@ struct Owned {
 struct EventSource : Owned {
     std::uint64_t token = 0;
     std::uint32_t events_raised = 0;
+    AsyncEvents::Ticket last_event = 0;
 
     [[gnu::cold, gnu::noinline]] void raise(AsyncEventKind kind) {
         ++events_raised;
-        owner->push({.element = token, .event_type = static_cast<std::uint32_t>(kind), .reserved = 0});
+        last_event =
+            owner->push({.element = token, .event_type = static_cast<std::uint32_t>(kind), .reserved = 0}, last_event);
     }
+    /// Takes back the events that are unread, and returns how many have been read.
+    [[nodiscard]] std::uint32_t withdraw_events() const noexcept { return events_raised - owner->withdraw(last_event); }
 };
 
 /// Counts as a user of another object for as long as it exists.

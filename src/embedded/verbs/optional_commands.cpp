@@ -68,6 +68,7 @@ int VerbsFile::destroy_window(const ib_uverbs_dealloc_mw& request) {
 
 int VerbsFile::resize_completion_queue(const ib_uverbs_resize_cq& request, ib_uverbs_resize_cq_resp& reply) {
     CompletionQueue* queue = owned(node_->adapter.completion_queues, request.cq_handle);
+    if (queue != nullptr) queue->purge();
     if (queue == nullptr || request.cqe < std::max(queue->size(), 1U) ||
         request.cqe > node_->adapter.limits.completion_queue_capacity) {
         return EINVAL;
@@ -144,7 +145,7 @@ int VerbsFile::destroy_shared_queue(const ib_uverbs_destroy_srq& request, ib_uve
     } else if (queue->users != 0) {
         return EBUSY;
     }
-    reply.events_reported = withdraw_events(*queue);
+    reply.events_reported = queue->withdraw_events();
     adapter.shared_queues.remove(request.srq_handle);
     return 0;
 }

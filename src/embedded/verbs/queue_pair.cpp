@@ -126,6 +126,7 @@ void QueuePair::apply(const ib_uverbs_modify_qp& change) noexcept {
     });
     context.receive_sequence &= sequence_mask;
     context.send_sequence &= sequence_mask;
+    has_local_peer = takes_short_ways && node_of(context.peer) == adapter.fabric.node();
 }
 
 void QueuePair::become(const TargetRecord& target) noexcept {

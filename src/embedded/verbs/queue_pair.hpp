@@ -2,6 +2,7 @@
 
 #include <rdma/ib_user_verbs.h>
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 
@@ -116,7 +117,8 @@ public:
     std::unique_ptr<TargetHold> target_hold;             ///< Set if it is a handle of an XRC target.
     /// Whether sends may take the short ways of Requester and Responder, which know only RoCE's rules.
     const bool takes_short_ways;
-    std::uint64_t connection = 0;  ///< On iWARP, the CmId::name of the id that has it.
+    std::atomic<bool> has_local_peer{false};  ///< A hint that needs no lock: the peer is of this node.
+    std::uint64_t connection = 0;             ///< On iWARP, the CmId::name of the id that has it.
     QueuePairContext context;
     Requester requester;
     Responder responder;

@@ -214,6 +214,10 @@ void Requester::transmit() {
             continue;
         }
         Link* link = owner_.adapter.silent ? nullptr : owner_.adapter.fabric.route(node_of(entry.destination));
+        // Unreliable traffic does not wait for ever, lest it hold up what is meant for others.
+        const Shortage* shortage =
+            link == nullptr && !owner_.adapter.silent ? owner_.adapter.fabric.obstacle() : nullptr;
+        if (shortage != nullptr && (owner_.reliable() || !shortage->lasts())) return retry_.set(Shortage::pause);
         if (link == nullptr && owner_.reliable()) return on_refusal(Refusal::dropped, 0);
 
         Step step = transmit_one(entry, link);

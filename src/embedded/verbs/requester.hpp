@@ -14,6 +14,7 @@
 namespace rdmx::embedded {
 
 class QueuePair;
+class Responder;
 
 /// A queue pair's send queue: it turns work requests into packets, and responses into completions. After a refusal it
 /// goes back to the oldest request, as an adapter does, so one connection never holds up the ring that all share.
@@ -26,6 +27,8 @@ public:
     /// push() and transmit() in one short step, for a small send or write that nothing holds up. False, with no effect,
     /// for any other request, and so for every faulty one.
     bool send_at_once(const detail::RawSend& request);
+    /// The same for a peer in this node: it makes the one copy and both completions.
+    bool carry_out(const detail::RawSend& request, Responder& peer);
     /// Sends what the state, the ordering rules and the ring allow.
     void transmit();
     void on_response(const Arrival& arrival);
@@ -50,6 +53,11 @@ public:
 
     /// Where the oldest request that is under way went, or 0.
     [[nodiscard]] std::uint32_t destination() const noexcept { return draining() ? queue_[completed_].destination : 0; }
+    [[nodiscard]] bool awaits_receives() const noexcept { return probing_ && last_refusal_ == Refusal::not_ready; }
+    /// Whether a request is under way that nothing has dropped, so that only a stopped peer would leave it unanswered.
+    [[nodiscard]] bool awaits_living_peer() const noexcept {
+        return draining() && !(probing_ && last_refusal_ == Refusal::dropped);
+    }
     /// Has the peer follow to the alternate path.
     void announce_migration() noexcept { migrating_ = true; }
     [[nodiscard]] std::uint32_t occupancy() const noexcept { return posted_ - freed_; }
@@ -127,6 +135,7 @@ private:
     std::uint8_t attempt_ = 0;
     std::uint8_t retries_ = 0;
     std::uint8_t not_ready_retries_ = 0;
+    Refusal last_refusal_ = Refusal::dropped;
     bool backing_off_ = false;
     bool probing_ = false;  // After a refusal only the oldest request goes, until it succeeds.
     bool copy_only_ = false;

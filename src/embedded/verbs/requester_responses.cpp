@@ -74,6 +74,7 @@ void Requester::on_refusal(Refusal refusal, std::uint32_t delay_code) {
         queue_[completed_].opcode != detail::Opcode::read) {
         return fail(CompletionStatus::success);
     }
+    last_refusal_ = refusal;
     switch (refusal) {
         case Refusal::dropped:
             go_back();

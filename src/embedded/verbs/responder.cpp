@@ -62,6 +62,10 @@ bool Responder::in_sequence(const Packet& packet) {
 
 bool Responder::allows(std::uint32_t access) const noexcept { return (owner_.context.access & access) != 0; }
 
+bool Responder::lacks_receives() const noexcept {
+    return owner_.takes_packets() && receives_.empty() && starved_sequence_ == owner_.context.receive_sequence;
+}
+
 bool Responder::has_receive() {
     SharedReceiveQueue* const shared = owner_.description.shared;
     return !receives_.empty() || (shared != nullptr && shared->lend(receives_));
@@ -237,6 +241,7 @@ void Responder::take_datagram(const Arrival& arrival) {
 
 void Responder::refuse(const Packet& request, const Failure& failure) {
     if (owner_.reliable()) {
+        if (failure.refusal == Refusal::not_ready) starved_sequence_ = request.sequence;
         Packet response = response_to(request, PacketKind::refuse);
         response.refusal = failure.refusal;
         response.immediate = owner_.context.not_ready_delay;
@@ -286,6 +291,7 @@ void Responder::stop() {
     if (!reads_.empty()) owner_.adapter.drop(reads_.front());
     reads_.clear();
     received_bytes_ = 0;
+    starved_sequence_.reset();
 }
 
 void Responder::flush() {

@@ -36,7 +36,11 @@ public:
     /// The short way for a whole send that is in order and fits the first slice of a posted receive. False, with no
     /// effect, for any other packet, and so for every faulty one.
     bool take_at_once(const Arrival& arrival);
+    /// The other half of Requester::carry_out().
+    bool carry_out(const Packet& request, std::byte* requesters_bytes);
     void on_request(const Arrival& arrival);
+    /// Whether the next message has come, and has found no receive.
+    [[nodiscard]] bool lacks_receives() const noexcept;
     /// Sends the acknowledgement that is owed, which covers every message so far.
     void acknowledge();
     /// Sends the data of reads, as far as the ring allows.
@@ -78,6 +82,7 @@ private:
     std::uint32_t received_bytes_ = 0;  // Of the message that is arriving.
     std::uint8_t attempt_ = 0;
     std::optional<Acknowledgement> owed_;
+    std::optional<std::uint32_t> starved_sequence_;
     std::vector<Packet> reads_;  // Their `offset` counts the bytes sent.
 };
 

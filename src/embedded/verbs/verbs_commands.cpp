@@ -1,15 +1,14 @@
 // What each uverbs command does.
 
 #include <endian.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <cstring>
 
 #include <bit>
-#include "base/no_cancel.hpp"
 #include "embedded/verbs/datagram_header.hpp"
+#include "embedded/verbs/usable_memory.hpp"
 #include "embedded/verbs/verbs_file.hpp"
 #include "verbs/wire.hpp"
 
@@ -19,19 +18,6 @@ namespace {
 template <class T>
 DriverWord word_for(T& object) noexcept {
     return reinterpret_cast<std::uintptr_t>(&object);
-}
-
-// Makes the pages present, as pinning would, which also finds those that are unmapped or protected.
-bool usable_memory(std::uint64_t start, std::uint64_t length, bool written) noexcept {
-    constexpr int populate_read = 22;  // Linux 5.14.
-    constexpr int populate_write = 23;
-    const auto page = static_cast<std::uint64_t>(sysconf(_SC_PAGESIZE));
-    auto* first = reinterpret_cast<void*>(start - start % page);
-    const std::size_t size = length + start % page;
-    if (length == 0 || madvise(first, size, written ? populate_write : populate_read) == 0) return true;
-    if (madvise(first, 0, populate_read) == 0) return false;
-    const NoCancel no_cancel;
-    return msync(first, size, MS_ASYNC) == 0;
 }
 
 }  // namespace
@@ -244,24 +230,12 @@ int VerbsFile::create_completion_queue(const ib_uverbs_create_cq& request, ib_uv
     return 0;
 }
 
-// Takes back the events that are unread, and returns how many have been read.
-std::uint32_t VerbsFile::withdraw_events(const EventSource& source) {
-    if (source.events_raised == 0) return 0;
-    return source.events_raised - async_->discard([&](const ib_uverbs_async_event_desc& event) {
-        const AsyncEventKind kind{event.event_type};
-        const bool of_queue =
-            kind < AsyncEventKind::device_fatal ||
-            (kind >= AsyncEventKind::shared_receive_queue_error && kind <= AsyncEventKind::last_receive_reached);
-        return of_queue && event.element == source.token;
-    });
-}
-
 int VerbsFile::destroy_completion_queue(const ib_uverbs_destroy_cq& request, ib_uverbs_destroy_cq_resp& reply) {
     CompletionQueue* queue = owned(node_->adapter.completion_queues, request.cq_handle);
     if (queue == nullptr) return ENOENT;
     if (queue->users != 0) return EBUSY;
     reply.comp_events_reported = queue->withdraw_notifications();
-    reply.async_events_reported = withdraw_events(*queue);
+    reply.async_events_reported = queue->withdraw_events();
     node_->adapter.completion_queues.remove(request.cq_handle);
     return 0;
 }
@@ -331,7 +305,7 @@ int VerbsFile::destroy_queue_pair(const ib_uverbs_destroy_qp& request, ib_uverbs
     const QueuePair* queue_pair = owned(node_->adapter.queue_pairs, request.qp_handle);
     if (queue_pair == nullptr) return ENOENT;
     if (node_->adapter.groups.has(queue_pair->description.number)) return EBUSY;
-    reply.events_reported = withdraw_events(*queue_pair);
+    reply.events_reported = queue_pair->withdraw_events();
     node_->adapter.queue_pairs.remove(request.qp_handle);
     return 0;
 }

@@ -50,7 +50,6 @@ private:
     /// The capacity for a request within `limit`. Rounded, it is a power of two less the `spare` that a ring keeps.
     [[nodiscard]] std::uint32_t granted(std::uint32_t asked, std::uint32_t limit,
                                         std::uint32_t spare = 0) const noexcept;
-    std::uint32_t withdraw_events(const EventSource& source);
 
     // Each returns 0 or an errno. `driver_word_` holds the driver's part of the request, and then of the reply.
     int get_context(ib_uverbs_get_context_resp& reply);

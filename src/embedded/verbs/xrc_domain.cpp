@@ -115,9 +115,13 @@ int XrcDomain::open_shared(int fd, std::uint32_t flags) {
     const Result<Socket> turn = take_turn_at(fabric_.rendezvous(), name);
     if (!turn) return turn.error().system_errno();
 
+    const Directory::Key key = fabric_.key_of(name);
+    const auto others = fabric_.directory().others(key);
+    const bool unused = others && others->empty() && fabric_.directory().own_entries(key) == 0;
+
     // A member may leave between the two steps, so a failure counts only if it is still there afterwards.
     for (int round = 0; !file_; ++round) {
-        const auto members = fabric_.rendezvous().list(name + '/');
+        const auto members = unused ? std::vector<std::string>() : fabric_.rendezvous().list(name + '/');
         if (!members) return members.error().system_errno();
         if (members->empty()) {
             if (const int error = (flags & O_CREAT) != 0 ? create() : EAGAIN; error != 0) return error;
@@ -127,7 +131,7 @@ int XrcDomain::open_shared(int fd, std::uint32_t flags) {
             return EACCES;
         }
     }
-    const Result<int> published = fabric_.publish(concat(name, '/', getpid(), "/fd/", file_.get()));
+    const Result<int> published = fabric_.publish(concat(name, '/', getpid(), "/fd/", file_.get()), key);
     if (!published) return published.error().system_errno();
     publication_ = *published;
     return 0;

@@ -87,6 +87,11 @@ public:
         return {};
     }
 
+    bool awaits_living_peer() override {
+        const device::Node::Locked locked(node_);
+        return queue_pair_->requester.awaits_living_peer();
+    }
+
 private:
     template <class Request>
     int post(Request* first, Request** refused) {
