@@ -1,6 +1,6 @@
 // Echoes 8 bytes on the embedded device twice, by verbs and by coroutines on a Connection, and has callgrind dump the
 // instructions of each. One thread plays both ends, so the device does its work inside the calls and nothing spins.
-// The script `echo` starts it.
+// The script `echo` starts it. With an argument, as the script `device` gives, it echoes by verbs between two contexts.
 
 #include <valgrind/callgrind.h>
 
@@ -49,8 +49,10 @@ public:
           inbox_(memory_.slice()) {}
 
     void expect() { queue_pair.post(rdmx::Receive{.local = inbox_}).value(); }
-    void send(std::span<const std::byte> bytes) {
-        queue_pair.post(rdmx::Send{.local = rdmx::Slice::unregistered(bytes), .inline_data = true}).value();
+    void send(std::span<const std::byte> bytes, bool signalled = true) {
+        queue_pair
+            .post(rdmx::Send{.local = rdmx::Slice::unregistered(bytes), .signalled = signalled, .inline_data = true})
+            .value();
     }
     std::span<const std::byte> receive() {
         std::uint32_t size = 0;
@@ -73,12 +75,7 @@ private:
     std::array<rdmx::Completion, 32> space_{};
 };
 
-void measure_verbs(const rdmx::Context& context) {
-    const auto device = context.open_device().value();
-    const auto domain = device.create_protection_domain().value();
-    auto completions = device.create_completion_queue({.polled_only = true}).value();
-    VerbsEnd client(domain, completions);
-    VerbsEnd server(domain, completions);
+void introduce(VerbsEnd& client, VerbsEnd& server) {
     const auto here = client.queue_pair.endpoint().value();
     client.queue_pair.connect(server.queue_pair.endpoint().value()).value();
     server.queue_pair.connect(here).value();
@@ -86,6 +83,38 @@ void measure_verbs(const rdmx::Context& context) {
         client.expect();
         server.expect();
     }
+}
+
+rdmx::Context open_context() {
+    return rdmx::Context::open({.backend = rdmx::Backend::embedded, .verbs = rdmx::VerbsProvider::native}).value();
+}
+
+/// As the latency benchmark does, it signals every 32nd send. The script tells callgrind what to count.
+void measure_device() {
+    const std::array devices{open_context().open_device().value(), open_context().open_device().value()};
+    std::array queues{devices[0].create_completion_queue({.polled_only = true}).value(),
+                      devices[1].create_completion_queue({.polled_only = true}).value()};
+    VerbsEnd client(devices[0].create_protection_domain().value(), queues[0]);
+    VerbsEnd server(devices[1].create_protection_domain().value(), queues[1]);
+    introduce(client, server);
+    const std::string label = "device " + std::to_string(2 * rounds);
+    for (int turn = 0; turn < 4 * turns; ++turn) {
+        for (std::uint64_t round = 0; round < rounds; ++round) {
+            client.send(std::as_bytes(std::span(&round, 1)), round % 32 == 0);
+            server.send(server.receive(), round % 32 == 0);
+            require_round(client.receive(), round);
+        }
+        CALLGRIND_DUMP_STATS_AT(label.c_str());
+    }
+}
+
+void measure_verbs(const rdmx::Context& context) {
+    const auto device = context.open_device().value();
+    const auto domain = device.create_protection_domain().value();
+    auto completions = device.create_completion_queue({.polled_only = true}).value();
+    VerbsEnd client(domain, completions);
+    VerbsEnd server(domain, completions);
+    introduce(client, server);
     measure("verbs", [&] {
         for (std::uint64_t round = 0; round < rounds; ++round) {
             client.send(std::as_bytes(std::span(&round, 1)));
@@ -118,9 +147,9 @@ void measure_coroutines(const rdmx::Context& context) {
 
 }  // namespace
 
-int main() try {
-    const auto context =
-        rdmx::Context::open({.backend = rdmx::Backend::embedded, .verbs = rdmx::VerbsProvider::native}).value();
+int main(int argc, char** /*argv*/) try {
+    if (argc > 1) return measure_device(), 0;
+    const rdmx::Context context = open_context();
     measure_verbs(context);
     measure_coroutines(context);
     return 0;

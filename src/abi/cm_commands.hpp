@@ -6,6 +6,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <span>
 #include <string_view>
 #include <type_traits>
@@ -23,6 +24,45 @@ struct PathReply {
     std::uint32_t reserved;
     std::array<ib_path_rec_data, 2> paths;
 };
+
+// The commands of Linux 6.18, which older headers lack.
+struct ResolveServiceRequest {
+    static constexpr std::uint32_t by_id = 1;
+    static constexpr std::uint32_t by_name = 2;
+
+    std::uint32_t id;
+    std::uint32_t reserved;
+    std::uint64_t service_id;
+    std::array<char, 64> name;
+    std::uint32_t flags;
+    std::uint32_t padding;
+};
+
+struct WriteEventRequest {
+    std::uint32_t id;
+    std::uint32_t reserved;
+    std::uint32_t event;
+    std::int32_t status;
+    std::uint64_t value;
+    std::array<std::byte, (sizeof(rdma_ucm_ud_param) - 1) / 8 * 8> rest_of_union;
+};
+
+/// The reply to QUERY with query_services. `count` can be more than there is room for.
+struct ServicesReply {
+    struct Record {
+        std::uint64_t big_endian_id;
+        std::array<std::uint8_t, 16> gid;
+        std::uint16_t big_endian_pkey;
+        std::array<std::byte, 22> lease_and_key;
+        std::array<char, 64> name;
+        std::array<std::byte, 64> data;
+    };
+
+    std::uint32_t count;
+    std::uint32_t reserved;
+    std::array<Record, 64> records;
+};
+inline constexpr std::uint32_t query_services = 3;
 
 template <std::uint32_t Number, class RequestType, class ReplyType = NoReply>
 struct Command {
@@ -54,6 +94,9 @@ using QueryPath = Command<RDMA_USER_CM_CMD_QUERY, rdma_ucm_query, PathReply>;
 using Bind = Command<RDMA_USER_CM_CMD_BIND, rdma_ucm_bind>;
 using ResolveAddr = Command<RDMA_USER_CM_CMD_RESOLVE_ADDR, rdma_ucm_resolve_addr>;
 using JoinMcast = Command<RDMA_USER_CM_CMD_JOIN_MCAST, rdma_ucm_join_mcast, rdma_ucm_create_id_resp>;
+using ResolveService = Command<23, ResolveServiceRequest>;
+using WriteEvent = Command<24, WriteEventRequest>;
+using QueryServices = Command<RDMA_USER_CM_CMD_QUERY, rdma_ucm_query, ServicesReply>;
 
 /// The `event` of a GET_EVENT reply, which the kernel's user headers do not name.
 enum class EventNumber : std::uint32_t {
@@ -73,6 +116,10 @@ enum class EventNumber : std::uint32_t {
     multicast_error,
     addr_change,
     timewait_exit,
+    addrinfo_resolved,
+    addrinfo_error,
+    user,
+    internal,
 };
 
 /// As in the kernel's headers, less the prefix; "UNKNOWN" for any other number.
@@ -123,6 +170,13 @@ template <class Parameters>
 std::vector<std::byte> load_private_data(const Parameters& parameters) {
     const auto bytes = std::as_bytes(std::span(parameters.private_data)).first(parameters.private_data_len);
     return {bytes.begin(), bytes.end()};
+}
+
+/// What WRITE_CM_EVENT was given.
+inline std::uint64_t value_of(const rdma_ucm_event_resp& event) noexcept {
+    std::uint64_t value = 0;
+    std::memcpy(&value, &event.param, sizeof value);
+    return value;
 }
 
 /// Runs one command; `response` is filled in here.

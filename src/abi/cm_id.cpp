@@ -157,6 +157,53 @@ Result<> RawId::notify_established() const {
 
 Result<> RawId::disconnect() const { return tell<Disconnect>({}); }
 
+// An older kernel gives EINVAL for the command, and a newer one ENOENT for the id.
+Result<> RawId::check_newest_commands() const {
+    WriteEventRequest request{};
+    request.event = static_cast<std::uint32_t>(EventNumber::user);
+    const Result<> probe = RawId(*file_, UINT32_MAX).tell<WriteEvent>(std::move(request));
+    if (probe || probe.error().system_errno() != EINVAL) return {};
+    return Error(Errc::not_supported, "ask the connection manager", "this needs Linux 6.18",
+                 {.system_errno = EOPNOTSUPP});
+}
+
+Result<> RawId::write_event(std::uint32_t event, std::int32_t status, std::uint64_t value) const {
+    const Result<> written = tell<WriteEvent>({0, 0, event, status, value, {}});
+    if (!written) RDMX_TRY(check_newest_commands());
+    return written;
+}
+
+Result<> RawId::resolve_service(std::optional<std::uint64_t> id, std::string_view name) const {
+    ResolveServiceRequest request{};
+    if ((!id && name.empty()) || name.size() >= request.name.size() || name.find('\0') != std::string_view::npos) {
+        return Error(Errc::invalid_argument, "name a service", "give its id, or a name of 1 to 63 bytes with no NUL",
+                     {.system_errno = EINVAL});
+    }
+    request.service_id = id.value_or(0);
+    std::ranges::copy(name, request.name.begin());
+    request.flags = (id ? ResolveServiceRequest::by_id : 0) | (name.empty() ? 0 : ResolveServiceRequest::by_name);
+    const Result<> sent = tell<ResolveService>(std::move(request));
+    if (sent) return {};
+    RDMX_TRY(check_newest_commands());
+    const int number = sent.error().system_errno();
+    if (number != EINVAL && number != EOPNOTSUPP) return sent;
+    return explained(sent.error(), number == EINVAL ? Errc::invalid_state : Errc::not_supported,
+                     "ask the subnet administrator",
+                     "the id must be bound to an address of an InfiniBand port, and not yet be resolved");
+}
+
+Result<std::vector<Service>> RawId::services() const {
+    RDMX_ASSIGN(const auto reply, ask<QueryServices>({0, 0, query_services}));
+    std::vector<Service> found;
+    for (const auto& record :
+         std::span(reply.records).first(std::min<std::size_t>(reply.count, reply.records.size()))) {
+        found.push_back(
+            {Address::infiniband(Gid{record.gid}, be64toh(record.big_endian_id), be16toh(record.big_endian_pkey)),
+             std::string(record.name.begin(), std::ranges::find(record.name, '\0'))});
+    }
+    return found;
+}
+
 Result<Addresses> RawId::addresses() const {
     RDMX_ASSIGN(const auto reply, ask<QueryAddr>({0, 0, RDMA_USER_CM_QUERY_ADDR}));
     return Addresses::decode(reply);
@@ -185,7 +232,7 @@ Result<std::optional<TakenEvent>> take_event(DeviceFile& file, bool (*is_datagra
     if (error == EAGAIN) return std::nullopt;
     if (error != 0) return command_error("GET_EVENT", error);
     const rdma_ucm_event_resp& raw = frame.reply();
-    TakenEvent event{raw.uid, raw.id, raw.event, static_cast<std::int32_t>(raw.status)};
+    TakenEvent event{raw.uid, raw.id, raw.event, static_cast<std::int32_t>(raw.status), value_of(raw)};
     if (is_datagram(raw.uid)) {
         event.peer = {.queue_pair = raw.param.ud.qp_num, .qkey = raw.param.ud.qkey};
         event.route = raw.param.ud.ah_attr;

@@ -6,6 +6,8 @@
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <string>
+#include <string_view>
 #include <vector>
 
 #include <rdmx/base/address.hpp>
@@ -47,6 +49,11 @@ struct Addresses {
 /// A path record as the subnet administrator sends it.
 using WirePath = std::array<std::byte, 64>;
 
+struct Service {
+    Address address{};
+    std::string name{};
+};
+
 /// The thin wrapper of an id in the kernel: one function for each `rdma_cm` command, with no state, no lock and no
 /// policy. Like a file descriptor it is only a name, so its owner calls destroy(), and keeps the file open until then.
 class RawId {
@@ -75,6 +82,12 @@ public:
     Result<> notify_established() const;
     Result<> disconnect() const;
 
+    /// These need Linux 6.18, and fail with EOPNOTSUPP before it.
+    Result<> check_newest_commands() const;
+    Result<> write_event(std::uint32_t event, std::int32_t status, std::uint64_t value) const;
+    Result<> resolve_service(std::optional<std::uint64_t> id, std::string_view name) const;
+    [[nodiscard]] Result<std::vector<Service>> services() const;
+
     [[nodiscard]] Result<Addresses> addresses() const;
     [[nodiscard]] Result<std::vector<WirePath>> paths() const;
     [[nodiscard]] Result<ib_uverbs_qp_attr> queue_pair_attributes(std::uint32_t state) const;
@@ -96,6 +109,7 @@ struct TakenEvent {
     std::uint32_t subject = 0;  ///< The number of a request's new id, or of a multicast group.
     std::uint32_t number = 0;
     std::int32_t status = 0;
+    std::uint64_t value = 0;  ///< Of an event that was written.
     Offer peer{};
     std::optional<ib_uverbs_ah_attr> route{};  ///< For a datagram id.
     std::vector<std::byte> private_data{};

@@ -76,7 +76,7 @@ void trace_cm_fields(TraceLine& line, const T& from) {
     if constexpr (requires { from.id; }) line.number("id", from.id);
     if constexpr (requires { from.uid; }) line.hex("uid", from.uid);
     if constexpr (requires { from.ps; }) line.hex("ps", from.ps).queue_pair_type(from.qp_type);
-    if constexpr (requires { from.option; }) line.named("option", from.option, {"ADDR", "PATH", "GID"});
+    if constexpr (requires { from.option; }) line.named("option", from.option, {"ADDR", "PATH", "GID", "IB_SERVICE"});
     if constexpr (requires { from.backlog; }) line.number("backlog", from.backlog);
     if constexpr (requires { from.event; }) line.number("event", from.event);
     if constexpr (requires { from.fd; }) line.number("fd", from.fd);
@@ -134,10 +134,11 @@ std::string describe_cm_command(std::span<const std::byte> command, bool succeed
     TraceLine line(command_name(call.header.cmd));
     const bool wants_paths = Padded<rdma_ucm_query>(call.body)->option == RDMA_USER_CM_QUERY_PATH;
     const bool known =
+        (Padded<rdma_ucm_query>(call.body)->option == query_services && trace_cm_as<QueryServices>(line, call)) ||
         (wants_paths && trace_cm_as<QueryPath>(line, call)) ||
         trace_cm_as_one_of<CreateId, DestroyId, BindIp, ResolveIp, ResolveRoute, QueryRoute, Connect, Listen, Accept,
                            Reject, Disconnect, InitQpAttr, GetEvent, SetOption, Notify, JoinIpMcast, LeaveMcast,
-                           MigrateId, QueryAddr, Bind, ResolveAddr, JoinMcast>(line, call);
+                           MigrateId, QueryAddr, Bind, ResolveAddr, JoinMcast, ResolveService, WriteEvent>(line, call);
     if (!known) line.number("cmd", call.header.cmd).number("in", call.header.in);
     return line.str();
 }

@@ -27,6 +27,7 @@ Result<> check_not_final(const Event& event, std::string_view operation) {
     if (const auto* failed = event.get_if<AddressError>()) return failed->error;
     if (const auto* failed = event.get_if<RouteError>()) return failed->error;
     if (const auto* failed = event.get_if<MulticastError>()) return failed->error;
+    if (const auto* failed = event.get_if<ServiceError>()) return failed->error;
     if (event.is<DeviceRemoved>()) return Error(Errc::device_removed, operation, "an id's device has been removed");
     const auto* closed = event.get_if<Closed>();
     if (closed == nullptr) return {};

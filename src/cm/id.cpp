@@ -27,6 +27,17 @@ auto call(const Id& id, std::string_view operation, Method method, const Argumen
     return with_id(id, operation, [&](IdImpl& state) { return (state.*method)(arguments...); });
 }
 
+/// For a command that has no bearing on the id's state.
+template <class Command>
+Result<> on_raw(const Id& id, std::string_view operation, Command command) {
+    return with_id(id, operation, [&](IdImpl& state) -> Result<> {
+        if (!state.raw) return Error(Errc::invalid_state, operation, "the id's connection has been abandoned");
+        state.uses_newest_commands = true;
+        const Result<> sent = command(*state.raw);
+        return sent ? sent : during(operation, sent.error());
+    });
+}
+
 Result<> set_id_option(const Id& id, std::string_view operation, IdOption name, std::uint8_t value) {
     return call(id, operation, &IdImpl::set_option, operation, name, value);
 }
@@ -100,6 +111,16 @@ Result<> Id::resolve_address(std::string_view peer, const ResolveOptions& option
 
 Result<> Id::resolve_route(std::chrono::milliseconds timeout) {
     return call(*this, "resolve a route", &IdImpl::resolve_route, timeout);
+}
+
+Result<> Id::post_event(std::uint64_t value, std::int32_t status) {
+    return on_raw(*this, "post an event", [&](const RawId& raw) {
+        return raw.write_event(static_cast<std::uint32_t>(abi::cm::EventNumber::user), status, value);
+    });
+}
+
+Result<> Id::find_services(const ServiceQuery& query) {
+    return on_raw(*this, "find a service", [&](const RawId& raw) { return raw.resolve_service(query.id, query.name); });
 }
 
 Result<> Id::set_path(const PathRecord& path) { return call(*this, "set a path", &IdImpl::set_path, path); }

@@ -272,8 +272,30 @@ Result<> IdImpl::disconnect(std::chrono::milliseconds /*timeout*/) {
     return naming(peer, as_step_of("disconnect from", raw->disconnect()));
 }
 
+void IdImpl::on_service_event(const KernelEvent& event) {
+    constexpr std::string_view operation = "find a service";
+    if (event.number() == abi::cm::EventNumber::addrinfo_error) {
+        const Error error = errno_error(operation, event.failure());
+        return emit(ServiceError{event.failure() != ENOENT
+                                     ? error
+                                     : explained(error, Errc::address_unavailable, operation,
+                                                 "the subnet administrator has no record of it")});
+    }
+    if (!raw) return;
+    auto services = raw->services();
+    if (!services) return emit(ServiceError{during(operation, services.error())});
+    ServicesFound found;
+    for (abi::cm::Service& service : *services) found.records.push_back({service.address, std::move(service.name)});
+    emit(std::move(found));
+}
+
 void IdImpl::on_event(const KernelEvent& event) {
     using enum abi::cm::EventNumber;
+    if (uses_newest_commands && event.number() == user) {
+        return emit(UserEvent{abi::cm::value_of(event.raw()), static_cast<std::int32_t>(event.raw().status)});
+    }
+    if (uses_newest_commands && (event.number() == addrinfo_resolved || event.number() == addrinfo_error))
+        return on_service_event(event);
     const bool of_group = event.number() == multicast_join || event.number() == multicast_error;
     RawEvent decoded = raw_event_of(event.raw(), is_datagram() || of_group);
     if (of_group) {

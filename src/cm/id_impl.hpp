@@ -99,8 +99,9 @@ public:
     std::optional<Location> location;
     std::shared_ptr<DeviceImpl> device;
     Address peer;
-    bool passive = false;  ///< It was made by a peer's request,
-    ReadDepths offered;    ///< which offered these.
+    bool uses_newest_commands = false;  ///< Until then their events, which only a test can cause, stay raw.
+    bool passive = false;               ///< It was made by a peer's request,
+    ReadDepths offered;                 ///< which offered these.
 
     std::atomic<std::mutex*> mutex;  ///< That of its channel.
     ChannelImpl::QueuedChain queued;
@@ -132,6 +133,8 @@ protected:
     std::vector<Membership> groups;
 
 private:
+    void on_service_event(const KernelEvent& event);
+
     std::shared_ptr<ChannelImpl> channel_;
     std::vector<std::shared_ptr<std::mutex>> former_mutexes_;
     std::vector<std::pair<EventKind, std::shared_ptr<detail::EventHandler>>> handlers_;

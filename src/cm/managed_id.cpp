@@ -383,6 +383,7 @@ void ManagedId::on_event(const KernelEvent& event) {
     using enum abi::cm::EventNumber;
     const abi::cm::EventNumber number = event.number();
     if (number == multicast_join || number == multicast_error) return on_multicast_event(event);
+    if (number == user && uses_newest_commands) return IdImpl::on_event(event);
     if (phase == Phase::closed) return number == timewait_exit ? emit(TimewaitExit{}) : void();
     if (number > timewait_exit) return IdImpl::on_event(event);
     if (phase == Phase::removed) return;

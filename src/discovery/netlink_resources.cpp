@@ -101,8 +101,6 @@ Owner process_of_thread(std::uint32_t thread) {
     return {.process = static_cast<std::uint32_t>(process), .name = read(process, "comm")};
 }
 
-}  // namespace
-
 template <class Resource>
 Result<std::vector<Resource>> list_resources(std::string_view device) {
     constexpr ResourceTable table = resource_table<Resource>;
@@ -122,6 +120,8 @@ Result<std::vector<Resource>> list_resources(std::string_view device) {
     }
     return result;
 }
+
+}  // namespace
 
 template <class Resource>
 Result<std::vector<Resource>> decode_resources(std::span<const std::byte> payload) {
@@ -147,10 +147,10 @@ template Result<std::vector<ProtectionDomainResource>> decode_resources(std::spa
 template Result<std::vector<SharedReceiveQueueResource>> decode_resources(std::span<const std::byte>);
 template Result<std::vector<DeviceUser>> decode_resources(std::span<const std::byte>);
 
-template Result<std::vector<IdResource>> list_resources(std::string_view);
-template Result<std::vector<QueuePairResource>> list_resources(std::string_view);
-template Result<std::vector<DeviceUser>> list_resources(std::string_view);
-
+Result<std::vector<IdResource>> list_ids(std::string_view device) { return list_resources<IdResource>(device); }
+Result<std::vector<QueuePairResource>> list_queue_pairs(std::string_view device) {
+    return list_resources<QueuePairResource>(device);
+}
 Result<std::vector<CompletionQueueResource>> list_completion_queues(std::string_view device) {
     return list_resources<CompletionQueueResource>(device);
 }
@@ -163,6 +163,7 @@ Result<std::vector<ProtectionDomainResource>> list_protection_domains(std::strin
 Result<std::vector<SharedReceiveQueueResource>> list_shared_receive_queues(std::string_view device) {
     return list_resources<SharedReceiveQueueResource>(device);
 }
+Result<std::vector<DeviceUser>> list_users(std::string_view device) { return list_resources<DeviceUser>(device); }
 
 std::string_view to_string(IdState state) noexcept {
     switch (state) {

@@ -12,8 +12,4 @@ namespace rdmx::discovery {
 template <class Resource>
 Result<std::vector<Resource>> decode_resources(std::span<const std::byte> payload);
 
-/// What the kernel lists for one of its devices.
-template <class Resource>
-Result<std::vector<Resource>> list_resources(std::string_view device);
-
 }  // namespace rdmx::discovery

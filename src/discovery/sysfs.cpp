@@ -89,6 +89,8 @@ Result<std::vector<DeviceInfo>> Sysfs::devices() const {
     RDMX_ASSIGN(const std::vector<std::string> names, list_folder(classes_ + "infiniband"));
     std::vector<DeviceInfo> result;
     for (const std::string& name : names) {
+        // `rdmx run` shows the embedded device here, but every device of the kernel's has this file.
+        if (name == "rdmx0" && !path_exists(classes_ + "infiniband/rdmx0/uevent")) continue;
         RDMX_ASSIGN(DeviceInfo info, describe(name));
         result.push_back(std::move(info));
     }

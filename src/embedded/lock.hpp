@@ -3,7 +3,7 @@
 #include <atomic>
 #include <cstdint>
 
-#include "embedded/fabric/sanitizer.hpp"
+#include "base/sanitizer.hpp"
 
 namespace rdmx::embedded {
 
@@ -24,6 +24,9 @@ public:
         held_.store(0, std::memory_order_release);
     }
 
+    /// Takes it if that needs no care: it is free, nobody waits, and it has no inner lock and no sanitizer to tell.
+    bool lock_if_plain() noexcept { return concerns_.load(std::memory_order_relaxed) == 0 && take_plain(); }
+
     /// From now on whoever takes this lock, as the caller has, takes `inner` too. That one can still be taken alone.
     void enclose(Lock& inner) noexcept;
 
@@ -33,6 +36,15 @@ private:
     static constexpr std::uint32_t encloses = 1U << 30U;
 
     bool take() noexcept { return held_.exchange(1, std::memory_order_acquire) == 0; }
+    bool take_plain() noexcept {
+        if (!take()) return false;
+        // Whoever held it meanwhile may have given it an inner lock.
+        if (inner_ == nullptr) [[likely]] {
+            return true;
+        }
+        held_.store(0, std::memory_order_release);
+        return false;
+    }
     [[nodiscard]] bool has_sleepers() const noexcept {
         return concerns_.load(std::memory_order_relaxed) % encloses != 0;
     }

@@ -100,14 +100,6 @@ int Node::post_with_faults(std::uint32_t command, QueuePair& queue_pair, Request
     return run_with_faults({CommandSet::verbs, command}, std::cref(body));  // A copy would be allocated.
 }
 
-int Node::post_to_own_node(QueuePair& queue_pair, detail::RawSend* first, detail::RawSend** refused) {
-    first = shards_.post(queue_pair, first);
-    if (first == nullptr) return 0;
-    const Locked locked(*this);
-    if (faults_) return post_with_faults(IB_USER_VERBS_CMD_POST_SEND, queue_pair, first, refused);
-    return queue_pair.post(shards_.post_locked(queue_pair, first), refused);
-}
-
 std::optional<int> Node::post_in_shard(QueuePair& queue_pair, detail::RawReceive* first, detail::RawReceive** refused) {
     const auto held = Shards::enter(*queue_pair.receive_completions);
     if (queue_pair.state() == QueuePairState::error) return std::nullopt;
@@ -122,14 +114,17 @@ std::optional<int> Node::poll_in_shard(CompletionQueue& queue, std::uint32_t cap
     return adapter.take_completions(queue, capacity, completions);
 }
 
-int Node::post(QueuePair& queue_pair, detail::RawSend* first, detail::RawSend** refused) {
-    if (queue_pair.has_local_peer.load(std::memory_order_relaxed)) return post_to_own_node(queue_pair, first, refused);
+int Node::post_any(QueuePair& queue_pair, detail::RawSend* first, detail::RawSend** refused) {
+    const bool local = queue_pair.has_local_peer.load(std::memory_order_relaxed);
+    if (local) first = shards_.post(queue_pair, first);
+    if (first == nullptr) return 0;
     const Locked locked(*this);
     if (faults_) return post_with_faults(IB_USER_VERBS_CMD_POST_SEND, queue_pair, first, refused);
-    return queue_pair.post(first, refused);
+    if (!local) count_post();
+    return queue_pair.post(local ? shards_.post_locked(queue_pair, first) : first, refused);
 }
 
-int Node::post(QueuePair& queue_pair, detail::RawReceive* first, detail::RawReceive** refused) {
+int Node::post_any(QueuePair& queue_pair, detail::RawReceive* first, detail::RawReceive** refused) {
     if (queue_pair.receive_completions->shard != nullptr) [[unlikely]] {
         if (const auto outcome = post_in_shard(queue_pair, first, refused)) return *outcome;
     }
@@ -140,6 +135,7 @@ int Node::post(QueuePair& queue_pair, detail::RawReceive* first, detail::RawRece
 
 int Node::post_all_or_none(QueuePair& queue_pair, detail::RawSend* first) {
     const Locked locked(*this);
+    count_post();
     if (!faults_) return queue_pair.post_all_or_none(first);
     return run_with_faults({CommandSet::verbs, IB_USER_VERBS_CMD_POST_SEND}, [&] {
         faults_->concerns({.queue_pair = queue_pair.description.number});
@@ -159,15 +155,21 @@ int Node::poll_with_poison(CompletionQueue& queue, int capacity, detail::RawComp
     return count;
 }
 
-int Node::poll(CompletionQueue& queue, int capacity, detail::RawCompletion* completions) {
+int Node::poll_any(CompletionQueue& queue, int capacity, detail::RawCompletion* completions) {
+    if (queue.shard != nullptr) {
+        if (const auto count = poll_in_shard(queue, static_cast<std::uint32_t>(std::max(capacity, 0)), completions))
+            return *count;
+    }
+    lock_.lock();
+    return finish_poll(queue, capacity, completions);
+}
+
+int Node::finish_poll(CompletionQueue& queue, int capacity, detail::RawCompletion* completions) {
     constexpr std::uint32_t patience = 1024;
     constexpr std::uint32_t patience_for_an_answer = 256;
     const auto wanted = static_cast<std::uint32_t>(std::max(capacity, 0));
-    if (queue.shard != nullptr) [[unlikely]] {
-        if (const auto count = poll_in_shard(queue, wanted, completions)) return *count;
-    }
     {
-        const Locked locked(*this);
+        const Locked locked(*this, std::adopt_lock);
         // Taking in more while completions wait would use receives up faster than they can be posted again.
         const bool works = queue.size() == 0;
         // The thread stands by only for polls that do its work.
@@ -232,6 +234,7 @@ void Node::change_presence(bool now_present) {
 }
 
 void Node::deliver(const Arrival& arrival) {
+    if (arrival.packet.kind < PacketKind::acknowledge) unanswered_posts_ = 0;
     if (arrival.packet.kind < PacketKind::handshake && !faults_) [[likely]] {
         return adapter.deliver(arrival);
     }
@@ -282,8 +285,8 @@ int Node::take_turn() {
     standing_by_.store(standing_by, std::memory_order_relaxed);
     const bool moved = fabric.progress();
     fabric.rest_idle_links();
-    if (moved) return 0;
     if (standing_by) return look_again_ms;
+    if (moved) return 0;
     if (fabric.request_doorbells()) doorbells_are_new_ = true;
     if (fabric.progress()) return 0;
     // A peer may have written without yet seeing the request; see Link::notify().

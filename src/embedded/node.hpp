@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <mutex>
 #include <new>
 #include <span>
 #include <thread>
@@ -35,6 +36,7 @@ public:
     class Locked {
     public:
         explicit Locked(Node& node) noexcept : node_(node) { node_.lock_.lock(); }
+        Locked(Node& node, std::adopt_lock_t /*held*/) noexcept : node_(node) {}
         Locked(const Locked&) = delete;
         Locked& operator=(const Locked&) = delete;
         ~Locked() {
@@ -136,7 +138,15 @@ private:
     void lose(std::uint32_t node) override;
     [[nodiscard]] std::vector<std::byte> describe() const override;
 
-    [[gnu::noinline]] int post_to_own_node(QueuePair& queue_pair, detail::RawSend* first, detail::RawSend** refused);
+    // The data path in general; see conversation.cpp for the short ways.
+    [[gnu::noinline]] int post_any(QueuePair& queue_pair, detail::RawSend* first, detail::RawSend** refused);
+    [[gnu::noinline]] int post_any(QueuePair& queue_pair, detail::RawReceive* first, detail::RawReceive** refused);
+    [[gnu::noinline]] int poll_any(CompletionQueue& queue, int capacity, detail::RawCompletion* completions);
+    /// These end a call that holds the lock.
+    [[gnu::noinline]] int finish_post(QueuePair& queue_pair, detail::RawSend* first, detail::RawSend** refused);
+    [[gnu::noinline]] int finish_poll(CompletionQueue& queue, int capacity, detail::RawCompletion* completions);
+    enum class Taken : std::uint8_t { nothing, into_queue, for_caller };
+    Taken take_answer(Link& link, const CompletionQueue& queue, detail::RawCompletion& completion);
     /// These give nothing if the node's lock is needed.
     [[gnu::noinline]] static std::optional<int> post_in_shard(QueuePair& queue_pair, detail::RawReceive* first,
                                                               detail::RawReceive** refused);
@@ -153,6 +163,13 @@ private:
     bool application_polls() noexcept;
     void count_poll() noexcept { polls_.store(polls_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed); }
 
+    /// An application that streams spends long in posting, and polls soon. Were the thread to wake for each
+    /// acknowledgement meanwhile, it would only take the processor and the lock from it.
+    void count_post() noexcept {
+        constexpr std::uint32_t streaming = 4;
+        if (++unanswered_posts_ > streaming) count_poll();
+    }
+
     Epoll epoll_;
     Signal stop_;
     Signal presence_;
@@ -164,6 +181,7 @@ private:
     std::atomic<std::uint32_t> polls_{0};  // Since the thread last took note, or the application prepared to sleep.
     std::atomic<bool> standing_by_{false};
     std::uint32_t empty_polls_ = 0;
+    std::uint32_t unanswered_posts_ = 0;  // Since the last request came in.
     Backoff spin_backoff_;
     bool doorbells_are_new_ = false;
     Shards shards_{lock_, adapter};

@@ -8,6 +8,7 @@
 #include "base/text.hpp"
 #include "base/try.hpp"
 #include "embedded/node.hpp"
+#include "verbs/settings.hpp"
 
 namespace rdmx::embedded {
 namespace {
@@ -31,8 +32,9 @@ struct SurveyEntry {
 };
 
 IdState shown_state(CmId::State state) noexcept {
-    constexpr std::array states{IdState::idle,      IdState::bound,     IdState::address_resolved, IdState::route_resolved,
-                                IdState::listening, IdState::connected, IdState::disconnected,     IdState::device_removed};
+    constexpr std::array states{IdState::idle,           IdState::bound,         IdState::address_resolved,
+                                IdState::route_resolved, IdState::listening,     IdState::connected,
+                                IdState::disconnected,   IdState::device_removed};
     return states[static_cast<std::size_t>(state)];
 }
 
@@ -88,7 +90,7 @@ Result<Survey> take_survey(const Rendezvous& rendezvous) {
         const Result<Mapping> answer = stopped ? Mapping() : ask(*socket);
         if (!answer && answer.error().code() != Errc::timed_out) return answer.error();
         const std::span<const std::byte> bytes = answer ? answer->bytes() : std::span<std::byte>();
-        survey.users.push_back({node, owner, bytes.empty()});
+        if (bytes.empty()) survey.silent.push_back(owner);
         for (std::size_t at = 0; at + sizeof(SurveyEntry) <= bytes.size(); at += sizeof(SurveyEntry)) {
             SurveyEntry entry;
             std::memcpy(static_cast<void*>(&entry), &bytes[at], sizeof entry);
@@ -125,3 +127,9 @@ std::vector<std::byte> answer_survey(const Node& node) {
 }
 
 }  // namespace rdmx::embedded
+
+rdmx::Result<rdmx::discovery::EmbeddedResources> rdmx::discovery::list_embedded_resources() {
+    RDMX_ASSIGN(const ContextSettings settings, resolve_settings({}));
+    RDMX_ASSIGN(const std::string fabric, resolve_fabric({}));
+    return embedded::take_survey(embedded::Rendezvous(fabric, settings.transport));
+}

@@ -11,12 +11,7 @@ namespace rdmx::embedded {
 
 class Node;
 
-/// What all the nodes of a fabric hold.
-struct Survey {
-    std::vector<discovery::DeviceUser> users;
-    std::vector<discovery::IdResource> ids;
-    std::vector<discovery::QueuePairResource> queue_pairs;
-};
+using Survey = discovery::EmbeddedResources;
 
 /// Asks each node in turn, without joining the fabric.
 Result<Survey> take_survey(const Rendezvous& rendezvous);

@@ -25,13 +25,16 @@ public:
 
     /// `number` is what vacancy() has just returned.
     T& add(std::uint32_t number, std::unique_ptr<T> object) {
-        if (number == slots_.size()) return *slots_.emplace_back(std::move(object));
+        if (number == size_) {
+            slots_.push_back(std::move(object));
+            return *slots_[size_++];
+        }
         freed_.pop_front();
         return *(slots_[number] = std::move(object));
     }
 
     [[nodiscard]] T* find(std::uint32_t number) const noexcept {
-        return number < slots_.size() ? slots_[number].get() : nullptr;
+        return number < size_ ? slots_[number].get() : nullptr;
     }
 
     void replace(std::uint32_t number, std::unique_ptr<T> object) noexcept { slots_[number] = std::move(object); }
@@ -51,6 +54,7 @@ public:
 
 private:
     std::vector<std::unique_ptr<T>> slots_;
+    std::uint32_t size_ = 0;  // That of `slots_`, which find() is too hot to work out.
     std::deque<std::uint32_t> freed_;
     std::size_t quarantine_;
 };

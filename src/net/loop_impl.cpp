@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "net/loop_domain.hpp"
+#include "net/message_queue_pair.hpp"
 #include "verbs/context_impl.hpp"
 
 namespace rdmx::net {

@@ -2,10 +2,10 @@
 
 #include <unistd.h>
 
-#include <atomic>
 #include <mutex>
 #include <string>
 
+#include "base/per_process.hpp"
 #include "base/text.hpp"
 #include "base/try.hpp"
 #include "verbs/context_impl.hpp"
@@ -18,20 +18,10 @@ namespace {
 constexpr long most_channels = 256;
 
 struct SharedContext {
-    const pid_t process = getpid();
     std::mutex mutex{};
     std::weak_ptr<ContextImpl> context{};
     std::string circumstances{};
 };
-
-/// A forked child makes its own, since a thread that it does not have may hold the parent's lock. None is ever freed.
-SharedContext& shared_context() {
-    static std::atomic<SharedContext*> newest{nullptr};
-    SharedContext* known = newest;
-    if (known != nullptr && known->process == getpid()) return *known;
-    auto made = std::make_unique<SharedContext>();
-    return newest.compare_exchange_strong(known, made.get()) ? *made.release() : *known;
-}
 
 /// What decides the context that Context::open() would give.
 std::string present_circumstances() {
@@ -46,7 +36,7 @@ std::string present_circumstances() {
 
 Result<Context> process_context() {
     std::string circumstances = present_circumstances();
-    SharedContext& shared = shared_context();
+    auto& shared = per_process<SharedContext>();
     const std::lock_guard lock(shared.mutex);
     if (auto known = shared.context.lock(); known && !known->inherited() && known->channel_count() < most_channels &&
                                             circumstances == shared.circumstances) {

@@ -8,7 +8,7 @@ set_target_properties(rdmx-tool PROPERTIES OUTPUT_NAME rdmx)
 target_compile_definitions(rdmx-tool PRIVATE RDMX_VERSION="${PROJECT_VERSION}"
   RDMX_SONAME="$<TARGET_SONAME_FILE_NAME:rdmx>")
 target_link_libraries(rdmx-tool PRIVATE rdmx::rdmx CLI11::CLI11 nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
-add_dependencies(rdmx-tool rdmx_rdmacm rdmx_ibverbs)
+add_dependencies(rdmx-tool rdmx_rdmacm rdmx_ibverbs rdmx_paths)
 # Optimizing the two header-only libraries would take minutes, and no report would be noticeably faster.
 target_compile_options(rdmx-tool PRIVATE ${rdmx_quick_options})
 install(TARGETS rdmx-tool)

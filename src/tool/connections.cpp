@@ -46,24 +46,32 @@ Json address_json(const Address& address) {
     return address.family() == AddressFamily::none ? Json() : Json(address.to_string());
 }
 
-void add_connections_of(const std::string& device, std::vector<Connection>& connections) {
+void pair_up(const std::string& device, const std::vector<QueuePairResource>& queue_pairs,
+             const std::vector<IdResource>& ids, std::vector<Connection>& connections) {
     std::map<std::uint32_t, QueuePairResource> unclaimed;
-    for (const QueuePairResource& queue_pair : discovery::list_queue_pairs(device).value()) {
+    for (const QueuePairResource& queue_pair : queue_pairs) {
         // Every port has these, for the kernel's management traffic.
         if (queue_pair.kind <= discovery::QueuePairKind::general_services) continue;
         unclaimed.emplace(queue_pair.number, queue_pair);
     }
     const auto all = unclaimed;
-    for (const IdResource& id : discovery::list_ids(device).value()) {
+    for (const IdResource& id : ids) {
         const auto found = id.queue_pair ? all.find(*id.queue_pair) : all.end();
         connections.push_back({device, id, found != all.end() ? std::optional(found->second) : std::nullopt});
         if (id.queue_pair) unclaimed.erase(*id.queue_pair);
     }
     for (const auto& entry : unclaimed) connections.push_back({device, std::nullopt, entry.second});
-    if (device != embedded_device) return;
-    for (const discovery::DeviceUser& user : discovery::list_users(device).value()) {
-        if (user.silent)
-            complain(name_of(user.owner) + " is stopped or does not answer, so its connections are missing");
+}
+
+void add_connections_of(const std::string& device, std::vector<Connection>& connections) {
+    if (device != embedded_device) {
+        const auto queue_pairs = discovery::list_queue_pairs(device).value();
+        return pair_up(device, queue_pairs, discovery::list_ids(device).value(), connections);
+    }
+    const discovery::EmbeddedResources held = discovery::list_embedded_resources().value();
+    pair_up(device, held.queue_pairs, held.ids, connections);
+    for (const discovery::Owner& owner : held.silent) {
+        complain(name_of(owner) + " is stopped or does not answer, so its connections are missing");
     }
 }
 

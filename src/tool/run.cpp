@@ -1,14 +1,18 @@
 #include <dlfcn.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <climits>
 #include <cstdlib>
 #include <memory>
+#include <span>
+#include <sstream>
 #include <system_error>
 
 #include "commands.hpp"
+#include "program_file.hpp"
 #include "text.hpp"
 
 namespace rdmx::tool {
@@ -39,29 +43,65 @@ std::string replacements_folder() {
     return folder;
 }
 
-/// If it were missing, the program would run on the system's library and nobody would know.
-std::string folder_with(const std::string& folder, const std::string& library) {
-    const std::string file = folder + '/' + library;
-    if (access(file.c_str(), R_OK) != 0) {
-        give_up(cannot_prepare,
-                "cannot read " + file + ": " + std::generic_category().message(errno) + "; install rdmx again");
+struct Replacement {
+    std::string_view folder;
+    std::string_view file;
+};
+/// Kernel devices need only the last.
+constexpr std::array<Replacement, 3> replacements{
+    {{"verbs", "librdmx-paths.so"}, {"verbs", "librdmx-verbs.so"}, {"cm", "librdmx-cm.so"}}};
+
+/// The entries of a variable that do not come from an outer `rdmx run`, which may have chosen the other back end. An
+/// empty entry is kept, as it means the current folder.
+std::vector<std::string> users_entries(const char* variable, const std::string& root) {
+    const char* const value = std::getenv(variable);
+    std::vector<std::string> kept;
+    if (value == nullptr || *value == '\0') return kept;
+    std::istringstream entries(std::string(value) + ':');
+    for (std::string entry; std::getline(entries, entry, ':');) {
+        const auto is_ours = [&](const Replacement& one) {
+            const std::string folder = root + std::string(one.folder);
+            return entry == folder || entry == one.file || entry == folder + '/' + std::string(one.file);
+        };
+        if (std::ranges::none_of(replacements, is_ours)) kept.push_back(entry);
     }
-    return folder;
+    return kept;
 }
 
-std::string library_path(Backend backend) {
-    const std::string root = replacements_folder();
-    std::string path = folder_with(root + "cm", "librdmacm.so.1");
-    if (backend == Backend::embedded) path += ':' + folder_with(root + "verbs", "libibverbs.so.1");
-    // An outer `rdmx run` may have chosen the other back end. An empty entry is kept, as it means the current folder.
-    const char* inherited = std::getenv("LD_LIBRARY_PATH");
-    if (inherited == nullptr || *inherited == '\0') return path;
-    const std::string entries = std::string(inherited) + ':';
-    for (std::size_t start = 0; start < entries.size(); start = entries.find(':', start) + 1) {
-        const std::string entry = entries.substr(start, entries.find(':', start) - start);
-        if (entry != root + "cm" && entry != root + "verbs") path += ':' + entry;
+void set_list(const char* variable, const std::vector<std::string>& entries) {
+    std::string value;
+    for (const std::string& entry : entries) value += entry + ':';
+    value.pop_back();
+    if (setenv(variable, value.c_str(), 1) != 0) {
+        give_up(cannot_prepare, std::string("cannot set ") + variable + ": " + std::generic_category().message(errno));
     }
-    return path;
+}
+
+/// Preloading beats a program's DT_RPATH. The search path still serves one that replaces LD_PRELOAD.
+void prepare_environment(Backend backend) {
+    const std::string root = replacements_folder();
+    std::vector<std::string> folders = users_entries("LD_LIBRARY_PATH", root);
+    std::vector<std::string> preloaded = users_entries("LD_PRELOAD", root);
+    for (const Replacement& one :
+         std::span(replacements).last(backend == Backend::embedded ? replacements.size() : 1)) {
+        const std::string folder = root + std::string(one.folder);
+        const std::string path = folder + '/' + std::string(one.file);
+        // If it were missing, the program would run on the system's library and nobody would know.
+        if (access(path.c_str(), R_OK) != 0) {
+            give_up(cannot_prepare,
+                    "cannot read " + path + ": " + std::generic_category().message(errno) + "; install rdmx again");
+        }
+        if (folders.empty() || folders.front() != folder) folders.insert(folders.begin(), folder);
+        // A space would end the entry.
+        preloaded.push_back(path.find(' ') == std::string::npos ? path : std::string(one.file));
+    }
+    set_list("LD_LIBRARY_PATH", folders);
+    set_list("LD_PRELOAD", preloaded);
+    // AddressSanitizer refuses to come after a preloaded library, though these replace nothing that it needs.
+    constexpr const char* any_order = "verify_asan_link_order=0";
+    std::vector<std::string> options = users_entries("ASAN_OPTIONS", root);
+    if (std::ranges::count(options, any_order) == 0) options.insert(options.begin(), any_order);
+    set_list("ASAN_OPTIONS", options);
 }
 
 Backend choose_backend() {
@@ -75,8 +115,9 @@ void become(std::vector<std::string> words) {
     if (!words.empty() && words.front() == "--") words.erase(words.begin());
     if (words.empty()) throw CLI::RequiredError("PROGRAM");
     if (words.front().starts_with('-')) throw CLI::ExtrasError({words.front()});
-    if (setenv("LD_LIBRARY_PATH", library_path(choose_backend()).c_str(), 1) != 0) {
-        give_up(cannot_prepare, "cannot set LD_LIBRARY_PATH: " + std::generic_category().message(errno));
+    prepare_environment(choose_backend());
+    if (const std::string_view reason = why_out_of_reach(words.front()); !reason.empty()) {
+        complain(words.front() + " will not run on rdmx, because " + std::string(reason));
     }
     std::vector<char*> arguments;
     arguments.reserve(words.size() + 1);

@@ -13,8 +13,10 @@ std::string_view likely_cause(CompletionStatus status) noexcept {
                    "header, or than the port allows";
         case local_operation_error: return "the request does not suit this queue pair";
         case local_protection_error:
-        case local_access_error:
             return "a slice is not in a live region of this protection domain, or its region is read_only";
+        case local_access_error:
+            return "the peer's write with an immediate, or its invalidation, named a key or bounds that are not open "
+                   "to it";
         case flushed:
             return "the queue pair had failed or closed; the first completion or event before this says why, and if "
                    "there is none, check the keys and bounds of this request's slices";

@@ -16,10 +16,12 @@ set_tests_properties(compat/habits PROPERTIES TIMEOUT 300 FAIL_REGULAR_EXPRESSIO
 
 # A sanitizer's run-time library must be loaded first, which a stock program does not do.
 if(NOT CMAKE_CXX_FLAGS MATCHES -fsanitize)
-  foreach(name embedded run)
+  foreach(name applications embedded run)
     add_test(NAME compat/${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/${name}.sh)
     set_tests_properties(compat/${name} PROPERTIES LABELS programs TIMEOUT 600 SKIP_RETURN_CODE 77
-      ENVIRONMENT BUILD=${PROJECT_BINARY_DIR})
+      ENVIRONMENT "BUILD=${PROJECT_BINARY_DIR};CXX=${CMAKE_CXX_COMPILER}")
   endforeach()
+  set_tests_properties(compat/applications PROPERTIES LABELS "programs;slow" RUN_SERIAL ON)
   rdmx_add_guest_test(compat GUESTS 6.12-rxe VERBS libibverbs COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/guest.sh)
+  rdmx_add_guest_test(compat GUESTS newest-rxe VERBS libibverbs COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/guest.sh the_interface)
 endif()

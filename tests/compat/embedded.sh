@@ -234,10 +234,31 @@ test_rdma_cores_suite_for_the_connection_manager() {
   passes_suite 10 lo rdmacm "${on_rdmx[@]}"
 }
 
-# About 30 of its cases skip themselves for want of device memory, a graphics card, raw packets or atomic writes.
+# The others skip themselves for want of device memory, a graphics card, huge pages, raw packets, tag matching or importing.
 test_rdma_cores_suite_for_verbs() {
   chmod 755 .
-  passes_suite 96 lo 'addr atomic cq cq_events cqex device fork mr pd qp qpex relaxed_ordering' "${on_rdmx[@]}"
+  passes_suite 115 lo "addr atomic cq cq_events cqex device flow fork mr odp parent_domain pd qp qpex relaxed_ordering \
+rss_traffic shared_pd tag_matching" "${on_rdmx[@]}"
+}
+
+# Its files are written apart from the device's code, so they are compared with what the device says.
+test_the_device_is_in_the_file_system() {
+  needs ibstat ibv_devinfo
+  local transport port field
+  for transport in roce iwarp infiniband; do
+    export RDMX_TRANSPORT=$transport
+    run listing 0 "${on_rdmx[@]}" sh -c 'test -c /dev/infiniband/rdmx0 -a -w /dev/infiniband/rdmx0 && echo /sys/class/infiniband/*'
+    has_lines listing.out /sys/class/infiniband/rdmx0
+    run devinfo 0 "${on_rdmx[@]}" ibv_devinfo -v
+    run files 0 "${on_rdmx[@]}" sh -c 'cat /sys/class/infiniband/rdmx0/node_guid /sys/class/infiniband/rdmx0/ports/*/cap_mask'
+    while read -r field; do contains devinfo.out "(node_guid|port_cap_flags):\s+$field$"; done <files.out
+    [[ $transport != iwarp ]] || continue # ibstat needs P_Keys.
+    port=$(grep -c 'port_lid:' devinfo.out)
+    run ibstat 0 "${on_rdmx[@]}" ibstat rdmx0 "$port"
+    contains ibstat.out 'State: Active'
+    contains ibstat.out "Base lid: $(awk '/port_lid:/ { lid = $2 } END { print lid }' devinfo.out)$"
+    contains ibstat.out "Link layer: $(awk '/link_layer:/ { print $2; exit }' devinfo.out)$"
+  done
 }
 
 run_checks "$@"

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <arpa/inet.h>
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <gtest/gtest.h>
 #include <rdma/rdma_cma.h>
@@ -29,6 +30,12 @@ T* must(T* made, int line = __builtin_LINE()) {
 /// The errno of a call that returned -1 or null; otherwise 0.
 inline int failure(int status) { return status == -1 ? errno : 0; }
 inline int failure(const void* made) { return made == nullptr ? errno : 0; }
+
+/// A call that the system's headers and libraries may be too old for.
+template <class Signature>
+Signature* newer_call(const char* name, const char* version) {
+    return reinterpret_cast<Signature*>(must(dlvsym(RTLD_DEFAULT, name, version)));
+}
 
 inline void make_non_blocking(int fd) { must(fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK)); }
 

@@ -22,7 +22,8 @@ has_ended_well() { contains client.out ': end 0$' && contains server.out ': end 
 
 test_only_librdmacm_is_replaced() {
   run needed 0 rdmx run ldd "$(command -v rping)"
-  contains needed.out 'librdmacm\.so\.1 => .*/rdmx/cm/'
+  contains needed.out '/rdmx/cm/'
+  if grep 'librdmacm.* => \(/usr\)\?/lib/' needed.out; then fail "the system's librdmacm is loaded"; fi
   contains needed.out 'libibverbs\.so\.1 => (/usr)?/lib/'
 }
 

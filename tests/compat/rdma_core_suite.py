@@ -4,7 +4,6 @@ Runs tests from the copy of rdma-core's suite in ./tests. The suite looks for a 
 has none for a software device, so it is told the interface here. A skipped test has not passed.
 """
 
-import os
 import sys
 import unittest
 
@@ -16,7 +15,6 @@ from args_parser import parser
 
 parser.parse_args()
 
-from tests import utils
 from tests.base import RDMATestCase
 
 
@@ -24,14 +22,7 @@ def use_interface(case, device, port, gid_index):
     case.args.append([device, port, gid_index, *case.get_ip_mac_address(interface)])
 
 
-def pkey_from_sysfs(device, *arguments, read=getattr(utils, "get_pkey_from_kernel", None), **named):
-    if not os.path.exists(f"/sys/class/infiniband/{device}"):
-        raise unittest.SkipTest("the embedded device's P_Keys are not in sysfs")
-    return read(device, *arguments, **named)
-
-
 RDMATestCase._get_ip_mac = use_interface
-utils.get_pkey_from_kernel = pkey_from_sysfs
 result = unittest.TextTestRunner(verbosity=2).run(unittest.defaultTestLoader.loadTestsFromNames(names))
 passed = result.testsRun - len(result.failures + result.errors + result.skipped)
 for _, reason in result.skipped:

@@ -22,7 +22,7 @@ int error_of(ssize_t count) { return count == -1 ? errno : 0; }
 
 /// The system's librdmacm, which this program is linked against, may lack it.
 template <class Function>
-Function* newer_call(const char* name) {
+Function* rsocket_call(const char* name) {
     return reinterpret_cast<Function*>(must(dlvsym(RTLD_DEFAULT, name, "RDMACM_1.5")));
 }
 
@@ -186,9 +186,9 @@ TEST_F(Rsockets, SelectAndEpollMixThemWithOrdinaryDescriptors) {
     join();
     std::array<int, 2> ends{};
     must(pipe(ends.data()));
-    const int set = newer_call<int(int)>("repoll_create")(0);
-    const auto change = newer_call<int(int, int, int, epoll_event*)>("repoll_ctl");
-    const auto next = [&, wait = newer_call<int(int, epoll_event*, int, int)>("repoll_wait")](int timeout) {
+    const int set = rsocket_call<int(int)>("repoll_create")(0);
+    const auto change = rsocket_call<int(int, int, int, epoll_event*)>("repoll_ctl");
+    const auto next = [&, wait = rsocket_call<int(int, epoll_event*, int, int)>("repoll_wait")](int timeout) {
         epoll_event found{.events = 0, .data = {.fd = -1}};
         EXPECT_GE(wait(set, &found, 1, timeout), 0);
         return found.data.fd;

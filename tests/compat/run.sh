@@ -20,6 +20,65 @@ test_it_exports_all_that_the_system_does_in_the_same_versions() {
   exports_of "$system/libibverbs.so.1" | comm -13 verbs.out - | diff /dev/null -
 }
 
+# scripts/toolchains leaves the newest release there. Loading binds every symbol that a library imports.
+test_libraries_of_other_releases_load() {
+  local library others=("$here"/../../build-toolchains/conda/lib/lib{mlx5,efa}.so.1)
+  [[ -e ${others[0]} ]] || skip 'scripts/toolchains has not fetched the newest rdma-core'
+  for library in "${others[@]}"; do
+    run load 0 rdmx run /usr/bin/python3 -c 'import ctypes, os, sys; ctypes.CDLL(sys.argv[1], os.RTLD_NOW)' "$library"
+  done
+  run devices 0 rdmx run "$here/../../build-toolchains/conda/bin/ibv_devinfo" -v
+  contains devices.out rdmx0
+}
+
+test_a_programs_own_search_path_does_not_defeat_it() {
+  cp -r "$BUILD/bin/rdmx" "$BUILD"/lib .
+  rm lib/rdmx/verbs/tree
+  mv lib 'with space'
+  "$CXX" -xc - -o listing -libverbs -Wl,--disable-new-dtags,-rpath,"$(pkg-config --variable=libdir libibverbs)" <<'END'
+#include <infiniband/verbs.h>
+#include <stdio.h>
+int main(void) { return puts(ibv_get_device_name(*ibv_get_device_list(NULL))) < 0; }
+END
+  run listing 0 rdmx run ./listing
+  has_lines listing.out rdmx0
+  run listing 0 env LD_LIBRARY_PATH="$PWD/with space" ./rdmx run ./listing
+  has_lines listing.out rdmx0
+}
+
+test_a_program_that_is_out_of_reach_is_announced() {
+  "$CXX" -xc - -o static -static <<<'int main(void) { return 3; }'
+  run static 3 rdmx run ./static
+  contains static.err 'will not run on rdmx, because it is linked statically'
+  run dynamic 0 rdmx run true
+  [[ ! -s dynamic.err ]]
+  ((EUID == 0)) || skip_part 'making a set-user-ID program needs root'
+  ((EUID == 0)) || return 0
+  install -m 4755 -o nobody "$(type -P true)" privileged
+  run privileged 0 rdmx run ./privileged
+  contains privileged.err 'set-user-ID'
+}
+
+test_libraries_of_different_builds_refuse_each_other() {
+  needs rping
+  sed 's/rdmx-build-/rdmx-other-/' "$private/cm/librdmacm.so.1" >librdmacm.so.1
+  run mixed '[1-9][0-9]*' env LD_LIBRARY_PATH=".:$private/verbs" rping -s -a 127.0.0.1
+  contains mixed.err 'are of different builds'
+}
+
+test_the_log_names_a_limit_once_while_a_program_probes() {
+  RDMX_LOG=info run probe 0 rdmx run /usr/bin/python3 -c '
+from ctypes import CDLL, POINTER, c_void_p
+verbs = CDLL("libibverbs.so.1")
+verbs.ibv_get_device_list.restype = POINTER(c_void_p)
+verbs.ibv_open_device.restype = c_void_p
+context = c_void_p(verbs.ibv_open_device(c_void_p(verbs.ibv_get_device_list(None)[0])))
+for size in range(2000000, 2000050):
+    verbs.ibv_create_cq(context, size, None, None, 0)'
+  contains probe.err 'cqe is 2000000, and rdmx0 allows 1048576'
+  (($(grep -c cqe probe.err) < 5))
+}
+
 test_dlopen_finds_ours_and_vendors_libraries_load_on_it() {
   run load 0 rdmx run /usr/bin/python3 -c '
 import ctypes
@@ -61,6 +120,8 @@ test_the_program_inherits_no_descriptor_and_no_signal_setting() {
 test_the_search_path_is_kept_and_does_not_grow() {
   run path 0 env LD_LIBRARY_PATH=/first::/last rdmx run rdmx run printenv LD_LIBRARY_PATH
   has_lines path.out "$private/cm:$private/verbs:/first::/last"
+  run preload 0 env LD_PRELOAD=libm.so.6 rdmx run rdmx run printenv LD_PRELOAD
+  has_lines preload.out "libm.so.6:$private/verbs/librdmx-paths.so:$private/verbs/librdmx-verbs.so:$private/cm/librdmx-cm.so"
   run empty 0 env LD_LIBRARY_PATH= rdmx run printenv LD_LIBRARY_PATH
   has_lines empty.out "$private/cm:$private/verbs"
 }
@@ -85,7 +146,7 @@ test_it_never_falls_back_on_the_systems_libraries() {
   mkdir lib 'a;b'
   cp -P "$BUILD"/lib/librdmx.so* lib
   run incomplete 125 env LD_LIBRARY_PATH=lib rdmx run touch ran
-  contains incomplete.err 'cannot read .*/lib/rdmx/cm/librdmacm\.so\.1'
+  contains incomplete.err 'cannot read .*/lib/rdmx/verbs/librdmx-'
   mv lib 'a;b' && ln -s 'a;b/lib' lib
   run unnameable 125 env LD_LIBRARY_PATH=lib rdmx run touch ran
   contains unnameable.err 'LD_LIBRARY_PATH cannot name'

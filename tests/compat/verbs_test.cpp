@@ -153,7 +153,6 @@ TEST_F(Verbs, WhatTheDeviceLacksIsRefused) {
     ibv_cq_init_attr_ex timed{4, nullptr, nullptr, 0, IBV_WC_EX_WITH_COMPLETION_TIMESTAMP, 0, 0, nullptr};
     EXPECT_EQ(failure(ibv_create_cq_ex(context, &timed)), EOPNOTSUPP);
     EXPECT_EQ(failure(ibv_create_cq(context, -1, nullptr, nullptr, 0)), EINVAL);
-    EXPECT_EQ(failure(ibv_reg_mr(domain, words.data(), 8, IBV_ACCESS_ON_DEMAND)), EOPNOTSUPP);
     EXPECT_EQ(failure(ibv_reg_mr(domain, nullptr, 8, 0)), EFAULT);
 }
 
@@ -280,6 +279,96 @@ TEST_F(Verbs, WindowsOfBothTypesOpenAndClose) {
     EXPECT_NE(write(7, key, address_of(2)), IBV_WC_SUCCESS);
     EXPECT_EQ(words, (decltype(words){0, 5, 6}));
     EXPECT_EQ(ibv_dealloc_mw(of_domain) | ibv_dealloc_mw(of_connection), 0);
+}
+
+TEST_F(Verbs, WindowOfAConnectionTakesOnlyTheLowByteOfItsKeyAndCanBeZeroBased) {
+    connect_to_itself();
+    ibv_mw* window = must(ibv_alloc_mw(domain, IBV_MW_TYPE_2));
+    ibv_mw* empty = must(ibv_alloc_mw(domain, IBV_MW_TYPE_2));
+    const std::uint32_t first = window->rkey;
+    ibv_send_wr request{};
+    request.opcode = IBV_WR_BIND_MW;
+    request.bind_mw = {window, 1024 + 17, {region, address_of(2), 16, IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_ZERO_BASED}};
+    must(ibv_post_send(qp, &request, nullptr));
+    EXPECT_EQ(next_work(queue).status, IBV_WC_SUCCESS);
+    EXPECT_EQ(window->rkey, (first & ~0xFFU) | 17);
+    EXPECT_EQ(write(6, window->rkey, 8), IBV_WC_SUCCESS);
+    EXPECT_EQ(words[3], 6U);
+    request.bind_mw = {empty, 1, {region, address_of(0), 0, IBV_ACCESS_REMOTE_WRITE}};
+    must(ibv_post_send(qp, &request, nullptr));
+    EXPECT_EQ(next_work(queue).status, IBV_WC_MW_BIND_ERR);
+    EXPECT_EQ(ibv_dealloc_mw(window) | ibv_dealloc_mw(empty), 0);
+}
+
+TEST_F(Verbs, ZeroBasedRegionIsAddressedByOffset) {
+    connect_to_itself();
+    ibv_mr* by_flag = must(ibv_reg_mr(domain, &words[1], 16, any_access | IBV_ACCESS_ZERO_BASED));
+    ibv_mr* by_address = must(ibv_reg_mr_iova(domain, &words[4], 8, 0, any_access));
+    EXPECT_EQ(write(1, by_flag->rkey, 8), IBV_WC_SUCCESS);
+    EXPECT_EQ(write(2, by_address->rkey, 0), IBV_WC_SUCCESS);
+    EXPECT_NE(write(3, by_flag->rkey, address_of(1)), IBV_WC_SUCCESS);
+    EXPECT_EQ(words, (decltype(words){0, 0, 1, 0, 2}));
+    EXPECT_EQ(ibv_dereg_mr(by_flag) | ibv_dereg_mr(by_address), 0);
+}
+
+TEST_F(Verbs, OnDemandRegionFollowsTheMappings) {
+    connect_to_itself();
+    ibv_mr* all = must(ibv_reg_mr(domain, nullptr, SIZE_MAX, any_access | IBV_ACCESS_ON_DEMAND));
+    void* page = mmap(nullptr, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    ibv_sge slice{reinterpret_cast<std::uintptr_t>(page), 8, all->lkey};
+    EXPECT_EQ(ibv_advise_mr(domain, IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE, 0, &slice, 1), 0);
+    EXPECT_EQ(write(7, all->rkey, slice.addr), IBV_WC_SUCCESS);
+    EXPECT_EQ(*static_cast<std::uint64_t*>(page), 7U);
+    must(munmap(page, 4096));
+    EXPECT_EQ(ibv_advise_mr(domain, IBV_ADVISE_MR_ADVICE_PREFETCH, 0, &slice, 1), EFAULT);
+    EXPECT_NE(write(8, all->rkey, slice.addr), IBV_WC_SUCCESS);
+    EXPECT_EQ(ibv_dereg_mr(all), 0);
+}
+
+TEST_F(Verbs, ParentDomainSharesItsProtectionAndKeepsItsParts) {
+    connect_to_itself();
+    ibv_td_init_attr none{};
+    ibv_parent_domain_init_attr parts{};
+    parts.pd = domain;
+    parts.td = must(ibv_alloc_td(context, &none));
+    ibv_pd* parent = must(ibv_alloc_parent_domain(context, &parts));
+    ibv_mr* through_parent = must(ibv_reg_mr(parent, words.data(), 8, any_access));
+    EXPECT_EQ(write(4, through_parent->rkey, address_of(0)), IBV_WC_SUCCESS);
+    EXPECT_EQ(ibv_dealloc_td(parts.td), EBUSY);
+    EXPECT_EQ(ibv_dereg_mr(through_parent), 0);
+    EXPECT_EQ(ibv_dealloc_pd(parent), 0);
+    EXPECT_EQ(ibv_dealloc_td(parts.td), 0);
+}
+
+// Older headers do not declare these.
+TEST_F(Verbs, NewerCallsAllocateRegisterAndQuery) {
+    connect_to_itself();
+    const auto allocate = newer_call<void*(ibv_pd*, std::size_t, void**)>("ibv_alloc_buf", "IBVERBS_1.17");
+    const auto register_buffer =
+        newer_call<ibv_mr*(ibv_pd*, void*, void*, std::size_t, int)>("ibv_reg_buf_mr", "IBVERBS_1.17");
+    void* buffer = nullptr;
+    auto* start = static_cast<std::uint64_t*>(must(allocate(domain, 4096, &buffer)));
+    EXPECT_EQ(failure(register_buffer(domain, buffer, start + 1, 4096, any_access)), EINVAL);
+    ibv_mr* part = must(register_buffer(domain, buffer, start + 1, 8, any_access));
+    EXPECT_EQ(write(5, part->rkey, reinterpret_cast<std::uintptr_t>(start + 1)), IBV_WC_SUCCESS);
+    EXPECT_EQ(start[1], 5U);
+    EXPECT_EQ(ibv_dereg_mr(part), 0);
+    newer_call<void(void*)>("ibv_free_buf", "IBVERBS_1.17")(buffer);
+
+    // length, access, comp_mask with IOVA and ADDR, iova, addr
+    const std::array<std::uint64_t, 9> attributes{8, any_access, 3, 0x2000, address_of(0)};
+    ibv_mr* extended_region =
+        must(newer_call<ibv_mr*(ibv_pd*, const void*)>("ibv_reg_mr_ex", "IBVERBS_1.15")(domain, &attributes));
+    EXPECT_EQ(write(6, extended_region->rkey, 0x2000), IBV_WC_SUCCESS);
+    EXPECT_EQ(words[0], 6U);
+    EXPECT_EQ(ibv_dereg_mr(extended_region), 0);
+
+    std::uint64_t speed = 0;
+    must(newer_call<int(ibv_context*, std::uint32_t, std::uint64_t*)>("ibv_query_port_speed", "IBVERBS_1.16")(
+        context, 1, &speed));
+    EXPECT_EQ(speed, 25U);
+    EXPECT_EQ(failure(newer_call<void*(ibv_context*, void*)>("ibv_create_comp_cntr", "IBVERBS_1.18")(context, nullptr)),
+              EOPNOTSUPP);
 }
 
 TEST_F(Verbs, RegionsTakeOtherAddressesFilesAndChanges) {

@@ -115,7 +115,22 @@ TEST_F(Strictness, ReadOnlyMemoryIsNeverWritten) {
     receiver.queue_pair.post(Receive{inbox.slice()}).value();
     fill(sender.memory.bytes(), 1);
     EXPECT_EQ(status_of(sender, Send{sender.memory.slice()}), CompletionStatus::remote_operation_error);
+    EXPECT_EQ(next_completion(receiver.completions).status(), CompletionStatus::local_protection_error);
     EXPECT_TRUE(all_zero(receiver.memory.bytes()));
+}
+
+TEST_F(Strictness, BadReceivesHaveTheStatusesOfAdapters) {
+    auto [near, far] = ends();
+    far.queue_pair.post(Receive{far.memory.slice(0, 7)}).value();
+    EXPECT_EQ(status_of(near, Send{near.memory.slice(0, 8)}), CompletionStatus::remote_invalid_request);
+    EXPECT_EQ(next_completion(far.completions).status(), CompletionStatus::local_length_error);
+
+    auto [writer, target] = ends();
+    target.queue_pair.post(Receive{}).value();
+    EXPECT_EQ(
+        status_of(writer, Write{.local = writer.memory.slice(0, 8), .remote = target.scratch.remote(), .immediate = 1}),
+        CompletionStatus::remote_access_error);
+    EXPECT_EQ(next_completion(target.completions).status(), CompletionStatus::local_access_error);
 }
 
 TEST_F(Strictness, ProtectedPageInTheMiddleOfARegionIsFoundAtRegistration) {

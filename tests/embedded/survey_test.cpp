@@ -51,11 +51,10 @@ TEST(Survey, NamesAStoppedProcessWithoutWaitingForIt) {
     EXPECT_EQ(running.ids[0].state, discovery::IdState::listening);
     EXPECT_EQ(running.ids[0].local, address);
     EXPECT_EQ(running.ids[0].owner.process, process);
-    EXPECT_FALSE(running.users.at(0).silent);
+    EXPECT_TRUE(running.silent.empty());
     peer.freeze();
     const embedded::Survey stopped = survey();
-    EXPECT_TRUE(stopped.users.at(0).silent);
-    EXPECT_EQ(stopped.users.at(0).owner.process, process);
+    EXPECT_EQ(stopped.silent.at(0).process, process);
 }
 
 }  // namespace

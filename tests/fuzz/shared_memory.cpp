@@ -55,7 +55,7 @@ public:
         if (place == nullptr) return;
         std::memset(place, 0xEE, size);
         std::ranges::copy(payload.first(std::min<std::size_t>(payload.size(), size)), place);
-        embedded::publish_to_sanitizer();
+        publish_to_sanitizer();
         writer_->commit(packet);
     }
 

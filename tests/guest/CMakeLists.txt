@@ -32,7 +32,9 @@ if(CMAKE_BUILD_TYPE STREQUAL Release AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   # This guards what has been reached. The target, which is lower, is in bench/rows.
   add_test(NAME embedded/echo-overhead
     COMMAND ${PROJECT_SOURCE_DIR}/bench/overhead/echo $<TARGET_FILE:rdmx-echo-overhead> 900)
-  set_tests_properties(embedded/echo-overhead PROPERTIES LABELS slow TIMEOUT 300)
+  add_test(NAME embedded/device-overhead
+    COMMAND ${PROJECT_SOURCE_DIR}/bench/overhead/device $<TARGET_FILE:rdmx-echo-overhead> 800)
+  set_tests_properties(embedded/echo-overhead embedded/device-overhead PROPERTIES LABELS slow TIMEOUT 300)
   rdmx_add_guest_test(connect-instructions GUESTS 6.12-rxe-one-cpu VERBS native COMMAND ${connect_counts} instructions)
 endif()
 

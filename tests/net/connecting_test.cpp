@@ -201,6 +201,7 @@ TEST_F(Connecting, BlockingConnectionsOutnumberTheLoopsOfOneContext) {
     if (context.backend() != Backend::embedded) GTEST_SKIP() << "no device plays a part in this limit";
     rlimit descriptors{};
     ASSERT_EQ(getrlimit(RLIMIT_NOFILE, &descriptors), 0);
+    if (descriptors.rlim_max < 8192) GTEST_SKIP() << "the hard limit on descriptors is under 8192";
     descriptors.rlim_cur = descriptors.rlim_max;
     ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &descriptors), 0);
     loop.spawn(serve_echoes(loop, listener));

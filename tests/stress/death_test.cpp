@@ -100,7 +100,8 @@ TEST_F(Deaths, KilledPeersEndTheirOwnConnectionsAndNoOthers) {
     Tally tally;
     Conversation bystander(rounds * numbers_apart, tally);
     ASSERT_TRUE(succeeds(loop.run(bystander.open(loop, server.address()))));
-    const std::size_t descriptors = footprint().at("descriptors");
+    // The embedded device's thread may yet be about to take the server's memory file off a socket.
+    const std::size_t descriptors = footprint().at("descriptors") + 1;
 
     nursery.tell(server.address());
     for (std::uint32_t round = 0; round < rounds && !HasFailure(); ++round) {

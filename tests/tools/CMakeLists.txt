@@ -5,5 +5,6 @@ set_tests_properties(programs/users-tools PROPERTIES LABELS "programs;slow" TIME
 
 # The script builds these itself. This has them compiled with the project's warnings, and linted.
 add_library(rdmx_tools_programs OBJECT cxx_program.cpp verbs_program.cpp)
+set_target_properties(rdmx_tools_programs PROPERTIES UNITY_BUILD OFF)
 target_compile_options(rdmx_tools_programs PRIVATE ${rdmx_quick_options})
 target_link_libraries(rdmx_tools_programs PRIVATE rdmx::rdmx)

@@ -17,7 +17,7 @@ rdmx::Task<> echo(rdmx::Connection connection) {
 void call(const std::string& address, bool& right) {
     rdmx::Connection connection = rdmx::connect(address, {.timeout = std::chrono::minutes(1)}).value();
     right = true;
-    for (const std::size_t size : {8U, 200U, 8000U}) {
+    for (const std::size_t size : {8U, 200U, 4000U}) {
         const std::string text(size, 'x');
         connection.send(text).wait().value();
         std::this_thread::sleep_for(std::chrono::milliseconds(10));  // So that the device's thread does the work.

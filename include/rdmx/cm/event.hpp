@@ -36,6 +36,9 @@ enum class EventKind : std::uint8_t {
     service_resolved,
     closed,
     raw,
+    user,
+    services_found,
+    service_error,
 };
 
 RDMX_API std::string_view to_string(EventKind kind) noexcept;

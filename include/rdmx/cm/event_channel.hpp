@@ -41,7 +41,8 @@ public:
 
     /// For code that takes one step after another: calls next() until it gives a T. An event that means a failure or
     /// an end, of any id on the channel, ends the wait with its error, and other events are dropped. Those that end it
-    /// are AddressError, RouteError, MulticastError, DeviceRemoved and Closed, which if orderly is Errc::disconnected.
+    /// are AddressError, RouteError, MulticastError, ServiceError, DeviceRemoved and Closed, which if orderly is
+    /// Errc::disconnected.
     template <EventType T>
     Result<T> expect(const Wait& wait = {}) {
         Result<Event> event = expect_kind(T::kind, wait);

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include <rdmx/base/result.hpp>
@@ -117,7 +118,33 @@ struct TimewaitExit {
     static constexpr EventKind kind = EventKind::timewait_exit;
 };
 
-/// An event as the kernel gave it: every event of a manual id, and for other ids those that this version does not know.
+/// The application's own event, from Id::post_event().
+struct UserEvent {
+    static constexpr EventKind kind = EventKind::user;
+    std::uint64_t value = 0;
+    std::int32_t status = 0;
+};
+
+/// A service that is registered with an InfiniBand subnet administrator.
+struct ServiceRecord {
+    Address address{};  ///< Its GID, service id and P_Key. Connect to it with a new id.
+    std::string name{};
+};
+
+/// The answer to Id::find_services(). It holds from 1 to 64 records.
+struct ServicesFound {
+    static constexpr EventKind kind = EventKind::services_found;
+    std::vector<ServiceRecord> records{};
+};
+
+/// The subnet administrator knows no such service, or did not answer.
+struct ServiceError {
+    static constexpr EventKind kind = EventKind::service_error;
+    Error error;
+};
+
+/// An event as the kernel gave it. A manual id gets this for all but the three events above, and any other id gets it
+/// for an event that this version does not know.
 struct RawEvent {
     static constexpr EventKind kind = EventKind::raw;
     std::uint32_t number = 0;  ///< RDMA_CM_EVENT_*

@@ -4,6 +4,7 @@
 #include <concepts>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -19,6 +20,12 @@
 namespace rdmx::cm {
 
 class EventChannel;
+
+/// For Id::find_services().
+struct ServiceQuery {
+    std::string_view name{};  ///< At most 63 bytes.
+    std::optional<std::uint64_t> id{};
+};
 
 /// One end of a connection, or a listener: the connection manager's socket. No call waits for the network; outcomes
 /// arrive as events. Thread-safe, also while another thread waits on the channel.
@@ -95,6 +102,13 @@ public:
     /// turns down a ConnectResponse.
     Result<> accept(ExternalQueuePair queue_pair, const HandshakeOptions& options = {});
     Result<> reject(std::span<const std::byte> private_data = {}, RejectReason reason = RejectReason::by_application);
+
+    /// Queues a UserEvent behind the events that the channel has already, which also wakes a thread that waits there.
+    /// This call and the next need Linux 6.18 or the embedded device, and otherwise fail with Errc::not_supported.
+    Result<> post_event(std::uint64_t value, std::int32_t status = 0);
+    /// Asks the subnet administrator where a service is, by its name, its id or both. ServicesFound or ServiceError
+    /// follows. The id must be bound to an address of an InfiniBand port, and can find services only once.
+    Result<> find_services(const ServiceQuery& query);
 
     /// Moves the id, with its handlers and its undelivered events, to another channel of the same context.
     Result<> migrate(EventChannel& channel);

@@ -16,7 +16,6 @@ enum class QueuePairState : std::uint8_t;  // In <rdmx/verbs/queue_pair_attribut
 
 /// What all processes, and the kernel itself, hold on a device. No privilege is needed; processes outside the caller's
 /// PID namespace are left out. Each `number` is the kernel's, and is unique for its kind of resource on the device.
-/// list_ids(), list_queue_pairs() and list_users() also know "rdmx0", in the fabric that the environment names.
 namespace rdmx::discovery {
 
 /// Who holds a resource.
@@ -119,8 +118,18 @@ struct SharedReceiveQueueResource {
 struct DeviceUser {
     std::uint32_t number = 0;
     Owner owner{};
-    bool silent = false;  ///< On the embedded device: it is stopped or did not answer, so what it holds is not listed.
 };
+
+/// What the processes of one fabric hold on the embedded device.
+struct EmbeddedResources {
+    std::vector<IdResource> ids{};
+    std::vector<QueuePairResource> queue_pairs{};
+    std::vector<Owner> silent{};  ///< Processes that are stopped or did not answer. What they hold is missing.
+};
+
+/// Asks each of this user's processes that has the caller's RDMX_FABRIC and RDMX_TRANSPORT, for up to 2 s each. The
+/// other functions here know only the kernel's devices.
+RDMX_API Result<EmbeddedResources> list_embedded_resources();
 
 RDMX_API Result<std::vector<IdResource>> list_ids(std::string_view device);
 RDMX_API Result<std::vector<QueuePairResource>> list_queue_pairs(std::string_view device);

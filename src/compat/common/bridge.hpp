@@ -8,8 +8,13 @@ struct ibv_qp;
 
 namespace rdmx::compat {
 
-/// What our librdmacm needs from our libibverbs beyond the public interface. Both come from one build.
+/// A hash of the code that both libraries hold a copy of.
+extern const char build_id[];
+
+/// What our librdmacm needs from our libibverbs beyond the public interface.
 struct Bridge {
+    /// Its build_id. It stays the first member, and the rest may be used only if both libraries agree on it.
+    const char* build;
     /// This process's context on the embedded device, which is never destroyed.
     Result<const Context*> (*context)();
     /// Expires when the queue pair is destroyed.

@@ -1,5 +1,7 @@
 #include "compat/common/c_call.hpp"
 
+#include <rdmx/base/wait.hpp>
+
 #include "verbs/settings.hpp"
 
 namespace rdmx::compat {
@@ -23,6 +25,18 @@ int errno_of(const Error& error) noexcept {
     }
 }
 
+/// Programs probe for limits, and fail in one way dozens of times. Only the numbers differ.
+bool repeats(std::string_view function, const Error& error) {
+    thread_local std::size_t last_kind = 0;
+    thread_local Clock::time_point last_logged;
+    std::string words = concat(function, error.message());
+    std::erase_if(words, [](char letter) { return letter >= '0' && letter <= '9'; });
+    const std::size_t kind = std::hash<std::string>()(words);
+    if (std::exchange(last_kind, kind) == kind && Clock::now() - last_logged < std::chrono::seconds(1)) return true;
+    last_logged = Clock::now();
+    return false;
+}
+
 }  // namespace
 
 const Logger& logger() {
@@ -36,7 +50,9 @@ Error refusal(int number, std::string_view cause) {
 
 int report(std::string_view function, const Error& error) {
     const int number = errno_of(error);
-    if (number != EAGAIN) logger().log(LogLevel::info, function, ": ", error.message());
+    if (number != EAGAIN && logger().enabled(LogLevel::info) && !repeats(function, error)) {
+        logger().log(LogLevel::info, function, ": ", error.message());
+    }
     return number;
 }
 

@@ -1,5 +1,6 @@
 #include "compat/ibverbs/batch.hpp"
 
+#include <cstring>
 #include <span>
 
 #include "compat/ibverbs/objects.hpp"
@@ -116,6 +117,15 @@ int complete_batch(ibv_qp_ex* qp) {
     return failure;
 }
 
+void write_atomically(ibv_qp_ex* qp, std::uint32_t key, std::uint64_t address, const void* word) {
+    begin_request(qp, IBV_WR_RDMA_WRITE, [&](ibv_send_wr& request) {
+        std::memcpy(&request.opcode, &embedded::atomic_write, sizeof request.opcode);
+        request.wr.rdma = {address, key};
+    });
+    const ibv_data_buf buffer{const_cast<void*>(word), sizeof(std::uint64_t)};
+    set_inline_data(qp, 1, &buffer);
+}
+
 std::uint64_t operations_of(ibv_qp_type type, Transport transport) noexcept {
     constexpr std::uint64_t sends = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM;
     constexpr std::uint64_t unreliable = sends | IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM |
@@ -126,7 +136,8 @@ std::uint64_t operations_of(ibv_qp_type type, Transport transport) noexcept {
                                            IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD;
     if (transport == Transport::iwarp) return reliable & ~not_on_iwarp;
     if (type == IBV_QPT_UD) return sends;
-    return type == IBV_QPT_UC ? unreliable : reliable;
+    constexpr std::uint64_t with_atomic_write = 1U << 12U;
+    return type == IBV_QPT_UC ? unreliable : reliable | with_atomic_write;
 }
 
 void add_builders(ibv_qp_ex& table) noexcept {
@@ -194,6 +205,10 @@ Result<> add_batch(QueuePair& queue_pair, const ibv_qp_init_attr_ex& wanted) {
     queue_pair.wr_start = start_batch;
     queue_pair.wr_complete = complete_batch;
     queue_pair.wr_abort = end_batch;
+    // `wr_atomic_write`, which older headers lack.
+    const auto builder = &write_atomically;
+    std::memcpy(reinterpret_cast<std::byte*>(&queue_pair.qp_base) + offsetof(ibv_qp_ex, wr_abort) + sizeof builder,
+                &builder, sizeof builder);
     add_builders(queue_pair);
     add_setters(queue_pair);
     return {};

@@ -50,7 +50,7 @@ void add_extended_functions(ibv_cq_ex& table) noexcept {
 
 Result<ibv_cq_ex*> create_queue(ibv_context* context, const ibv_cq_init_attr_ex& wanted) {
     const std::uint32_t flags = (wanted.comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS) != 0 ? wanted.flags : 0;
-    if ((wanted.comp_mask & ~std::uint32_t{IBV_CQ_INIT_ATTR_MASK_FLAGS}) != 0 ||
+    if ((wanted.comp_mask & ~std::uint32_t{IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD}) != 0 ||
         (flags & ~std::uint32_t{IBV_CREATE_CQ_ATTR_SINGLE_THREADED}) != 0 ||
         (wanted.wc_flags & ~std::uint64_t{IBV_WC_STANDARD_FLAGS}) != 0) {
         return refusal(EOPNOTSUPP, "rdmx0 has only IBV_WC_STANDARD_FLAGS and IBV_CREATE_CQ_ATTR_SINGLE_THREADED");
@@ -60,6 +60,9 @@ Result<ibv_cq_ex*> create_queue(ibv_context* context, const ibv_cq_init_attr_ex&
     if (wanted.channel != nullptr && own(wanted.channel).session != queue->session) {
         return refusal(EINVAL, "the completion channel is of another context or process");
     }
+    const embedded::Limits& limits = queue->session->limits();
+    RDMX_TRY(check_bounds({{"cqe", wanted.cqe, limits.completion_queue_capacity},
+                           {"comp_vector", wanted.comp_vector, limits.completion_vectors - 1}}));
     ib_uverbs_create_cq request{};
     request.user_handle = token_of(*queue);
     request.cqe = wanted.cqe;
@@ -111,6 +114,8 @@ ibv_cq* ibv_create_cq(ibv_context* context, int cqe, void* cq_context, ibv_comp_
 int ibv_resize_cq(ibv_cq* cq, int cqe) {
     return errno_call(__func__, [&]() -> Result<> {
         CompletionQueue& queue = own(cq);
+        RDMX_TRY(check_bounds(
+            {{"cqe", static_cast<std::uint32_t>(cqe), queue.session->limits().completion_queue_capacity}}));
         RDMX_ASSIGN(const auto reply,
                     queue.session->run<uverbs::ResizeCq>({0, queue.handle, static_cast<std::uint32_t>(cqe)}));
         queue.cqe = static_cast<int>(reply->cqe);
@@ -136,7 +141,7 @@ ibv_comp_channel* ibv_create_comp_channel(ibv_context* context) {
         const auto channel = std::make_shared<Channel>();
         RDMX_ASSIGN(channel->session, session_of(context));
         RDMX_ASSIGN(const auto reply, channel->session->run<uverbs::CreateCompChannel>({}));
-        RDMX_TRY(channel->events.open(channel->session->file(), reply->fd));
+        RDMX_TRY(channel->events.open(channel->session->file(), reply->fd, channel->session->lent()));
         channel->context = context;
         channel->fd = channel->events.fd();
         channel->self = channel;

@@ -26,7 +26,7 @@ constexpr PaddedDevice device_of_kind(ibv_node_type node, ibv_transport_type tra
              .name = "rdmx0",
              .dev_name = "rdmx0",
              .dev_path = "",
-             .ibdev_path = ""}};
+             .ibdev_path = "/sys/class/infiniband/rdmx0"}};
 }
 constinit PaddedDevice channel_adapter = device_of_kind(IBV_NODE_CA, IBV_TRANSPORT_IB);
 constinit PaddedDevice iwarp_adapter = device_of_kind(IBV_NODE_RNIC, IBV_TRANSPORT_IWARP);
@@ -45,6 +45,7 @@ Object<verbs_context>& opened(ibv_context* context) noexcept {
 
 void take_session(Object<verbs_context>& table, std::shared_ptr<Session> session) noexcept {
     table.session = std::move(session);
+    table.context.cmd_fd = table.session->file().fd();  // It takes no commands, but programs duplicate it.
     table.context.async_fd = table.session->async_events.fd();
     table.context.num_comp_vectors = table.session->completion_vectors();
 }
@@ -54,9 +55,8 @@ ibv_context* new_context(std::shared_ptr<Session> session) {
     take_session(*table, std::move(session));
     table->sz = sizeof(verbs_context);
     table->context.device = device_for(table->session->device());
-    table->context.cmd_fd = -1;
     table->context.abi_compat = __VERBS_ABI_IS_EXTENDED;
-    for (const auto add : {add_query_functions, add_memory_functions, add_completion_functions,
+    for (const auto add : {add_query_functions, add_domain_functions, add_memory_functions, add_completion_functions,
                            add_shared_queue_functions, add_queue_pair_functions, add_posting_functions}) {
         add(*table);
     }
@@ -99,6 +99,7 @@ extern "C" {
 
 const Bridge* rdmx_embedded_bridge() {
     static constexpr Bridge bridge{
+        .build = build_id,
         .context = embedded_context,
         .lifetime = [](ibv_qp* queue_pair) -> std::weak_ptr<const void> { return own(queue_pair).lifetime; }};
     return &bridge;
@@ -137,7 +138,7 @@ ibv_context* rdmx_open_lent_device(const provider::libibverbs::Build* build, dis
                                    const discovery::DeviceRecord* record) {
     return pointer_call(__func__, [&]() -> Result<ibv_context*> {
         if (*build != provider::libibverbs::Build()) return refusal(ELIBBAD, "the caller is of another build");
-        RDMX_ASSIGN(auto session, Session::open(*platform, *record));
+        RDMX_ASSIGN(auto session, Session::open(*platform, *record, true));
         return new_context(std::move(session));
     });
 }

@@ -45,7 +45,7 @@ const char* ibv_get_sysfs_path() { return "/sys"; }
 int ibv_read_sysfs_file(const char* dir, const char* file, char* buf, std::size_t size) {
     int length = -1;
     errno_call(__func__, [&]() -> Result<> {
-        if (*dir == '\0') return refusal(ENOENT, "the embedded device is not in sysfs");
+        if (*dir == '\0') return refusal(ENOENT, "the folder has no name");
         const UniqueFd opened(open(concat(dir, '/', file).c_str(), O_RDONLY | O_CLOEXEC));
         const std::ptrdiff_t count = opened ? opened.read(std::as_writable_bytes(std::span(buf, size))) : -1;
         if (count < 0) return errno_error("read a file", errno);

@@ -1,9 +1,10 @@
-// Protection domains, XRC domains, regions and windows.
+// Regions and windows.
 
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "compat/ibverbs/objects.hpp"
+#include "embedded/node.hpp"
 
 namespace rdmx::compat::ibverbs {
 namespace {
@@ -12,6 +13,7 @@ Result<ibv_mr*> register_region(ibv_pd* domain, void* start, std::size_t size, s
     if (domain == nullptr) return refusal(EINVAL, "it needs a protection domain");
     auto region = std::make_unique<Region>();
     region->session = own(domain).session;
+    if (size != SIZE_MAX) RDMX_TRY(check_bounds({{"the length", size, region->session->limits().region_size}}));
     ib_uverbs_reg_mr request{};
     request.start = reinterpret_cast<std::uintptr_t>(start);
     request.length = size;
@@ -36,20 +38,22 @@ ibv_mw* allocate_window(ibv_pd* domain, ibv_mw_type type) {
     });
 }
 
-ibv_xrcd* open_xrc_domain(ibv_context* context, ibv_xrcd_init_attr* wanted) {
-    return pointer_call("ibv_open_xrcd", [&]() -> Result<ibv_xrcd*> {
-        if (wanted->comp_mask >= IBV_XRCD_INIT_ATTR_RESERVED) return refusal(EOPNOTSUPP, "comp_mask has unknown bits");
-        if (wanted->comp_mask != (IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS)) {
-            return refusal(EINVAL, "comp_mask must name both fd and oflags");
+/// The device pages memory in as it checks a key, so a prefetch is that check and no more.
+int advise(ibv_pd* pd, ibv_advise_mr_advice advice, std::uint32_t /*flags*/, ibv_sge* slices, std::uint32_t count) {
+    return errno_call("ibv_advise_mr", [&]() -> Result<> {
+        RDMX_TRY(own(pd).session->check());
+        embedded::Node& node = own(pd).session->node();
+        const embedded::Node::Locked locked(node);
+        const std::uint32_t access =
+            embedded::permit::on_demand |
+            (advice == IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE ? embedded::permit::local_write : 0);
+        for (const ibv_sge& slice : std::span(slices, count)) {
+            if (!node.adapter.regions.resolve(*node.adapter.domains.find(pd->handle),
+                                              {slice.addr, slice.length, slice.lkey}, access)) {
+                return refusal(EFAULT, "an SGE is not in mapped memory of an on-demand region that allows this");
+            }
         }
-        auto domain = std::make_unique<XrcDomain>();
-        RDMX_ASSIGN(domain->session, session_of(context));
-        RDMX_ASSIGN(const auto reply,
-                    domain->session->run<uverbs::OpenXrcd>(
-                        {0, static_cast<std::uint32_t>(wanted->fd), static_cast<std::uint32_t>(wanted->oflags)}));
-        domain->context = context;
-        domain->handle = reply->xrcd_handle;
-        return domain.release();
+        return {};
     });
 }
 
@@ -60,24 +64,10 @@ void add_memory_functions(verbs_context& table) noexcept {
     table.context.ops.dealloc_mw = [](ibv_mw* window) {
         return destroy_plain<uverbs::DeallocMw>("ibv_dealloc_mw", window);
     };
-    table.open_xrcd = open_xrc_domain;
-    table.close_xrcd = [](ibv_xrcd* domain) { return destroy_plain<uverbs::CloseXrcd>("ibv_close_xrcd", domain); };
+    table.advise_mr = advise;
 }
 
 extern "C" {
-
-ibv_pd* ibv_alloc_pd(ibv_context* context) {
-    return pointer_call(__func__, [&]() -> Result<ibv_pd*> {
-        auto domain = std::make_unique<Object<ibv_pd>>();
-        RDMX_ASSIGN(domain->session, session_of(context));
-        RDMX_ASSIGN(const auto reply, domain->session->run<uverbs::AllocPd>({}));
-        domain->context = context;
-        domain->handle = reply->pd_handle;
-        return domain.release();
-    });
-}
-
-int ibv_dealloc_pd(ibv_pd* pd) { return destroy_plain<uverbs::DeallocPd>(__func__, pd); }
 
 ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* addr, std::size_t length, std::uint64_t iova, unsigned access) {
     return pointer_call("ibv_reg_mr", [&] { return register_region(pd, addr, length, iova, access); });

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <array>
 
+#include "private_versions.hpp"
+
 namespace rdmx::compat::ibverbs {
 namespace {
 
@@ -62,8 +64,8 @@ const char* ibv_wc_status_str(ibv_wc_status status) {
     return name_at(names, static_cast<int>(status));
 }
 
-// Exported where the system's library has it, which is from rdma-core 49.
-const char* ibv_wr_opcode_str(ibv_wr_opcode opcode) {
+RDMX_EXPORT_PRIVATELY(ibv_wr_opcode_str)
+const char* rdmx_ibv_wr_opcode_str(ibv_wr_opcode opcode) {
     static constexpr std::array names{"rdma-write",
                                       "rdma-write-with-imm",
                                       "send",

@@ -1,11 +1,14 @@
 #pragma once
 
+#include <array>
+#include <atomic>
 #include <memory>
 #include <mutex>
 
 #include "base/mapping.hpp"
+#include "base/per_process.hpp"
 #include "compat/common/acknowledgements.hpp"
-#include "compat/common/per_process.hpp"
+#include "compat/common/retire.hpp"
 #include "compat/ibverbs/batch.hpp"
 #include "compat/ibverbs/session.hpp"
 
@@ -24,6 +27,17 @@ struct Object : Public {
     Object() noexcept : Public{} {}
 
     std::shared_ptr<Session> session;
+};
+
+/// A parent domain is its protection domain under another name. The device has no use for what else it holds.
+struct Domain : Object<ibv_pd> {
+    Domain* protection = nullptr;
+    struct ThreadDomain* thread = nullptr;
+    std::atomic<std::uint32_t> parents{0};
+};
+
+struct ThreadDomain : ibv_td {
+    std::atomic<std::uint32_t> parents{0};
 };
 
 struct Region : Object<ibv_mr> {
@@ -52,7 +66,12 @@ struct SharedQueue : Object<ibv_srq> {
     std::optional<std::uint32_t> number;
 };
 
-struct QueuePair : Object<ibv_qp_ex> {
+/// Programs that were built with newer headers find more functions after `wr_abort`.
+struct ExtendedQueuePair : ibv_qp_ex {
+    std::array<void*, 2> newer_functions;
+};
+
+struct QueuePair : Object<ExtendedQueuePair> {
     embedded::QueuePair* device = nullptr;  ///< Null for an XRC target.
     Acknowledgements events;
     std::unique_ptr<Batch> batch;  ///< If it was made for the ibv_wr_* calls.
@@ -61,7 +80,7 @@ struct QueuePair : Object<ibv_qp_ex> {
     std::optional<std::uint32_t> ece_used;
 };
 
-inline Object<ibv_pd>& own(ibv_pd* domain) noexcept { return *static_cast<Object<ibv_pd>*>(domain); }
+inline Domain& own(ibv_pd* domain) noexcept { return *static_cast<Domain*>(domain); }
 inline Object<ibv_mw>& own(ibv_mw* window) noexcept { return *static_cast<Object<ibv_mw>*>(window); }
 inline Object<ibv_ah>& own(ibv_ah* handle) noexcept { return *static_cast<Object<ibv_ah>*>(handle); }
 inline Region& own(ibv_mr* region) noexcept { return *static_cast<Region*>(region); }
@@ -109,6 +128,20 @@ void free_queue(std::string_view function, Queue& queue) {
     if (queue.events.settle(function)) retire(std::move(owned));
 }
 
+/// A number that a program has asked for, under the name that it knows, with the most that the device allows.
+struct Bound {
+    std::string_view name;
+    std::uint64_t asked;
+    std::uint64_t most;
+};
+/// The device itself gives only an errno.
+inline Result<> check_bounds(std::initializer_list<Bound> bounds) {
+    for (const auto& [name, asked, most] : bounds) {
+        if (asked > most) return refusal(EINVAL, concat(name, " is ", asked, ", and rdmx0 allows ", most));
+    }
+    return {};
+}
+
 /// Fails, with a warning, for a route that is of another transport.
 Result<> check_route(const Session& session, const ibv_ah_attr& route);
 /// The options that ibv_set_ece() noted take effect, as far as the device has them.
@@ -116,6 +149,7 @@ void apply_ece(QueuePair& queue_pair) noexcept;
 
 // Each fills in its part of a context's function table.
 void add_query_functions(verbs_context& table) noexcept;
+void add_domain_functions(verbs_context& table) noexcept;
 void add_memory_functions(verbs_context& table) noexcept;
 void add_completion_functions(verbs_context& table) noexcept;
 void add_shared_queue_functions(verbs_context& table) noexcept;

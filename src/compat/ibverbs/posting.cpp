@@ -43,6 +43,9 @@ int post_copies(QueuePair& queue_pair, ibv_send_wr* first, ibv_send_wr*& refused
         }
         ibv_send_wr* ignored = nullptr;
         if (const int failure = hand_over<detail::RawSend>(queue_pair, &copy, ignored); failure != 0) return failure;
+        if (copy.opcode == IBV_WR_BIND_MW) {
+            refused->bind_mw.mw->rkey = embedded::rebound_key(refused->bind_mw.mw->rkey, copy.bind_mw.rkey);
+        }
     }
     return 0;
 }

@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "compat/ibverbs/objects.hpp"
+#include "private_versions.hpp"
 #include "providers/attributes.hpp"
 
 namespace rdmx::compat::ibverbs {
@@ -44,7 +45,8 @@ Result<ibv_device_attr> device_attributes(ibv_context* context) {
     assign(device.max_qp_rd_atom, raw->max_qp_rd_atom);
     assign(device.max_res_rd_atom, raw->max_res_rd_atom);
     assign(device.max_qp_init_rd_atom, raw->max_qp_init_rd_atom);
-    assign(device.atomic_cap, raw->atomic_cap);
+    // They are atomic against the processor too, but UCX 1.13 uses them only if a device says no more than this.
+    device.atomic_cap = raw->atomic_cap != 0 ? IBV_ATOMIC_HCA : IBV_ATOMIC_NONE;
     assign(device.max_mw, raw->max_mw);
     assign(device.max_mcast_grp, raw->max_mcast_grp);
     assign(device.max_mcast_qp_attach, raw->max_mcast_qp_attach);
@@ -122,6 +124,13 @@ int query_device_sized(ibv_context* context, const ibv_query_device_ex_input* in
         RDMX_ASSIGN(device.orig_attr, device_attributes(context));
         device.device_cap_flags_ex = device.orig_attr.device_cap_flags;
         device.phys_port_cnt_ex = device.orig_attr.phys_port_cnt;
+        constexpr std::uint32_t on_demand_receives =
+            IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_SRQ_RECV;
+        constexpr std::uint32_t on_demand_all =
+            on_demand_receives | IBV_ODP_SUPPORT_WRITE | IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_ATOMIC;
+        device.odp_caps = {IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT,
+                           {on_demand_all, on_demand_receives | IBV_ODP_SUPPORT_WRITE, on_demand_receives}};
+        device.xrc_odp_caps = on_demand_all;
         store_sized(attributes, size, device);
         return {};
     });
@@ -160,8 +169,9 @@ int ibv_query_gid(ibv_context* context, std::uint8_t port_num, int index, ibv_gi
 }
 
 /// Private to rdma-core, whose tools import it. `type` is 1 for RoCE v2, and otherwise 0.
-int ibv_query_gid_type(ibv_context* context, std::uint8_t port_num, unsigned index, unsigned* type) {
-    return status_call(__func__, [&]() -> Result<> {
+RDMX_EXPORT_PRIVATELY(ibv_query_gid_type)
+int rdmx_ibv_query_gid_type(ibv_context* context, std::uint8_t port_num, unsigned index, unsigned* type) {
+    return status_call("ibv_query_gid_type", [&]() -> Result<> {
         RDMX_ASSIGN(const auto entry, gid_at(context, port_num, index));
         *type = entry && entry->gid_type == IBV_GID_TYPE_ROCE_V2 ? 1 : 0;
         return {};

@@ -70,6 +70,12 @@ Result<ibv_qp*> create_queue_pair(ibv_context* context, ibv_qp_init_attr_ex& wan
         RDMX_ASSIGN(request.srq_handle, handle_in(*session, made.srq, "shared receive queue"));
     }
     if (made.srq != nullptr || only_sends) wanted.cap.max_recv_wr = wanted.cap.max_recv_sge = 0;
+    const embedded::Limits& limits = session->limits();
+    RDMX_TRY(check_bounds({{"max_send_wr", wanted.cap.max_send_wr, limits.queue_depth},
+                           {"max_recv_wr", wanted.cap.max_recv_wr, limits.queue_depth},
+                           {"max_send_sge", wanted.cap.max_send_sge, limits.slices},
+                           {"max_recv_sge", wanted.cap.max_recv_sge, limits.slices},
+                           {"max_inline_data", wanted.cap.max_inline_data, limits.inline_bytes}}));
     round_up(wanted.cap);
     provider::encode_capacity(request, provider::decode_capacity(wanted.cap));
     request.sq_sig_all = wanted.sq_sig_all != 0 ? 1 : 0;
@@ -141,6 +147,14 @@ ibv_qp_ex* ibv_qp_to_qp_ex(ibv_qp* qp) { return own(qp).batch ? &own(qp) : nullp
 int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attr, int attr_mask) {
     return errno_call(__func__, [&]() -> Result<> {
         if ((attr_mask & IBV_QP_AV) != 0) RDMX_TRY(check_route(*own(qp).session, attr->ah_attr));
+        const std::uint32_t depth = own(qp).session->limits().read_depth;
+        const auto if_given = [attr_mask](int bit, const std::uint8_t& value) {
+            return (attr_mask & bit) != 0 ? value : 0U;
+        };
+        RDMX_TRY(
+            check_bounds({{"max_rd_atomic", if_given(IBV_QP_MAX_QP_RD_ATOMIC, attr->max_rd_atomic), depth},
+                          {"max_dest_rd_atomic", if_given(IBV_QP_MAX_DEST_RD_ATOMIC, attr->max_dest_rd_atomic), depth},
+                          {"port_num", if_given(IBV_QP_PORT, attr->port_num), own(qp).session->device().port_count}}));
         ib_uverbs_modify_qp request{};
         request.qp_handle = qp->handle;
         request.attr_mask = static_cast<std::uint32_t>(attr_mask);

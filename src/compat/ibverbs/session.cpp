@@ -1,8 +1,7 @@
 #include "compat/ibverbs/session.hpp"
 
-#include "compat/common/per_process.hpp"
+#include "base/per_process.hpp"
 #include "embedded/node.hpp"
-#include "embedded/platform.hpp"
 
 namespace rdmx::compat::ibverbs {
 namespace {
@@ -10,6 +9,7 @@ namespace {
 struct OwnContext {
     std::mutex mutex;
     Context context;
+    embedded::Node* node = nullptr;
 };
 
 std::atomic<pid_t> process_with_context{0};
@@ -17,8 +17,7 @@ std::atomic<pid_t> process_with_context{0};
 // The context outlives the program's destructors, but leak checkers take a running thread for lost memory.
 [[gnu::destructor]] void stop_device_thread() {
     if (process_with_context != getpid()) return;
-    auto& platform = detail::Internal::peek<ContextImpl>(per_process<OwnContext>().context)->platform();
-    static_cast<embedded::Platform&>(platform).node().stop_thread();
+    per_process<OwnContext>().node->stop_thread();
 }
 
 }  // namespace
@@ -31,7 +30,12 @@ Result<const Context*> embedded_context() {
         Result<Context> opened = Context::open({.backend = Backend::embedded});
         if (!opened) logger().log(LogLevel::warn, opened.error().message());
         RDMX_ASSIGN(own.context, std::move(opened));
-        process_with_context = getpid();
+        ContextImpl& state = *detail::Internal::peek<ContextImpl>(own.context);
+        if (const auto records = state.list_devices(); records && !records->empty()) {
+            RDMX_ASSIGN(const auto session, Session::open(state.platform(), *records->front(), true));
+            own.node = &session->node();
+            process_with_context = getpid();
+        }
     }
     return &own.context;
 }
@@ -41,11 +45,14 @@ Result<ContextImpl*> embedded_state() {
     return detail::Internal::peek<ContextImpl>(*context);
 }
 
-Result<> EventFile::open(abi::DeviceFile& parent, std::uint32_t descriptor) {
+Result<> EventFile::open(abi::DeviceFile& parent, std::uint32_t descriptor, bool lent) {
     RDMX_ASSIGN(file_, parent.adopt(static_cast<int>(descriptor)));
-    RDMX_ASSIGN(shown_, Epoll::create());
-    reader_.open(shown_->fd(), file_->fd());
-    return shown_->add(file_->fd(), 1);
+    if (!lent) {
+        RDMX_ASSIGN(shown_, Epoll::create());
+        RDMX_TRY(shown_->add(file_->fd(), 1));
+    }
+    reader_.open(fd(), file_->fd());
+    return {};
 }
 
 void EventFile::close() {
@@ -61,13 +68,14 @@ Result<std::shared_ptr<Session>> Session::open() {
     RDMX_ASSIGN(ContextImpl * context, embedded_state());
     RDMX_ASSIGN(const auto records, context->list_devices());
     if (records.empty()) return refusal(ENODEV, "the embedded device has been removed");
-    RDMX_ASSIGN(auto session, open(context->platform(), *records.front()));
+    RDMX_ASSIGN(auto session, open(context->platform(), *records.front(), false));
     const embedded::Node::Locked locked(*session->node_);
     session->node_->connections.awaits_listeners = true;
     return session;
 }
 
-Result<std::shared_ptr<Session>> Session::open(discovery::Platform& platform, const discovery::DeviceRecord& record) {
+Result<std::shared_ptr<Session>> Session::open(discovery::Platform& platform, const discovery::DeviceRecord& record,
+                                               bool lent) {
     RDMX_ASSIGN(GatePage page, GatePage::create());
     // Closing an inherited file would take a lock that a thread of the parent may have held.
     std::shared_ptr<Session> session(new Session(std::move(page), platform, record), [](Session* own) {
@@ -78,7 +86,8 @@ Result<std::shared_ptr<Session>> Session::open(discovery::Platform& platform, co
     RDMX_ASSIGN(const auto reply, session->run<uverbs::GetContext>({}, uverbs::DriverData::into(node)));
     session->node_ = reinterpret_cast<embedded::Node*>(node);
     session->completion_vectors_ = static_cast<int>(reply->num_comp_vectors);
-    RDMX_TRY(session->async_events.open(*session->file_, reply->async_fd));
+    session->lent_ = lent;
+    RDMX_TRY(session->async_events.open(*session->file_, reply->async_fd, lent));
     return session;
 }
 
@@ -87,6 +96,24 @@ void Session::close() {
     async_events.close();
     page_.gate() = Gate::removed;
     file_.reset();
+}
+
+const embedded::Limits& Session::limits() const noexcept { return node_->settings.limits; }
+
+Error Session::name_limit(std::uint32_t command, const Error& shortage) const {
+    const auto named = [&](std::string_view name, std::uint32_t most) {
+        return refusal(ENOMEM, concat("memory is short, or this process has reached ", name, ", which is ", most));
+    };
+    switch (command) {
+        case uverbs::AllocPd::number: return named("max_pd", limits().protection_domains);
+        case uverbs::RegMr::number:
+        case uverbs::AllocMw::number: return named("max_mr", limits().regions);
+        case uverbs::CreateAh::number: return named("max_ah", limits().address_handles);
+        case uverbs::CreateCq::number: return named("max_cq", limits().completion_queues);
+        case uverbs::CreateQp::number: return named("max_qp", limits().queue_pairs);
+        case uverbs::CreateSrq::number: return named("max_srq", limits().queue_pairs);
+        default: return shortage;
+    }
 }
 
 Result<> Session::check() const {

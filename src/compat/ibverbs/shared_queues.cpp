@@ -1,4 +1,5 @@
 #include "compat/ibverbs/objects.hpp"
+#include "embedded/settings.hpp"
 
 namespace rdmx::compat::ibverbs {
 namespace {
@@ -13,6 +14,8 @@ Result<ibv_srq*> create_shared_queue(ibv_srq_init_attr_ex& wanted) {
     auto queue = std::make_unique<SharedQueue>();
     queue->session = own(wanted.pd).session;
     Session& session = *queue->session;
+    RDMX_TRY(check_bounds({{"max_wr", wanted.attr.max_wr, session.limits().queue_depth},
+                           {"max_sge", wanted.attr.max_sge, session.limits().slices}}));
 
     const auto create = [&]<class Command>(Command /*command*/, typename Command::Request& request) -> Result<> {
         request.user_handle = token_of(*queue);

@@ -6,6 +6,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "private_versions.hpp"
+
 namespace rdmx::compat::ibverbs {
 namespace {
 
@@ -34,11 +36,32 @@ int ibv_resolve_eth_l2_from_gid(ibv_context* /*context*/, ibv_ah_attr* /*attr*/,
     return -not_supported();
 }
 
-// Private to rdma-core. The device is not in sysfs.
-int ibv_read_ibdev_sysfs_file() {
+// Private to rdma-core, whose tools read `board_id` with it. The device has none.
+RDMX_EXPORT_PRIVATELY(ibv_read_ibdev_sysfs_file)
+int rdmx_ibv_read_ibdev_sysfs_file() {
     errno = ENOENT;
     return -1;
 }
+
+// DMA handles, device memory and completion counters, which only newer headers declare.
+// NOLINTBEGIN(bugprone-macro-parentheses): these are definitions.
+#define RDMX_LACKS(name, result)                \
+    std::intptr_t lacks##name() __asm__(#name); \
+    std::intptr_t lacks##name() { return not_supported(), result; }
+// NOLINTEND(bugprone-macro-parentheses)
+RDMX_LACKS(ibv_alloc_dmah, 0)
+RDMX_LACKS(ibv_dealloc_dmah, EOPNOTSUPP)
+RDMX_LACKS(ibv_dm_export_dmabuf_fd, -1)
+RDMX_LACKS(ibv_create_comp_cntr, 0)
+RDMX_LACKS(_ibv_query_comp_cntr_caps, EOPNOTSUPP)
+RDMX_LACKS(ibv_destroy_comp_cntr, EOPNOTSUPP)
+RDMX_LACKS(ibv_inc_comp_cntr, EOPNOTSUPP)
+RDMX_LACKS(ibv_inc_err_comp_cntr, EOPNOTSUPP)
+RDMX_LACKS(ibv_qp_attach_comp_cntr, EOPNOTSUPP)
+RDMX_LACKS(ibv_read_comp_cntr, EOPNOTSUPP)
+RDMX_LACKS(ibv_read_err_comp_cntr, EOPNOTSUPP)
+RDMX_LACKS(ibv_set_comp_cntr, EOPNOTSUPP)
+RDMX_LACKS(ibv_set_err_comp_cntr, EOPNOTSUPP)
 
 }  // extern "C"
 }  // namespace rdmx::compat::ibverbs

@@ -1,9 +1,11 @@
-// rdma_getaddrinfo(), over the system's resolver. It gives one result, and no route: ibacm is not asked.
+// rdma_getaddrinfo() and its asynchronous form. The system's resolver gives one result, and no route: ibacm is not
+// asked.
 
 #include <netdb.h>
 
 #include <cstring>
 
+#include "base/workers.hpp"
 #include "compat/rdmacm/objects.hpp"
 
 namespace rdmx::compat::rdmacm {
@@ -59,9 +61,115 @@ int look_up(rdma_addrinfo& result, const char* node, const char* service, const 
     return 0;
 }
 
+AddressInfo new_result(const rdma_addrinfo& hints) {
+    const rdma_addrinfo blank{};
+    AddressInfo result(static_cast<rdma_addrinfo*>(duplicate(&blank, sizeof blank)), rdma_freeaddrinfo);
+    result->ai_flags = hints.ai_flags;
+    result->ai_family = hints.ai_family;
+    choose_service(*result, hints);
+    return result;
+}
+
+void add_addresses(rdma_addrinfo& result, const rdma_addrinfo& given) {
+    store_address(result.ai_src_addr, result.ai_src_len, given.ai_src_addr, given.ai_src_len);
+    store_address(result.ai_dst_addr, result.ai_dst_len, given.ai_dst_addr, given.ai_dst_len);
+}
+
+AddressInfo copy_of(const rdma_addrinfo& original) {
+    AddressInfo copy = new_result(original);
+    add_addresses(*copy, original);
+    return copy;
+}
+
+/// The job of a thread. It owns all that it uses.
+struct LookUp {
+    void operator()() const {
+        rdma_addrinfo* found = nullptr;
+        const int failure =
+            rdma_getaddrinfo(node ? node->c_str() : nullptr, service ? service->c_str() : nullptr, hints.get(), &found);
+        AddressInfo result(found, rdma_freeaddrinfo);
+        // It fails only if the id has gone meanwhile.
+        static_cast<void>(with_id(id.get(), [&](Id& state) {
+            state.looked_up = std::move(result);
+            return state.raw->write_event(internal_event, failure == 0 ? 0 : -EADDRNOTAVAIL,
+                                          failure == 0 ? addrinfo_resolved : addrinfo_error);
+        }));
+    }
+
+    std::shared_ptr<Id> id;
+    std::optional<std::string> node;
+    std::optional<std::string> service;
+    std::shared_ptr<rdma_addrinfo> hints;
+};
+
+std::optional<std::string> optional_text(const char* text) {
+    return text != nullptr ? std::optional<std::string>(text) : std::nullopt;
+}
+
+Result<> ask_administrator(const Id& id, const char* node, const char* service) {
+    if (node != nullptr || service == nullptr) return refusal(EINVAL, "RAI_SA takes a service and no node");
+    char* rest = nullptr;
+    const std::uint64_t number = std::strtoull(service, &rest, 0);
+    return rest != service && *rest == '\0' ? id.raw->resolve_service(number, {})
+                                            : id.raw->resolve_service({}, service);
+}
+
+Result<AddressInfo> services_of(const Id& id) {
+    RDMX_ASSIGN(const auto services, id.raw->services());
+    rdma_addrinfo hints{};
+    hints.ai_qp_type = id.qp_type;
+    hints.ai_port_space = id.ps;
+    AddressInfo list(nullptr, rdma_freeaddrinfo);
+    for (auto service = services.rbegin(); service != services.rend(); ++service) {
+        AddressInfo entry = new_result(hints);
+        entry->ai_family = service->address.as_sockaddr()->sa_family;
+        store_address(entry->ai_dst_addr, entry->ai_dst_len, service->address.as_sockaddr(),
+                      service->address.sockaddr_size());
+        entry->ai_dst_canonname = static_cast<char*>(duplicate(service->name.c_str(), service->name.size() + 1));
+        entry->ai_next = list.release();
+        list = std::move(entry);
+    }
+    return list;
+}
+
 }  // namespace
 
 extern "C" {
+
+int rdma_resolve_addrinfo(rdma_cm_id* id, const char* node, const char* service, const rdma_addrinfo* hints) {
+    constexpr int by_administrator = 0x10;  // RAI_SA
+    constexpr int by_resolver = 0x20;       // RAI_DNS
+    return status_call(__func__, [&]() -> Result<> {
+        const rdma_addrinfo given = hints != nullptr ? *hints : rdma_addrinfo{};
+        const int source = given.ai_flags & (by_administrator | by_resolver);
+        if (source == (by_administrator | by_resolver)) return refusal(EINVAL, "RAI_SA and RAI_DNS exclude each other");
+        if (node == nullptr && service == nullptr && hints == nullptr)
+            return refusal(EINVAL, "it needs a node, a service or hints");
+        bool waits = false;
+        RDMX_TRY(with_id(id, [&](Id& state) {
+            waits = state.synchronous;
+            state.looked_up.reset();
+            return source == by_administrator ? ask_administrator(state, node, service)
+                                              : state.raw->check_newest_commands();
+        }));
+        if (source != by_administrator) {
+            Workers(true).run(
+                LookUp{own(id).shared_from_this(), optional_text(node), optional_text(service), copy_of(given)});
+        }
+        return waits ? await_answer(own(id)) : Result<>();
+    });
+}
+
+int rdma_query_addrinfo(rdma_cm_id* id, rdma_addrinfo** info) {
+    return status_call(__func__, [&] {
+        return with_id(id, [&](Id& state) -> Result<> {
+            if (info == nullptr) return refusal(EINVAL, "it needs a place for the result");
+            RDMX_ASSIGN(AddressInfo result, state.looked_up ? copy_of(*state.looked_up) : services_of(state));
+            *info = result.release();
+            return {};
+        });
+    });
+}
 
 int rdma_getaddrinfo(const char* node, const char* service, const rdma_addrinfo* hints, rdma_addrinfo** res) {
     int resolver_failure = 0;
@@ -71,16 +179,10 @@ int rdma_getaddrinfo(const char* node, const char* service, const rdma_addrinfo*
             return refusal(EINVAL, "it needs a node, a service or hints, and a place for the result");
         }
         const rdma_addrinfo given = hints != nullptr ? *hints : rdma_addrinfo{};
-        const rdma_addrinfo blank{};
-        std::unique_ptr<rdma_addrinfo, void (*)(rdma_addrinfo*)> result(
-            static_cast<rdma_addrinfo*>(duplicate(&blank, sizeof blank)), rdma_freeaddrinfo);
-        result->ai_flags = given.ai_flags;
-        result->ai_family = given.ai_family;
-        choose_service(*result, given);
+        AddressInfo result = new_result(given);
         if (named) resolver_failure = look_up(*result, node, service, given);
         if (resolver_failure != 0) return {};
-        store_address(result->ai_src_addr, result->ai_src_len, given.ai_src_addr, given.ai_src_len);
-        store_address(result->ai_dst_addr, result->ai_dst_len, given.ai_dst_addr, given.ai_dst_len);
+        add_addresses(*result, given);
         *res = result.release();
         return {};
     });

@@ -4,12 +4,13 @@
 #include <rdma/rdma_cma.h>
 
 #include <algorithm>
+#include <cstring>
 #include <list>
 
 #include "base/no_cancel.hpp"
+#include "base/per_process.hpp"
 #include "compat/common/bridge.hpp"
 #include "compat/common/c_call.hpp"
-#include "compat/common/per_process.hpp"
 
 namespace rdmx::compat::rdmacm {
 namespace {
@@ -36,7 +37,13 @@ Result<ibv_context*> open_by_name(const std::string& name) {
 }  // namespace
 
 Result<const Context*> cm_context() {
-    if (rdmx_embedded_bridge != nullptr) return rdmx_embedded_bridge()->context();
+    if (rdmx_embedded_bridge != nullptr) {
+        if (std::strcmp(rdmx_embedded_bridge()->build, build_id) == 0) return rdmx_embedded_bridge()->context();
+        const Error error =
+            refusal(ELIBBAD, "rdmx's librdmacm.so.1 and libibverbs.so.1 are of different builds; install rdmx again");
+        logger().log(LogLevel::warn, error.cause());
+        return error;
+    }
     auto& devices = per_process<Devices>();
     const NoCancel no_cancel;
     const std::lock_guard lock(devices.mutex);

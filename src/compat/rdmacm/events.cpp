@@ -97,14 +97,31 @@ bool on_group_event(Id& id, Event& event, std::uint32_t number) {
     return true;
 }
 
+const char* name_of_event(std::uint32_t number) noexcept {
+    static constexpr std::array names{
+        "RDMA_CM_EVENT_ADDR_RESOLVED",  "RDMA_CM_EVENT_ADDR_ERROR",        "RDMA_CM_EVENT_ROUTE_RESOLVED",
+        "RDMA_CM_EVENT_ROUTE_ERROR",    "RDMA_CM_EVENT_CONNECT_REQUEST",   "RDMA_CM_EVENT_CONNECT_RESPONSE",
+        "RDMA_CM_EVENT_CONNECT_ERROR",  "RDMA_CM_EVENT_UNREACHABLE",       "RDMA_CM_EVENT_REJECTED",
+        "RDMA_CM_EVENT_ESTABLISHED",    "RDMA_CM_EVENT_DISCONNECTED",      "RDMA_CM_EVENT_DEVICE_REMOVAL",
+        "RDMA_CM_EVENT_MULTICAST_JOIN", "RDMA_CM_EVENT_MULTICAST_ERROR",   "RDMA_CM_EVENT_ADDR_CHANGE",
+        "RDMA_CM_EVENT_TIMEWAIT_EXIT",  "RDMA_CM_EVENT_ADDRINFO_RESOLVED", "RDMA_CM_EVENT_ADDRINFO_ERROR",
+        "RDMA_CM_EVENT_USER",           "RDMA_CM_EVENT_INTERNAL"};
+    return number < names.size() ? names[number] : "UNKNOWN EVENT";
+}
+
 /// Returns whether the program is to see it.
 bool translate(Id& id, TakenEvent& raw, Event& event) {
-    // A newer kernel's events answer calls that this library does not have.
-    if (raw.number > RDMA_CM_EVENT_TIMEWAIT_EXIT) return false;
     if (id.destroyed && raw.number != RDMA_CM_EVENT_CONNECT_REQUEST) return false;
     event.id = &id;
-    event.event = static_cast<rdma_cm_event_type>(raw.number);
     event.status = raw.status;
+    if (raw.number >= addrinfo_resolved) {
+        // A look-up on a thread reports its end as an internal event.
+        const auto number = static_cast<std::uint32_t>(raw.number == internal_event ? raw.value : raw.number);
+        std::memcpy(&event.event, &number, sizeof number);
+        if (number == user_event) std::memcpy(&event.param, &raw.value, sizeof raw.value);
+        return number < internal_event;
+    }
+    event.event = static_cast<rdma_cm_event_type>(raw.number);
     copy_parameters(event, raw);
     switch (event.event) {
         case RDMA_CM_EVENT_ADDR_RESOLVED: unless_failed(event, RDMA_CM_EVENT_ADDR_ERROR, update_addresses(id)); break;
@@ -165,9 +182,9 @@ Result<std::unique_ptr<Event>> next_own_event(Id& id) {
 Result<> outcome_of(const rdma_cm_event& event) {
     if (event.status == 0) return {};
     // A positive status is the peer's reason for saying no.
-    const bool refused = event.event == RDMA_CM_EVENT_REJECTED || event.status > 0;
+    const bool refused = number_of(event) == RDMA_CM_EVENT_REJECTED || event.status > 0;
     return refusal(refused ? ECONNREFUSED : -event.status,
-                   concat(rdma_event_str(event.event), " came with status ", event.status));
+                   concat(name_of_event(number_of(event)), " came with status ", event.status));
 }
 
 Result<> await_answer(Id& id) {
@@ -189,6 +206,15 @@ int rdma_get_cm_event(rdma_event_channel* channel, rdma_cm_event** event) {
     });
 }
 
+// Named by a label, since only newer headers declare it, and with a type that older ones cannot pass.
+int write_event(rdma_cm_id* id, std::uint32_t event, int status, std::uint64_t arg) __asm__("rdma_write_cm_event");
+int write_event(rdma_cm_id* id, std::uint32_t event, int status, std::uint64_t arg) {
+    return status_call("rdma_write_cm_event", [&]() -> Result<> {
+        if (event != user_event) return refusal(EINVAL, "a program can write only RDMA_CM_EVENT_USER");
+        return with_id(id, [&](Id& state) { return state.raw->write_event(event, status, arg); });
+    });
+}
+
 int rdma_ack_cm_event(rdma_cm_event* event) {
     return status_call(__func__, [&]() -> Result<> {
         if (event == nullptr) return refusal(EINVAL, "it needs an event");
@@ -199,15 +225,9 @@ int rdma_ack_cm_event(rdma_cm_event* event) {
 }
 
 const char* rdma_event_str(rdma_cm_event_type event) {
-    static constexpr std::array names{
-        "RDMA_CM_EVENT_ADDR_RESOLVED",  "RDMA_CM_EVENT_ADDR_ERROR",      "RDMA_CM_EVENT_ROUTE_RESOLVED",
-        "RDMA_CM_EVENT_ROUTE_ERROR",    "RDMA_CM_EVENT_CONNECT_REQUEST", "RDMA_CM_EVENT_CONNECT_RESPONSE",
-        "RDMA_CM_EVENT_CONNECT_ERROR",  "RDMA_CM_EVENT_UNREACHABLE",     "RDMA_CM_EVENT_REJECTED",
-        "RDMA_CM_EVENT_ESTABLISHED",    "RDMA_CM_EVENT_DISCONNECTED",    "RDMA_CM_EVENT_DEVICE_REMOVAL",
-        "RDMA_CM_EVENT_MULTICAST_JOIN", "RDMA_CM_EVENT_MULTICAST_ERROR", "RDMA_CM_EVENT_ADDR_CHANGE",
-        "RDMA_CM_EVENT_TIMEWAIT_EXIT"};
-    const auto index = static_cast<std::size_t>(event);
-    return index < names.size() ? names[index] : "UNKNOWN EVENT";
+    std::uint32_t number = 0;
+    std::memcpy(&number, &event, sizeof number);
+    return name_of_event(number);
 }
 
 }  // extern "C"

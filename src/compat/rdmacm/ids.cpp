@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "compat/common/per_process.hpp"
+#include "compat/common/retire.hpp"
 #include "compat/rdmacm/objects.hpp"
 
 namespace rdmx::compat::rdmacm {

@@ -2,6 +2,7 @@
 
 #include <rdma/rdma_cma.h>
 
+#include <cstring>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -27,6 +28,18 @@ struct Channel : rdma_event_channel, std::enable_shared_from_this<Channel> {
     BlockingReader reader;
     std::shared_ptr<Channel> self;  ///< The program's reference, which a synchronous id's channel does not have.
 };
+
+/// The events of rdma-core 60, which older headers lack.
+enum NewerEvent : std::uint32_t { addrinfo_resolved = 16, addrinfo_error, user_event, internal_event };
+
+/// An event's type, which may be beyond the range of the header's enumeration.
+inline std::uint32_t number_of(const rdma_cm_event& event) noexcept {
+    std::uint32_t number = 0;
+    std::memcpy(&number, &event.event, sizeof number);
+    return number;
+}
+
+using AddressInfo = std::unique_ptr<rdma_addrinfo, void (*)(rdma_addrinfo*)>;
 
 /// Its uid is its address.
 struct Id : rdma_cm_id, std::enable_shared_from_this<Id> {
@@ -73,8 +86,9 @@ struct Id : rdma_cm_id, std::enable_shared_from_this<Id> {
     bool failed_to_connect = false;
     ibv_qp* watched_qp = nullptr;  ///< The one that `qp_lifetime` is of.
     std::weak_ptr<const void> qp_lifetime;
-    std::optional<ibv_qp_init_attr> request_qp;  ///< What rdma_get_request() makes for each request.
-    std::vector<std::byte> connect_prefix;       ///< `ai_connect`, which goes before the private data.
+    std::optional<ibv_qp_init_attr> request_qp;         ///< What rdma_get_request() makes for each request.
+    std::vector<std::byte> connect_prefix;              ///< `ai_connect`, which goes before the private data.
+    AddressInfo looked_up{nullptr, rdma_freeaddrinfo};  ///< By rdma_resolve_addrinfo(), from the system's resolver.
 };
 
 struct Event : rdma_cm_event {

@@ -2,6 +2,8 @@
 
 #include "embedded/cm/cm_file.hpp"
 
+#include <endian.h>
+
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
@@ -24,6 +26,8 @@ template <>
 constexpr std::size_t shortest_reply<rdma_ucm_event_resp> = offsetof(rdma_ucm_event_resp, reserved);
 template <>
 constexpr std::size_t shortest_reply<cm::PathReply> = offsetof(cm::PathReply, paths);
+template <>
+constexpr std::size_t shortest_reply<cm::ServicesReply> = offsetof(cm::ServicesReply, records);
 
 // Decodes the request, and after `handler(request, reply)` has succeeded, stores as much of the reply as has room.
 template <class C, class Handler>
@@ -178,6 +182,14 @@ int CmFile::migrate_id(const Call& call) {
 int CmFile::query(const Call& call) {
     rdma_ucm_query wanted{};
     std::memcpy(&wanted, call.body.data(), std::min(call.body.size(), sizeof wanted));
+    if (wanted.option == cm::query_services) {
+        return on_id<cm::QueryServices>(call, Needs::live_id, [](CmId& id, const auto& /*request*/, auto& reply) {
+            if (id.service_id == 0) return ENODATA;
+            reply.count = 1;
+            reply.records[0] = {htobe64(id.service_id), subnet::gid_of(id.port()).bytes, default_pkey, {}, {}, {}};
+            return 0;
+        });
+    }
     if (wanted.option == RDMA_USER_CM_QUERY_PATH) {
         return on_id<cm::QueryPath>(call, Needs::live_id, [](CmId& id, const auto& /*request*/, auto& reply) {
             describe_paths(id, reply);
@@ -320,6 +332,12 @@ int CmFile::dispatch(const Call& call) {
             return exchange<cm::LeaveMcast>(call.header, call.body, [&](const auto& request, auto& reply) {
                 return manager.leave(events_, request.id, reply.events_reported);
             });
+        case cm::ResolveService::number:
+            return on_id<cm::ResolveService>(
+                call, device, [&](CmId& it, const auto& request) { return manager.resolve_service(it, request); });
+        case cm::WriteEvent::number:
+            return on_id<cm::WriteEvent>(
+                call, live_id, [&](CmId& it, const auto& request) { return manager.write_event(it, request); });
         case RDMA_USER_CM_CMD_GET_OPTION: return ENOSYS;
         default: return EINVAL;
     }

@@ -80,6 +80,8 @@ struct CmId {
     std::optional<bool> one_family;
     std::optional<std::uint8_t> ack_timeout;
 
+    std::uint64_t service_id = 0;  ///< Of the service that it has found.
+
     std::uint32_t peer_node = 0;
     std::uint64_t peer_name = 0;
     Offer own;

@@ -43,6 +43,8 @@ public:
     /// Takes a path without asking the subnet administrator.
     int set_route(CmId& id);
     int listen(CmId& id, std::uint32_t backlog);
+    int resolve_service(CmId& id, const abi::cm::ResolveServiceRequest& request);
+    int write_event(CmId& id, const abi::cm::WriteEventRequest& request);
 
     int connect(CmId& id, const rdma_ucm_conn_param& parameters, const rdma_ucm_ece& ece);
     int accept(CmId& id, const rdma_ucm_accept& request);

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cstring>
 
 #include "embedded/cm/connection_manager.hpp"
 
@@ -201,6 +202,31 @@ int ConnectionManager::listen(CmId& id, std::uint32_t backlog) {
     id.state = State::listening;
     id.backlog = backlog == 0 ? settings_.limits.backlog : std::min(backlog, settings_.limits.backlog);
     id.overflow = std::make_unique<std::deque<CmEvent>>();
+    return 0;
+}
+
+// The subnet administrator takes every bound port for a service, and knows no names.
+int ConnectionManager::resolve_service(CmId& id, const abi::cm::ResolveServiceRequest& request) {
+    if (id.state != State::bound || id.service_id != 0) return EINVAL;
+    if (!id.on_infiniband()) return EOPNOTSUPP;
+    const bool ready = adapter_.administrator == subnet::Administrator::ready;
+    if (ready && request.flags == abi::cm::ResolveServiceRequest::by_id && request.service_id <= UINT32_MAX &&
+        ports_.is_held(static_cast<std::uint16_t>(request.service_id >> 16U),
+                       static_cast<std::uint16_t>(request.service_id))) {
+        id.service_id = request.service_id;
+        report(id, EventNumber::addrinfo_resolved);
+    } else {
+        report(id, EventNumber::addrinfo_error, ready ? -ENOENT : -ETIMEDOUT);
+    }
+    return 0;
+}
+
+int ConnectionManager::write_event(CmId& id, const abi::cm::WriteEventRequest& request) {
+    const EventNumber number{request.event};
+    if ((number != EventNumber::user && number != EventNumber::internal) || id.uid == 0) return EINVAL;
+    rdma_ucm_event_resp record{};
+    std::memcpy(&record.param, &request.value, sizeof request.value);
+    report(id, number, request.status, record);
     return 0;
 }
 

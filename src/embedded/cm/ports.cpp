@@ -230,6 +230,11 @@ const Claim* Ports::listener(std::uint16_t space, const Address& destination, bo
     return nullptr;
 }
 
+bool Ports::is_held(std::uint16_t space, std::uint16_t port) const {
+    const auto others = holders(fabric_.rendezvous(), space, any_on(port));
+    return claims_.contains({space, port}) || (others && !others->empty());
+}
+
 Result<Ports::Location> Ports::locate(std::uint16_t space, const Address& destination) {
     constexpr std::size_t most_remembered = 4096;
     if (listener(space, destination) != nullptr) return Location{fabric_.node()};

@@ -50,6 +50,9 @@ public:
     [[nodiscard]] const Claim* listener(std::uint16_t space, const Address& destination,
                                         bool on_any_address = false) const noexcept;
 
+    /// Whether any node has a claim on the port.
+    [[nodiscard]] bool is_held(std::uint16_t space, std::uint16_t port) const;
+
     struct Location {
         std::uint32_t node = 0;
         bool remembered = false;  ///< It was so earlier, and has not been checked.

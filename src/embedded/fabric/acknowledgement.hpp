@@ -32,6 +32,10 @@ struct Acknowledgement {
         const std::uint32_t queue_pairs = 1U << 31U | index_of(destination) << queue_pair_bits | index_of(source);
         return std::uint64_t{queue_pairs} << 32U | sequence << 8U | attempt;
     }
+    /// Whether a word is from the queue pair that sent the packet, to the one that gets it.
+    static bool goes_with(std::uint64_t word, const Packet& packet) noexcept {
+        return word >> 32U == Acknowledgement{packet.destination, packet.source}.as_word() >> 32U;
+    }
     static Acknowledgement from_word(std::uint64_t word, std::uint32_t from_node, std::uint32_t to_node) noexcept {
         const auto queue_pairs = static_cast<std::uint32_t>(word >> 32U);
         return {to_node << queue_pair_bits | index_of(queue_pairs >> queue_pair_bits),

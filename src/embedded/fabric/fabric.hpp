@@ -84,6 +84,17 @@ public:
         }
         return false;
     }
+    /// The one link that has news, if nothing else needs service and no peer streams.
+    [[nodiscard]] Link* only_news() const noexcept {
+        Link* found = nullptr;
+        for (Link* link : polled_) {
+            if (link->has_chores() || link->is_streamed_to() ||
+                (link->has_news() && std::exchange(found, link) != nullptr)) [[unlikely]] {
+                return nullptr;
+            }
+        }
+        return found;
+    }
     bool read_pending_acks();
     /// Delivers all that the node has sent to itself, which no doorbell announces.
     void settle() {

@@ -50,23 +50,17 @@ void Link::send(Packet packet, std::span<const std::byte> payload) {
     } else {
         backlog_.push_back({packet, {payload.begin(), payload.end()}});
         backlog_bytes_ += payload.size();
+        congested_ = true;
     }
 }
 
 void Link::acknowledge(const Acknowledgement& acknowledgement) {
-    const bool conversing = std::exchange(sends_since_acknowledging_, 0) != 0;
-    if (!conversing || !socket_ || !peer_polls() || reserve(0) == nullptr) {
-        const std::uint32_t unanswered = unanswered_;
-        send(acknowledgement.as_packet());
-        unanswered_ = unanswered;
-        return;
-    }
-    // The slot comes over from the peer's cache while the application makes up its answer.
-    out_.prefetch();
-    own_node_ = node_of(acknowledgement.source);
-    withheld_ = acknowledgement.as_word();
-    publish_to_sanitizer();
-    out_.ring().pending_ack.store(withheld_, std::memory_order_release);
+    if (withholds()) send_withheld();
+    if (converses()) return withhold(acknowledgement.as_word(), node_of(acknowledgement.source));
+    sends_since_acknowledging_ = 0;
+    const std::uint32_t unanswered = unanswered_;
+    send(acknowledgement.as_packet());
+    unanswered_ = unanswered;
 }
 
 // There was room when it was withheld, and nothing has been written since.
@@ -81,6 +75,7 @@ bool Link::flush_backlog() {
         backlog_bytes_ -= backlog_.front().payload.size();
         backlog_.pop_front();
     }
+    congested_ = !backlog_.empty() || !waiting_.empty();
     return backlog_.size() != before;
 }
 
@@ -96,6 +91,7 @@ std::optional<std::uint32_t> Link::next_to_resume() {
     if (waiting_.empty() || reserve(Ring::max_payload) == nullptr) return std::nullopt;
     const std::uint32_t queue_pair = waiting_.front();
     waiting_.pop_front();
+    congested_ = !backlog_.empty() || !waiting_.empty();
     return queue_pair;
 }
 

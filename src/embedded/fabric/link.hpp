@@ -11,10 +11,10 @@
 #include <vector>
 
 #include "base/polling.hpp"
+#include "base/sanitizer.hpp"
 #include "embedded/fabric/acknowledgement.hpp"
 #include "embedded/fabric/rendezvous.hpp"
 #include "embedded/fabric/ring.hpp"
-#include "embedded/fabric/sanitizer.hpp"
 #include "embedded/fabric/shared_memory.hpp"
 
 namespace rdmx::embedded {
@@ -60,7 +60,7 @@ public:
     void send(Packet packet, std::span<const std::byte> payload = {});
 
     /// As reserve(), for a send that can carry an acknowledgement. After null, reserve() may yet find room.
-    std::byte* reserve_send(std::uint32_t size) noexcept { return backlog_.empty() ? out_.reserve(size) : nullptr; }
+    std::byte* reserve_send(std::uint32_t size) noexcept { return congested_ ? nullptr : out_.reserve(size); }
 
     /// What that send must carry, or 0.
     std::uint64_t begin_send() noexcept {
@@ -72,6 +72,19 @@ public:
     /// In a conversation, a packet for this would delay the answer that is about to follow. So it is withheld for that
     /// to carry, and left as the ring's pending acknowledgement in case this process stops or dies first.
     void acknowledge(const Acknowledgement& acknowledgement);
+    /// Whether acknowledge() would withhold.
+    [[nodiscard]] bool converses() noexcept {
+        return sends_since_acknowledging_ != 0 && socket_ && peer_polls() && !withholds() && reserve_send(0) != nullptr;
+    }
+    void withhold(std::uint64_t acknowledgement, std::uint32_t own_node) noexcept {
+        // The slot comes over from the peer's cache while the application makes up its answer.
+        out_.prefetch();
+        sends_since_acknowledging_ = 0;
+        own_node_ = own_node;
+        withheld_ = acknowledgement;
+        publish_to_sanitizer();
+        out_.ring().pending_ack.store(withheld_, std::memory_order_release);
+    }
     [[nodiscard]] bool withholds() const noexcept { return withheld_ != 0; }
     [[gnu::noinline]] void send_withheld() noexcept;
     /// As RingReader::take_pending acknowledgement().
@@ -81,8 +94,11 @@ public:
         return word;
     }
 
-    void wait_for_room(std::uint32_t queue_pair) { waiting_.push_back(queue_pair); }
-    [[nodiscard]] bool congested() const noexcept { return !backlog_.empty() || !waiting_.empty(); }
+    void wait_for_room(std::uint32_t queue_pair) {
+        waiting_.push_back(queue_pair);
+        congested_ = true;
+    }
+    [[nodiscard]] bool congested() const noexcept { return congested_; }
     [[nodiscard]] std::size_t backlog_bytes() const noexcept { return backlog_bytes_; }
     /// How much longer unreliable traffic waits for room. Once that is zero, it stays so until the peer reads.
     Clock::duration patience_left() noexcept;
@@ -101,9 +117,8 @@ public:
     void attach_peer_memory(UniqueFd library_memory) noexcept;
 
     [[nodiscard]] bool has_news() const noexcept { return in_.changed(); }
-    [[nodiscard]] bool needs_service() noexcept {
-        return (!hangs_back() && has_news()) || withholds() || congested() || broken();
-    }
+    [[nodiscard]] bool has_chores() const noexcept { return withholds() || congested() || broken(); }
+    [[nodiscard]] bool needs_service() noexcept { return (!hangs_back() && has_news()) || has_chores(); }
     /// Follows a run of packets. A reader that keeps up with a one-way stream takes each slot from the writer just
     /// before that fills it, and both then wait on every packet. So it hangs back a moment, and reads many together.
     void end_run(std::uint32_t packets, bool caught_up) noexcept {
@@ -111,14 +126,16 @@ public:
         unanswered_ = std::min(unanswered_ + packets, one_way_stream);
         if (unanswered_ == one_way_stream && caught_up) hangs_back_until_ = Clock::now() + moment;
     }
+    [[nodiscard]] bool is_streamed_to() const noexcept { return unanswered_ == one_way_stream; }
     void prefetch_stream() const noexcept {
-        if (unanswered_ == one_way_stream) in_.prefetch_written();
+        if (is_streamed_to()) in_.prefetch_written();
     }
-    /// As RingReader::next().
-    const std::byte* next(Packet& packet) noexcept {
-        const std::byte* payload = in_.next(packet);
-        if (payload != nullptr) learn_from_sanitizer();
-        return payload;
+    /// These are as RingReader's.
+    const std::byte* next(Packet& packet) noexcept { return peek(packet) ? skip(packet) : nullptr; }
+    bool peek(Packet& packet) noexcept { return in_.peek(packet); }
+    const std::byte* skip(const Packet& packet) noexcept {
+        learn_from_sanitizer();
+        return in_.skip(packet);
     }
     void release() noexcept {
         if (in_.release()) ring_if_asleep();
@@ -181,6 +198,7 @@ private:
     std::uint32_t unanswered_ = 0;  // Packets since this side last sent more than an acknowledgement.
     std::optional<Clock::time_point> hangs_back_until_;
     bool broken_ = false;
+    bool congested_ = false;  // Either of the two queues has something.
     std::deque<Deferred> backlog_;
     std::size_t backlog_bytes_ = 0;
     std::deque<std::uint32_t> waiting_;

@@ -16,14 +16,24 @@ inline void prefetch_to_write(const void* line) noexcept {
 #endif
 }
 
-/// memcpy, without a call for the sizes that share a cache line with their packet.
+/// So many bytes share a cache line with their packet.
+inline constexpr std::uint32_t tiny_size = 16;
+
+/// memcpy, without a call for up to tiny_size bytes.
 inline void copy_bytes(std::byte* to, const std::byte* from, std::uint32_t size) noexcept {
-    constexpr std::uint32_t word = 8;
-    if (size >= word && size <= 2 * word) [[likely]] {
-        std::memcpy(to, from, word);
-        std::memcpy(to + size - word, from + size - word, word);
-    } else {
+    const auto copy_both_ends = [&](std::uint32_t width) {
+        std::memcpy(to, from, width);
+        std::memcpy(to + size - width, from + size - width, width);
+    };
+    if (size > tiny_size) {
         std::memcpy(to, from, size);
+    } else if (size >= 8) [[likely]] {
+        copy_both_ends(8);
+    } else if (size >= 4) {
+        copy_both_ends(4);
+    } else if (size != 0) {
+        copy_both_ends(1);
+        to[size / 2] = from[size / 2];
     }
 }
 

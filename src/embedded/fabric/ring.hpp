@@ -155,21 +155,35 @@ public:
     [[nodiscard]] bool changed() const noexcept { return next_->stamp.load(std::memory_order_relaxed) != old_stamp_; }
 
     /// Copies the next packet out and returns its payload, which lasts until release(); or null if there is none.
-    const std::byte* next(Packet& packet) noexcept {
+    const std::byte* next(Packet& packet) noexcept { return peek(packet) ? skip(packet) : nullptr; }
+    /// The two halves of next().
+    bool peek(Packet& packet) noexcept {
         const Ring::Slot& slot = *next_;
         const std::uint32_t stamp = slot.stamp.load(std::memory_order_acquire);
-        if (stamp == old_stamp_) return nullptr;
+        if (stamp == old_stamp_) return false;
         packet = slot.packet;
         // The writer could change the slot, so what is checked must be the copy and never a second load.
         std::atomic_signal_fence(std::memory_order_seq_cst);
         if (stamp != read_.slots + 1 || packet.size > Ring::max_payload) [[unlikely]] {
             corrupt_ = true;
-            return nullptr;
+            return false;
         }
-        lapped_ = lapped_ || stamp == Ring::slot_count;
-        old_stamp_ = lapped_ ? stamp + 1 - Ring::slot_count : 0;
-        next_ = &ring_.slot(stamp);
-        return read_.advance(ring_, packet.size);
+        return true;
+    }
+    const std::byte* skip(const Packet& packet) noexcept {
+        const std::byte* payload = next_->payload.data();
+        if (packet.size <= Ring::slot_payload) [[likely]] {
+            ++read_.slots;
+        } else {
+            payload = read_.advance(ring_, packet.size);
+        }
+        old_stamp_ += lapped_;
+        if (++next_ == ring_.slots.data() + Ring::slot_count) [[unlikely]] {
+            next_ = ring_.slots.data();
+            old_stamp_ = read_.slots + 1 - Ring::slot_count;
+            lapped_ = 1;
+        }
+        return payload;
     }
 
     /// Starts to fetch the next few slots together, if the writer has finished with them.
@@ -205,8 +219,8 @@ private:
     const Ring::Slot* next_ = ring_.slots.data();
     std::uint32_t old_stamp_ = 0;  // What that slot holds until it is written.
     RingPosition read_;
-    RingPosition looked_;  // Where it last looked for a waiting writer.
-    bool lapped_ = false;
+    RingPosition looked_;       // Where it last looked for a waiting writer.
+    std::uint32_t lapped_ = 0;  // 1 after the first lap.
     bool corrupt_ = false;
 };
 

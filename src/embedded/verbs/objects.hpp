@@ -31,6 +31,8 @@ inline constexpr std::uint32_t remote_write = 1U << 1U;
 inline constexpr std::uint32_t remote_read = 1U << 2U;
 inline constexpr std::uint32_t remote_atomic = 1U << 3U;
 inline constexpr std::uint32_t windows = 1U << 4U;
+inline constexpr std::uint32_t zero_based = 1U << 5U;
+inline constexpr std::uint32_t on_demand = 1U << 6U;
 inline constexpr std::uint32_t any_remote = remote_write | remote_read | remote_atomic;
 }  // namespace permit
 
@@ -76,9 +78,21 @@ struct Domain : Owned {};
 /// The values are the kernel's.
 enum class WindowType : std::uint8_t { none, domain, connection };
 
+/// The length of an on-demand region that stands for the whole address space.
+inline constexpr std::uint64_t whole_address_space = UINT64_MAX;
+
 /// A region, or a window, which is a view of one that only peers can use.
 struct Region : Owned {
     explicit Region(Domain& parent) noexcept : Owned{parent.owner}, domain(parent) {}
+
+    /// Takes the place and the access of a registration.
+    void cover(std::uint64_t start, std::uint64_t length, std::uint64_t first_address, std::uint32_t allowed) noexcept;
+    [[nodiscard]] bool is_special() const noexcept {
+        return window != WindowType::none || (access & permit::on_demand) != 0;
+    }
+    /// The further checks of a window, and of on-demand memory, which need not be mapped.
+    [[nodiscard]] bool admits(std::span<std::byte> bytes, std::uint32_t wanted,
+                              std::uint32_t queue_pair) const noexcept;
 
     Use<Domain> domain;
     std::span<std::byte> memory;
@@ -124,20 +138,23 @@ public:
 
     [[nodiscard]] Extent resolve(const Domain& domain, const detail::RawSlice& slice, std::uint32_t access,
                                  std::uint32_t queue_pair = 0) const noexcept {
-        const Region* region = find(slice.key >> key_shift);
-        if (region == nullptr || region->key != slice.key || &*region->domain != &domain ||
-            (region->access & access) != access) [[unlikely]] {
+        const Region* region = holder_of(domain, slice, access);
+        if (region == nullptr) [[unlikely]] {
             return {};
         }
-        if (region->window != WindowType::none) [[unlikely]] {
-            if ((access & permit::any_remote) == 0 || (region->connection != 0 && region->connection != queue_pair))
-                return {};
+        const Extent extent =
+            Extent{region->memory, region->library_offset}.part(slice.address - region->address, slice.size);
+        return !region->is_special() || region->admits(extent.bytes, access, queue_pair) ? extent : Extent();
+    }
+
+    /// The same for the short ways, which leave windows and on-demand regions to resolve(). Null if it is refused.
+    [[nodiscard]] std::byte* resolve_plain(const Domain& domain, const detail::RawSlice& slice,
+                                           std::uint32_t access) const noexcept {
+        const Region* region = holder_of(domain, slice, access);
+        if (region == nullptr || region->is_special()) [[unlikely]] {
+            return nullptr;
         }
-        const std::uint64_t offset = slice.address - region->address;
-        if (offset > region->memory.size() || slice.size > region->memory.size() - offset) [[unlikely]] {
-            return {};
-        }
-        return Extent{region->memory, region->library_offset}.part(offset, slice.size);
+        return region->memory.data() + (slice.address - region->address);
     }
 
     /// Calls `visit(position, extent)` for each piece of `size` bytes from `offset` in a list of slices, the position
@@ -160,6 +177,18 @@ public:
             offset = 0;
         }
         return done == size;
+    }
+
+private:
+    [[nodiscard]] const Region* holder_of(const Domain& domain, const detail::RawSlice& slice,
+                                          std::uint32_t access) const noexcept {
+        const Region* region = find(slice.key >> key_shift);
+        if (region == nullptr || region->key != slice.key || &*region->domain != &domain ||
+            (region->access & access) != access) [[unlikely]] {
+            return nullptr;
+        }
+        const std::uint64_t offset = slice.address - region->address;
+        return offset <= region->memory.size() && slice.size <= region->memory.size() - offset ? region : nullptr;
     }
 };
 

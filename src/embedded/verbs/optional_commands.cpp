@@ -32,9 +32,7 @@ int VerbsFile::reregister_region(const ib_uverbs_rereg_mr& request, ib_uverbs_re
     if (old->users != 0) return EBUSY;
 
     auto region = std::make_unique<Region>(*domain);
-    region->memory = memory;
-    region->address = address;
-    region->access = access;
+    region->cover(reinterpret_cast<std::uintptr_t>(memory.data()), memory.size(), address, access);
     region->key =
         keeps_key ? old->key : request.mr_handle << Regions::key_shift | ((old->key & UINT8_MAX) % UINT8_MAX + 1);
     if (memory.data() == old->memory.data() && memory.size() <= old->memory.size())

@@ -50,7 +50,16 @@ Requester::Requester(QueuePair& owner, const QueuePairCapacity& capacity)
       life_(owner.adapter.next_life()),
       retry_(owner.adapter.alarms, [this] { retry(); }) {}
 
+// NOLINTNEXTLINE(misc-no-recursion): once.
 int Requester::push(const RawSend& request) {
+    if (request.opcode == atomic_write) [[unlikely]] {
+        RawSend write = request;
+        write.opcode = Opcode::write;
+        write.flags |= writes_atomically;
+        const bool fits = request.slice_count == 1 && request.slices->size == sizeof(std::uint64_t) &&
+                          request.remote.memory.address % sizeof(std::uint64_t) == 0;
+        return fits && owner_.reliable() && !owner_.adapter.iwarp ? push(write) : EINVAL;
+    }
     const QueuePair::Description& limits = owner_.description;
     if (!suits(limits.type, request.opcode) ||
         static_cast<std::uint32_t>(request.slice_count) > limits.capacity.send_slices) {
@@ -130,9 +139,8 @@ int Requester::push(const RawSend& request) {
     const detail::RawSlice& slice = *request.slices;
     const std::uint32_t size = slice.size;
     const bool is_inline = (request.flags & RawSend::inline_data) != 0;
-    const std::byte* bytes = is_inline
-                                 ? reinterpret_cast<const std::byte*>(slice.address)
-                                 : adapter.regions.resolve(*owner_.domain, slice, permit::local_read).bytes.data();
+    const std::byte* bytes = is_inline ? reinterpret_cast<const std::byte*>(slice.address)
+                                       : adapter.regions.resolve_plain(*owner_.domain, slice, permit::local_read);
     Link* link = adapter.fabric.existing_route(node_of(owner_.context.peer));
     if (size > (is_inline ? limits.capacity.inline_bytes : mtu_bytes) || size > adapter.limits.message_size ||
         bytes == nullptr || link == nullptr) [[unlikely]] {

@@ -16,6 +16,9 @@ namespace rdmx::embedded {
 class QueuePair;
 class Responder;
 
+/// Only C programs post it. It is an inline write of one aligned word, and so lands in one store.
+inline constexpr detail::Opcode atomic_write{15};
+
 /// A queue pair's send queue: it turns work requests into packets, and responses into completions. After a refusal it
 /// goes back to the oldest request, as an adapter does, so one connection never holds up the ring that all share.
 class Requester {
@@ -27,6 +30,8 @@ public:
     /// push() and transmit() in one short step, for a small send or write that nothing holds up. False, with no effect,
     /// for any other request, and so for every faulty one.
     bool send_at_once(const detail::RawSend& request);
+    /// Takes the acknowledgement of the only request that is under way. False, with no effect, for any other.
+    bool complete_at_once(const Acknowledgement& acknowledgement);
     /// The same for a peer in this node: it makes the one copy and both completions.
     bool carry_out(const detail::RawSend& request, Responder& peer);
     /// Sends what the state, the ordering rules and the ring allow.
@@ -89,6 +94,8 @@ private:
             WindowBinding binding;
         };
     };
+    /// In an entry's flags: it is kept as a plain write, and completes as an atomic one.
+    static constexpr std::uint32_t writes_atomically = 1U << 30U;
     enum class Step : std::uint8_t { sent, blocked, bad_key, too_long, not_allowed };
 
     static CompletionStatus status_of(Step failure) noexcept;

@@ -27,6 +27,16 @@ void Requester::on_acknowledgement(const Acknowledgement& acknowledgement) {
     if (sent_ != posted_) transmit();
 }
 
+bool Requester::complete_at_once(const Acknowledgement& acknowledgement) {
+    const Entry& entry = queue_[completed_];
+    if (acknowledgement.attempt != attempt_ || sent_ != posted_ || completed_ + 1 != sent_ ||
+        entry.sequence != acknowledgement.sequence || entry.opcode >= detail::Opcode::read) [[unlikely]] {
+        return false;
+    }
+    complete(CompletionStatus::success);
+    return true;
+}
+
 void Requester::complete_up_to(std::uint32_t sequence) {
     const std::uint32_t count = ((sequence - queue_[completed_].sequence) & sequence_mask) + 1;
     if (count > sent_ - completed_) return fail(CompletionStatus::bad_response);
@@ -136,6 +146,8 @@ void Requester::complete(CompletionStatus status) {
         done.completion.queue_pair = owner_.description.number;
         if (status == CompletionStatus::success) {
             done.completion.opcode = static_cast<std::uint32_t>(kind_of_opcode[static_cast<std::size_t>(entry.opcode)]);
+            constexpr std::uint32_t atomically_written = 9;
+            if ((entry.flags & writes_atomically) != 0) done.completion.opcode = atomically_written;
             done.completion.size = entry.size;
         }
     }
@@ -153,7 +165,8 @@ void Requester::pause(bool notify) {
 }
 
 void Requester::report_if_drained() {
-    if (!notify_when_drained_ || draining()) return;
+    if (!notify_when_drained_ || draining()) [[likely]]
+        return;
     notify_when_drained_ = false;
     if (owner_.state() == QueuePairState::drained) owner_.raise(AsyncEventKind::send_queue_drained);
 }

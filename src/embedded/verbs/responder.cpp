@@ -11,25 +11,33 @@ namespace rdmx::embedded {
 Responder::Responder(QueuePair& owner, const QueuePairCapacity& capacity)
     : owner_(owner), receives_(capacity.receive_depth, capacity.receive_slices) {}
 
-[[gnu::flatten]] bool Responder::take_at_once(const Arrival& arrival) {
-    const Packet& packet = arrival.packet;
+std::byte* Responder::room_at_once(const Packet& packet, std::uint32_t from_node) const noexcept {
     if (packet.kind != PacketKind::send ||
         (packet.flags & ~(Packet::with_immediate | Packet::solicited)) != Packet::reliable ||
         !owner_.takes_short_ways || !owner_.takes_packets() || packet.source != owner_.context.peer ||
-        node_of(packet.source) != arrival.link->node() || packet.sequence != owner_.context.receive_sequence ||
+        node_of(packet.source) != from_node || packet.sequence != owner_.context.receive_sequence ||
         packet.offset != 0 || packet.total != packet.size || owner_.description.shared != nullptr ||
         receives_.empty() || receives_.front().slice_count == 0) [[unlikely]] {
-        return false;
+        return nullptr;
     }
-    const Extent room =
-        owner_.adapter.regions.resolve(*owner_.domain, receives_.front_slices()[0], permit::local_write);
-    if (!room || packet.size > room.bytes.size()) [[unlikely]] {
-        return false;
-    }
-    copy_bytes(room.bytes.data(), arrival.payload, packet.size);
+    const detail::RawSlice& slice = receives_.front_slices()[0];
+    return packet.size <= slice.size ? owner_.adapter.regions.resolve_plain(*owner_.domain, slice, permit::local_write)
+                                     : nullptr;
+}
+
+void Responder::finish_at_once(const Packet& packet, detail::RawCompletion& done) noexcept {
     attempt_ = packet.attempt;
-    complete(CompletionStatus::success, packet);
+    describe(packet, done);
     advance();
+}
+
+[[gnu::flatten]] bool Responder::take_at_once(const Arrival& arrival) {
+    const Packet& packet = arrival.packet;
+    std::byte* const room = room_at_once(packet, arrival.link->node());
+    if (room == nullptr) return false;
+    copy_bytes(room, arrival.payload, packet.size);
+    finish_at_once(
+        packet, owner_.receive_completions->push(CompletionStatus::success, packet.has(Packet::solicited)).completion);
     owe_acknowledgement(packet);
     return true;
 }
@@ -91,13 +99,15 @@ Responder::Outcome Responder::execute(const Arrival& arrival) {
 Responder::Outcome Responder::scatter(const Arrival& arrival) {
     const SharedReceiveQueue* const shared = owner_.description.shared;
     bool copied = true;
-    if (arrival.packet.total > receives_.front().size ||
-        !owner_.adapter.regions.visit(shared != nullptr ? *shared->domain : *owner_.domain, receives_.front_slices(),
+    if (arrival.packet.total > receives_.front().size) {
+        return Failure{Refusal::invalid_request, CompletionStatus::local_length_error};
+    }
+    if (!owner_.adapter.regions.visit(shared != nullptr ? *shared->domain : *owner_.domain, receives_.front_slices(),
                                       arrival.packet.offset, arrival.length, permit::local_write,
                                       [&](std::uint32_t position, const Extent& extent) {
                                           copied = copied && arrival.copy(position, extent.bytes);
                                       })) {
-        return Failure{Refusal::operation_error, CompletionStatus::local_operation_error};
+        return Failure{Refusal::operation_error, CompletionStatus::local_protection_error};
     }
     if (!copied) return Failure{Refusal::unreadable};
     return std::nullopt;
@@ -126,7 +136,7 @@ Responder::Outcome Responder::take_write(const Arrival& arrival) {
         const Extent target = reach(packet, packet.total, permit::remote_write);
         if (!target) {
             if (!takes_receive || !owner_.reliable()) return Failure{Refusal::access_error};
-            return Failure{Refusal::access_error, CompletionStatus::remote_access_error};
+            return Failure{Refusal::access_error, CompletionStatus::local_access_error};
         }
         // The last word lands last, since applications watch it to learn that the rest is there.
         const std::span<std::byte> bytes = target.bytes.subspan(packet.offset, arrival.length);
@@ -233,7 +243,13 @@ void Responder::take_datagram(const Arrival& arrival) {
     done.source_queue_pair = packet.source;
     const auto header = std::bit_cast<subnet::Header>(packet.refusal);
     if (!owner_.adapter.infiniband || header.global != 0) done.flags |= detail::RawCompletion::with_header;
-    if (!owner_.adapter.infiniband) return;
+    if (!owner_.adapter.infiniband) {
+        // RoCE has no service level, and mlx5 puts the kind of packet there. UCX drops a datagram without it.
+        constexpr std::uint8_t over_ipv6 = 1;
+        constexpr std::uint8_t over_ipv4 = 2;
+        done.service_level = arrival.payload[0] >> 4U == std::byte{6} ? over_ipv6 : over_ipv4;
+        return;
+    }
     done.source_lid = subnet::lid_of(header.from);
     done.service_level = packet.address_low & 0xFU;
     done.pkey_index = owner_.context.pkey_index;
@@ -272,6 +288,11 @@ void Responder::acknowledge() {
 
 detail::RawCompletion& Responder::complete(CompletionStatus status, const Packet& packet) {
     detail::RawCompletion& done = owner_.receive_completions->push(status, packet.has(Packet::solicited)).completion;
+    describe(packet, done);
+    return done;
+}
+
+void Responder::describe(const Packet& packet, detail::RawCompletion& done) noexcept {
     done.id = receives_.front().id;
     receives_.pop();
     done.queue_pair = owner_.reported_number;
@@ -283,7 +304,6 @@ detail::RawCompletion& Responder::complete(CompletionStatus status, const Packet
                                                         : detail::RawCompletion::with_invalidate;
         done.immediate_or_key = packet.immediate;
     }
-    return done;
 }
 
 void Responder::stop() {

@@ -36,6 +36,9 @@ public:
     /// The short way for a whole send that is in order and fits the first slice of a posted receive. False, with no
     /// effect, for any other packet, and so for every faulty one.
     bool take_at_once(const Arrival& arrival);
+    /// Its two halves: where the bytes go, or null; and, once they are there, the completion.
+    [[nodiscard]] std::byte* room_at_once(const Packet& packet, std::uint32_t from_node) const noexcept;
+    void finish_at_once(const Packet& packet, detail::RawCompletion& done) noexcept;
     /// The other half of Requester::carry_out().
     bool carry_out(const Packet& request, std::byte* requesters_bytes);
     void on_request(const Arrival& arrival);
@@ -75,6 +78,7 @@ private:
     void advance() noexcept;
     void refuse(const Packet& request, const Failure& failure);
     void respond(const Packet& response, std::span<const std::byte> payload = {});
+    void describe(const Packet& packet, detail::RawCompletion& done) noexcept;
     detail::RawCompletion& complete(CompletionStatus status, const Packet& packet = {});
 
     QueuePair& owner_;

@@ -122,17 +122,19 @@ int VerbsFile::check_registration(std::uint64_t start, std::uint64_t length, std
                                   std::uint32_t access) {
     constexpr std::uint32_t huge_pages = 1U << 7U;
     constexpr std::uint32_t optional_bits = 0x3FFU << 20U;
-    constexpr std::uint32_t unsupported = 3U << 5U;  // Zero-based and on-demand.
     constexpr std::uint32_t writes = permit::remote_write | permit::remote_atomic;
-    constexpr std::uint32_t known =
-        permit::local_write | permit::any_remote | permit::windows | huge_pages | unsupported | optional_bits;
+    constexpr std::uint32_t known = permit::local_write | permit::any_remote | permit::windows | huge_pages |
+                                    permit::zero_based | permit::on_demand | optional_bits;
+    const bool on_demand = (access & permit::on_demand) != 0;
+    const bool implicit =
+        on_demand && start == 0 && address == 0 && length == whole_address_space && (access & permit::zero_based) == 0;
     const bool written = (access & permit::local_write) != 0;
     if ((access & ~known) != 0 || ((access & writes) != 0 && !written) ||
-        (start - address) % static_cast<std::uint64_t>(sysconf(_SC_PAGESIZE)) != 0 ||
-        length > node_->adapter.limits.region_size || start + length < start) {
+        (address != 0 && (start - address) % static_cast<std::uint64_t>(sysconf(_SC_PAGESIZE)) != 0) ||
+        (length > node_->adapter.limits.region_size && !implicit) || start + length < start) {
         return EINVAL;
     }
-    if ((access & unsupported) != 0) return EOPNOTSUPP;
+    if (on_demand) return 0;
     const Node::Unlocked unlocked(*node_);  // This takes long for a large region.
     return usable_memory(start, length, written) ? 0 : EFAULT;
 }
@@ -149,9 +151,7 @@ int VerbsFile::register_region(const ib_uverbs_reg_mr& request, ib_uverbs_reg_mr
     const auto number = adapter.regions.vacancy(adapter.limits.regions);
     if (!number) return ENOMEM;
     Region& region = adapter.regions.add(*number, std::make_unique<Region>(*domain));
-    region.memory = {reinterpret_cast<std::byte*>(request.start), request.length};
-    region.address = request.hca_va;
-    region.access = request.access_flags;
+    region.cover(request.start, request.length, request.hca_va, request.access_flags);
     region.key = *number << Regions::key_shift | adapter.next_key_byte();
     region.library_offset = library_offset;
     reply.mr_handle = *number;

@@ -21,8 +21,9 @@ void unbind(Region& window) noexcept {
 
 bool bind_window(const QueuePair& through, const WindowBinding& binding) {
     Region* window = find_window(through, binding.window_key);
+    const bool zero_based = (binding.access & permit::zero_based) != 0;
     if (window == nullptr || window->connection != 0 || binding.size > UINT32_MAX ||
-        binding.new_key >> Regions::key_shift != binding.window_key >> Regions::key_shift) {
+        (window->window == WindowType::connection ? binding.size == 0 : zero_based)) {
         return false;
     }
     const Regions& regions = through.adapter.regions;
@@ -34,13 +35,13 @@ bool bind_window(const QueuePair& through, const WindowBinding& binding) {
 
     if (window->bound_to) through.adapter.fabric.revoke_references();
     unbind(*window);
-    window->key = binding.new_key;
+    window->key = rebound_key(window->key, binding.new_key);
     if (binding.size == 0) return true;
-    window->bound_to.emplace(*regions.find(binding.region_key >> Regions::key_shift));
+    const Use<Region>& region = window->bound_to.emplace(*regions.find(binding.region_key >> Regions::key_shift));
     window->memory = part.bytes;
     window->library_offset = part.library_offset;
-    window->address = binding.address;
-    window->access = binding.access & permit::any_remote;
+    window->address = zero_based ? 0 : binding.address;
+    window->access = (binding.access & permit::any_remote) | (region->access & permit::on_demand);
     if (window->window == WindowType::connection) window->connection = through.description.number;
     return true;
 }

@@ -17,6 +17,11 @@ struct WindowBinding {
     std::uint32_t access;
 };
 
+/// Only the low byte of a window's key is the program's to choose.
+constexpr std::uint32_t rebound_key(std::uint32_t key, std::uint32_t wanted) noexcept {
+    return (key & ~0xFFU) | (wanted & 0xFFU);
+}
+
 /// Both are false, and change nothing, if the window or the region does not allow it.
 bool bind_window(const QueuePair& through, const WindowBinding& binding);
 bool invalidate_window(const QueuePair& through, std::uint32_t key);

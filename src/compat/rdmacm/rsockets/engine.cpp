@@ -4,9 +4,9 @@
 
 #include <csignal>
 
+#include "base/per_process.hpp"
 #include "compat/common/blocking_reader.hpp"
 #include "compat/common/bridge.hpp"
-#include "compat/common/per_process.hpp"
 
 namespace rdmx::compat::rsockets {
 namespace {

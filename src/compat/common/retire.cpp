@@ -1,4 +1,5 @@
-#include "compat/common/per_process.hpp"
+#include "compat/common/retire.hpp"
+#include "base/per_process.hpp"
 
 #include <array>
 #include <mutex>

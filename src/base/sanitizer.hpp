@@ -18,8 +18,8 @@ extern "C" [[gnu::weak, gnu::visibility("default")]] void __tsan_acquire(void* a
 extern "C" [[gnu::weak, gnu::visibility("default")]] void __tsan_release(void* address);
 // NOLINTEND(*-reserved-identifier,cert-dcl*,readability-identifier-naming)
 
-/// ThreadSanitizer sees the device's copies and allocations, but not the atomics that order them. These tell it.
-namespace rdmx::embedded {
+/// ThreadSanitizer sees the library's copies and allocations, but not the atomics that order them. These tell it.
+namespace rdmx {
 
 inline bool under_thread_sanitizer() noexcept { return &__tsan_acquire != nullptr; }
 
@@ -43,4 +43,4 @@ inline void order_stores() noexcept {
 #endif
 }
 
-}  // namespace rdmx::embedded
+}  // namespace rdmx
