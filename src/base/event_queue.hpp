@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -16,7 +17,9 @@ class EventQueue {
 public:
     using Ticket = std::uint64_t;
 
-    explicit EventQueue(Signal signal) noexcept : signal_(std::move(signal)) {}
+    explicit EventQueue(Signal signal) : signal_(std::move(signal)) {
+        for (auto& spare : spares_) spare = events_.extract(events_.try_emplace(0).first);
+    }
 
     [[nodiscard]] int fd() const noexcept { return signal_.fd(); }
     [[nodiscard]] bool empty() const noexcept { return events_.empty(); }
@@ -25,10 +28,11 @@ public:
 
     /// `earlier` is what the last push for the same source returned, if withdraw() is to find both.
     Ticket push(const Event& event, Ticket earlier = 0) {
-        if (spare_) {
-            spare_.key() = ++tickets_;
-            spare_.mapped() = {event, earlier};
-            events_.insert(events_.end(), std::exchange(spare_, {}));
+        if (spare_count_ != 0) {
+            auto& spare = spares_[--spare_count_];
+            spare.key() = ++tickets_;
+            spare.mapped() = {event, earlier};
+            events_.insert(events_.end(), std::move(spare));
         } else {
             events_.emplace_hint(events_.end(), ++tickets_, Entry{event, earlier});
         }
@@ -38,9 +42,11 @@ public:
 
     std::optional<Event> pop() {
         if (events_.empty()) return std::nullopt;
-        spare_ = events_.extract(events_.begin());
+        auto taken = events_.extract(events_.begin());
+        std::optional<Event> event = std::move(taken.mapped().event);
+        if (spare_count_ < spares_.size()) spares_[spare_count_++] = std::move(taken);
         if (events_.empty()) signal_.clear();
-        return std::move(spare_.mapped().event);
+        return event;
     }
 
     /// Takes out one source's events, without a search among the others, and returns how many went.
@@ -76,7 +82,8 @@ private:
 
     Signal signal_;
     Entries events_;
-    typename Entries::node_type spare_;  // So that a queue which is kept short allocates nothing.
+    std::array<typename Entries::node_type, 4> spares_;  // A queue that is kept short allocates nothing.
+    std::size_t spare_count_ = spares_.size();
     Ticket tickets_ = 0;
 };
 

@@ -17,7 +17,8 @@ build() {
 both_are_clean() {
   run cxx 0 "$@" ./cxx
   run verbs 0 "$BUILD/bin/rdmx" run -- "$@" ./verbs
-  [[ ! -s cxx.err && ! -s verbs.err ]] || fail 'the tool had something to say'
+  # A line that begins with --PID-- is Valgrind's about itself: version 3.19 says that it lacks pidfd_open.
+  if grep -Ev '^--[0-9]+-- ' cxx.err verbs.err; then fail 'the tool had something to say'; fi
 }
 
 # Older sanitizers cannot start under the address randomization of newer kernels, hence setarch.

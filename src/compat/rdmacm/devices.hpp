@@ -31,6 +31,8 @@ public:
     std::atomic<bool> removed{false};
 
 private:
+    // `verbs` points into the middle of this, which a leak checker would report.
+    [[maybe_unused]] const verbs_context* const allocation_ = verbs_get_ctx(verbs);
     std::mutex mutex_;
     ibv_pd* domain_ = nullptr;
     ibv_xrcd* xrc_domain_ = nullptr;
