@@ -102,7 +102,9 @@ public:
 private:
     enum class Armed : std::uint8_t { no, solicited, any };
 
-    static bool precedes(std::uint32_t index, std::uint32_t other) noexcept { return static_cast<std::int32_t>(other - index) > 0; }
+    static bool precedes(std::uint32_t index, std::uint32_t other) noexcept {
+        return static_cast<std::int32_t>(other - index) > 0;
+    }
     [[nodiscard]] bool is_void(std::uint32_t index) const noexcept {
         const auto found = discarded_.find(entries_[index & mask_].completion.queue_pair);
         return found != discarded_.end() && precedes(index, found->second);

@@ -19,9 +19,10 @@ bool Requester::carry_out(const detail::RawSend& request, Responder& peer) {
     }
     const detail::RawSlice& slice = *request.slices;
     std::byte* const bytes =
-        is_inline ? reinterpret_cast<std::byte*>(slice.address)
-                  : owner_.adapter.regions.resolve(*owner_.domain, slice, reads ? permit::local_write : permit::local_read)
-                        .bytes.data();
+        is_inline
+            ? reinterpret_cast<std::byte*>(slice.address)
+            : owner_.adapter.regions.resolve(*owner_.domain, slice, reads ? permit::local_write : permit::local_read)
+                  .bytes.data();
     if (bytes == nullptr || slice.size > owner_.adapter.limits.message_size ||
         (is_inline && slice.size > limits.capacity.inline_bytes)) {
         return false;
@@ -56,15 +57,17 @@ bool Responder::carry_out(const Packet& request, std::byte* requesters_bytes) {
         return false;
     }
     const std::uint32_t access = reads ? permit::remote_read : permit::remote_write;
-    const Extent own = sends ? owner_.adapter.regions.resolve(*owner_.domain, receives_.front_slices()[0], permit::local_write)
-                       : allows(access) ? reach(request, request.total, access)
-                                        : Extent();
+    const Extent own =
+        sends ? owner_.adapter.regions.resolve(*owner_.domain, receives_.front_slices()[0], permit::local_write)
+        : allows(access) ? reach(request, request.total, access)
+                         : Extent();
     if (!own || request.total > own.bytes.size()) return false;
     if (reads) {
         std::memmove(requesters_bytes, own.bytes.data(), request.total);
     } else {
         // The last word of a write lands last.
-        const std::size_t head = sends ? 0 : request.total - std::min<std::size_t>(request.total, sizeof(std::uint64_t));
+        const std::size_t head =
+            sends ? 0 : request.total - std::min<std::size_t>(request.total, sizeof(std::uint64_t));
         if (head != 0) std::memmove(own.bytes.data(), requesters_bytes, head);
         order_stores();
         std::memmove(own.bytes.data() + head, requesters_bytes + head, request.total - head);
