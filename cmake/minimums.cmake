@@ -1,4 +1,4 @@
-# Refuses a system that is older than docs/installing.md allows, before the compiler does so less clearly.
+# Refuses a system that is older than docs/getting-started.md allows, before the compiler does so less clearly.
 include(CheckCXXSourceCompiles)
 include(CheckIncludeFileCXX)
 

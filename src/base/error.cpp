@@ -14,7 +14,7 @@ namespace {
 
 constexpr std::string_view message_separator = ": ";
 
-/// When an error passes by itself. Only code that has checked something more overrides this; docs/errors.md has the
+/// When an error passes by itself. Only code that has checked something more overrides this; docs/concepts.md has the
 /// same table.
 enum class Retry : std::uint8_t {
     never,

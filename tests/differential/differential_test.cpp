@@ -1,5 +1,5 @@
 // The embedded device and rxe, or on iWARP siw, get the same random commands, and must answer alike. What differs on
-// purpose is listed in docs/embedded.md, and the players steer round it.
+// purpose is listed in docs/devices.md, and the players steer round it.
 //
 // RDMX_TEST_SEEDS=FIRST-LAST chooses other seeds. RDMX_TEST_PATIENCE is how many seconds the kernel may take to agree.
 

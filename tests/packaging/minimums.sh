@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# CMake refuses what is older than docs/installing.md allows, and says why. CXX is the compiler.
+# CMake refuses what is older than docs/getting-started.md allows, and says why. CXX is the compiler.
 # shellcheck source=tests/packaging/common.sh
 source "$(dirname "$(readlink -f "$0")")/common.sh"
 
