@@ -4,8 +4,9 @@
 
 namespace rdmx {
 
-/// Who may touch memory; combine with `|`. A region can always be read and written by its own device unless it is
-/// `read_only`, and by peers only as far as asked.
+/// The access flags of a memory region, window or queue pair (`ibv_access_flags`); combine them with `|`. The local
+/// device can always read a region, and can write it unless it is `read_only`. Peers get only the access that is asked
+/// for. There is no flag for on-demand paging (ODP).
 enum class Access : std::uint32_t {
     local = 0,
     remote_write = 1U << 1U,
@@ -15,8 +16,8 @@ enum class Access : std::uint32_t {
     windows = 1U << 4U,
     /// The device may reorder its writes to the region, which is faster on some hosts. Ignored where it is unknown.
     relaxed_ordering = 1U << 20U,
-    /// A Read may fill the region. iWARP adapters need that to be `remote_write`, so there it is, and elsewhere
-    /// nothing.
+    /// The region may be the local destination of an RDMA Read. On iWARP, whose adapters require it, this adds
+    /// `remote_write`; on other transports it has no effect.
     read_target = 1U << 30U,
     /// Nobody writes to the region, so it may be a read-only mapping.
     read_only = 1U << 31U,

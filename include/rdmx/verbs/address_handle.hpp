@@ -11,8 +11,8 @@ struct ibv_ah;
 
 namespace rdmx {
 
-/// A Destination made ready for SendTo on a queue pair of the same protection domain. Keep it until the sends that use
-/// it have completed.
+/// An address handle (AH, `ibv_ah`), together with the remote QP number and Q_Key of its Destination. SendTo takes it
+/// on any UD queue pair of the same protection domain. Keep it until the sends that use it have completed.
 class RDMX_API AddressHandle : public Handle {
 public:
     AddressHandle() noexcept = default;

@@ -10,7 +10,7 @@
 
 namespace rdmx {
 
-/// The values are the kernel's; a newer kernel may send others.
+/// The type of an asynchronous event (`ibv_event_type`). The values are the kernel's; a newer kernel may send others.
 enum class AsyncEventKind : std::uint32_t {
     completion_queue_error,
     queue_pair_fatal,
@@ -28,28 +28,28 @@ enum class AsyncEventKind : std::uint32_t {
     subnet_manager_changed,
     shared_receive_queue_error,
     shared_receive_limit_reached,
-    last_receive_reached,
+    last_receive_reached,  ///< `IBV_EVENT_QP_LAST_WQE_REACHED`
     client_reregister,
     gid_changed,
 };
 
 RDMX_API std::string_view to_string(AsyncEventKind kind) noexcept;
 
-/// Something that happened to a device, a port or a queue outside any work request.
+/// An asynchronous event (`ibv_async_event`), which concerns a device, a port or a queue and not a work request.
 struct AsyncEvent {
     AsyncEventKind kind = AsyncEventKind::device_fatal;
-    std::uint8_t port = 0;         ///< For an event of a port.
-    std::uint32_t queue_pair = 0;  ///< Its number, for an event of a queue pair.
-    std::uint64_t user_data = 0;   ///< Of the queue that it is about.
+    std::uint8_t port = 0;         ///< The port number, if the event concerns a port.
+    std::uint32_t queue_pair = 0;  ///< The QP number, if the event concerns a queue pair.
+    std::uint64_t user_data = 0;   ///< The Handle::user_data() of the queue that the event concerns.
 };
 
-/// A copy of every asynchronous event that is read from a device while the channel exists. Each queue also keeps its
-/// own events, so this is for port events and for monitoring. It keeps the latest 4,096.
+/// Receives a copy of every asynchronous event that is read from a device while the channel exists, and keeps the
+/// latest 4,096. Each queue also keeps its own events, so the channel is needed only for port events and monitoring.
 class RDMX_API AsyncEventChannel : public Handle {
 public:
     AsyncEventChannel() noexcept = default;
 
-    /// Readable while try_next() has something to say.
+    /// A descriptor that is readable while try_next() has something to report.
     [[nodiscard]] int fd() const noexcept;
     Result<AsyncEvent> next(const Wait& wait = {});
     Result<std::optional<AsyncEvent>> try_next();

@@ -9,18 +9,18 @@
 
 namespace rdmx {
 
-/// An armed completion queue has a completion. Arm it again, then poll it until it is empty.
+/// A completion event: an armed CQ has a new completion. Arm the queue again, then poll it until it is empty.
 struct Notification {
-    std::uint64_t user_data = 0;  ///< The queue's.
+    std::uint64_t user_data = 0;  ///< The Handle::user_data() of the completion queue.
 };
 
-/// One place to sleep for many completion queues. There is nothing to acknowledge, and a destroyed queue's
-/// notifications are dropped. Kept alive by its queues.
+/// A completion channel (`ibv_comp_channel`), on which one thread can wait for many completion queues. Notifications
+/// need no acknowledgement, and those of a destroyed queue are dropped. The channel's queues keep it alive.
 class RDMX_API CompletionChannel : public Handle {
 public:
     CompletionChannel() noexcept = default;
 
-    /// Readable while try_next() has something to do, which includes noticing that the device has gone.
+    /// A descriptor that is readable while try_next() has work to do, which includes noticing the device's removal.
     [[nodiscard]] int fd() const noexcept;
     Result<Notification> next(const Wait& wait = {});
     Result<std::optional<Notification>> try_next();

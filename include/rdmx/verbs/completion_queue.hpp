@@ -19,29 +19,36 @@ class CompletionChannel;
 
 /// For Device::create_completion_queue().
 struct CompletionQueueOptions {
-    /// At least as many completions as can be outstanding: a queue that overruns loses them and fails.
+    /// The number of entries (`cqe`). Allow for every completion that can be outstanding: a queue that overruns loses
+    /// completions and fails.
     std::uint32_t capacity = 256;
     /// A channel to share with other queues. With none, the queue takes one descriptor of its own for wait().
     const CompletionChannel* channel = nullptr;
-    /// Which interrupt notifies; less than DeviceLimits::completion_vectors.
+    /// The completion vector, which selects the interrupt. It must be less than DeviceLimits::completion_vectors.
     std::uint32_t vector = 0;
-    /// Takes no descriptor, and cannot be armed or waited for.
+    /// If set, the queue takes no file descriptor, and cannot be armed or waited for.
     bool polled_only = false;
 };
 
-/// `solicited` waits for a receive that its sender marked so, or for a failure.
+/// Which completions notify an armed queue. With `solicited`, only a failure or a receive that its sender marked as
+/// solicited does.
 enum class NotifyOn : std::uint8_t { any, solicited };
 
-/// Where work requests report. It belongs to one thread at a time, and is kept alive by its queue pairs.
+/// A completion queue (CQ, `ibv_cq`). Only one thread at a time may use it. Its queue pairs keep it alive.
 class RDMX_API CompletionQueue : public Handle {
 public:
     CompletionQueue() noexcept = default;
 
-    /// Fills the front of `space` with what has completed, which may be nothing. Once the queue is empty, it fails if
-    /// the queue has overrun or the device has gone. Only an event tells of those, so polls that find nothing read the
-    /// device's events, at most four times a second. Otherwise, on a kernel device rdmx takes no lock and makes no
-    /// system call here until a queue pair fails; a libibverbs provider may lock. The embedded device takes its
-    /// context's lock and does its work here, which can mean system calls, sched_yield() among them.
+    /// Fills the front of `space` with the available completions and returns that part, which may be empty
+    /// (`ibv_poll_cq`). Once the queue is empty, the call fails if the queue has overrun or the device has been
+    /// removed. Only an asynchronous event reports those, so empty polls read the device's events, at most four times a
+    /// second.
+    ///
+    /// Apart from that, on a kernel device rdmx takes no lock and makes no system call here until a queue pair fails; a
+    /// libibverbs provider may lock. The embedded device takes a lock and does its work here, which can mean system
+    /// calls, sched_yield() among them. When several threads send between queue pairs of one context, their CQs are
+    /// spread over up to 8 shard locks, so threads on different CQs mostly do not contend. Other traffic takes one lock
+    /// for the whole context.
     Result<std::span<Completion>> poll(std::span<Completion> space) {
         constexpr std::size_t most = 1U << 20U;
         int count = -1;
@@ -61,14 +68,16 @@ public:
     /// through that channel instead.
     Result<std::span<Completion>> wait(std::span<Completion> space, const Wait& wait = {});
 
-    /// Asks for one Notification when the next completion arrives. Poll afterwards, for those that came before.
+    /// Requests one Notification for the next completion (`ibv_req_notify_cq`). Poll afterwards, because completions
+    /// that arrived earlier do not notify.
     Result<> arm(NotifyOn what = NotifyOn::any);
 
-    /// What the device granted, which is at least what was asked.
+    /// The capacity that the device granted, which is at least what was requested.
     [[nodiscard]] std::uint32_t capacity() const noexcept;
-    /// Keeps the completions that wait, which must fit. Its queue pairs may be at work meanwhile.
+    /// Changes the capacity (`ibv_resize_cq`). Unpolled completions are kept, and must fit. The queue pairs that use
+    /// the queue may stay active meanwhile.
     Result<> resize(std::uint32_t capacity);
-    /// The oldest asynchronous event of this queue that has not been taken.
+    /// Takes this queue's oldest unread asynchronous event, if there is one.
     Result<std::optional<AsyncEvent>> try_next_event();
 
     /// Destroys the queue now, or fails with Errc::busy while a queue pair uses it.

@@ -13,10 +13,11 @@
 
 namespace rdmx {
 
-/// What answers the library's commands. Only rdmx::testing makes a `mock` context.
+/// The back end that carries out the library's commands: the kernel's RDMA devices, or the embedded device, which rdmx
+/// implements in user space. Only rdmx::testing makes a `mock` context.
 enum class Backend : std::uint8_t { automatic, kernel, embedded, mock };
 
-/// A field that is set wins over its environment variable.
+/// Options for Context::open(). A field that is set overrides the environment variable named beside it.
 struct ContextOptions {
     std::optional<Backend> backend{};      ///< RDMX_BACKEND
     std::optional<VerbsProvider> verbs{};  ///< RDMX_VERBS
@@ -25,20 +26,21 @@ struct ContextOptions {
     /// Whether calls that cannot be made non-blocking (name look-up; iWARP connect, disconnect and destroy) go to
     /// threads that are started on demand. If not, they block their caller.
     bool worker_threads = true;
-    /// RDMX_FABRIC: contexts on the embedded device meet only under the same name, which is "default" if none is given.
-    /// Up to 128 letters, digits and `._-`.
+    /// RDMX_FABRIC: the name of the embedded device's fabric, "default" if none is given. Contexts can reach each other
+    /// only on the same fabric. A name has up to 128 letters, digits and `._-`.
     std::optional<std::string_view> fabric{};
-    /// RDMX_TRANSPORT: what the embedded device speaks, which is RoCE by default. Only contexts that agree on it meet.
+    /// RDMX_TRANSPORT: the transport that the embedded device emulates, RoCE by default. Contexts can reach each other
+    /// only if they agree on it.
     std::optional<Transport> transport{};
 };
 
-/// The root of everything else: chooses the back end, and lists and opens devices. Thread-safe. What was made from it
-/// stays usable after it is destroyed.
+/// The library's root object, which chooses the back end and lists and opens devices. It is not an `ibv_context`;
+/// Device corresponds to that. It is thread-safe, and objects made from it stay usable after it is destroyed.
 class RDMX_API Context : public Handle {
 public:
     Context() noexcept = default;
 
-    /// Fails if a setting is mistyped or the back end has no device.
+    /// Opens a context. Fails if a setting is mistyped or the back end has no device.
     static Result<Context> open(const ContextOptions& options = {});
 
     /// The back end that was chosen.
@@ -51,8 +53,9 @@ public:
     /// of a device are the same device, so its resources can be mixed freely.
     [[nodiscard]] Result<Device> open_device(std::string_view name = {}) const;
 
-    /// Uses a libibverbs context that the application opened, from now on also for ids on that device. It is borrowed:
-    /// close it after everything made from it has been destroyed. Fails if this context has the device open already.
+    /// Wraps a libibverbs context that the application opened. From then on, connection manager ids on that device use
+    /// it too. It is only borrowed: close it after everything made from it has been destroyed. Fails if this Context
+    /// has the device open already.
     [[nodiscard]] Result<Device> adopt(ibv_context* native) const;
 };
 

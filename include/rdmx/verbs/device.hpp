@@ -18,14 +18,14 @@ namespace rdmx {
 
 class Context;
 
-/// Who drives a device's queues: rdmx itself, or libibverbs, which is loaded only when needed. `automatic` is native
-/// where rdmx has a provider for the driver.
+/// Which user-space provider drives a device's queues: rdmx's own (`native`), or libibverbs, which is loaded only when
+/// needed. `automatic` chooses `native` where rdmx has a provider for the kernel driver.
 enum class VerbsProvider : std::uint8_t { automatic, native, libibverbs };
 
-/// An open RDMA adapter. Thread-safe, and kept alive by what is made from it.
+/// An open RDMA adapter (`ibv_context`). It is thread-safe, and the objects made from it keep it alive.
 ///
-/// Every channel and every wait watches for the device's removal. Whichever sees it releases all that the kernel waits
-/// for, and from then on the surviving handles fail with Errc::device_removed.
+/// Every channel and every blocking call watches for the device's removal. The first to see it releases all the
+/// resources that the kernel is waiting for, and from then on the surviving handles fail with Errc::device_removed.
 class RDMX_API Device : public Handle {
 public:
     Device() noexcept = default;
@@ -35,33 +35,36 @@ public:
     [[nodiscard]] const DeviceCapabilities& capabilities() const noexcept;
     /// The provider that was chosen.
     [[nodiscard]] VerbsProvider provider() const noexcept;
-    /// Another handle of the context that opened it.
+    /// Returns a new handle of the Context that opened the device.
     [[nodiscard]] Context context() const;
     /// Whether the device has been found to be gone.
     [[nodiscard]] bool removed() const noexcept;
 
+    /// Queries a port (`ibv_query_port`). Ports are numbered from 1.
     [[nodiscard]] Result<PortInfo> port(std::uint8_t number = 1) const;
     /// The used slots of a port's GID table.
     [[nodiscard]] Result<std::vector<GidEntry>> gids(std::uint8_t port = 1) const;
-    /// A port's partition keys, by index.
+    /// A port's partition keys (P_Keys), by index.
     [[nodiscard]] Result<std::vector<std::uint16_t>> pkeys(std::uint8_t port = 1) const;
 
     [[nodiscard]] Result<ProtectionDomain> create_protection_domain() const;
     [[nodiscard]] Result<CompletionChannel> create_completion_channel() const;
     [[nodiscard]] Result<CompletionQueue> create_completion_queue(const CompletionQueueOptions& options = {}) const;
     [[nodiscard]] Result<AsyncEventChannel> create_async_event_channel() const;
-    /// A domain for this process alone.
+    /// Creates an XRC domain that is private to this process.
     [[nodiscard]] Result<XrcDomain> create_xrc_domain() const;
-    /// The domain of everybody who opens the same file on this device; `fd` may be closed afterwards.
+    /// Opens the XRC domain that is shared by all processes that open the same file on this device (`ibv_open_xrcd`).
+    /// `fd` may be closed afterwards.
     [[nodiscard]] Result<XrcDomain> open_xrc_domain(int fd, XrcOpen how = XrcOpen::create_or_join) const;
 
-    /// The libibverbs context; Errc::not_supported with another provider. Once any native() of a device has been
-    /// called, its removal no longer frees the libibverbs objects, which the application may be using: destroy the
-    /// handles then.
+    /// Returns the libibverbs context, or Errc::not_supported with another provider. Once native() has been called on a
+    /// device or any of its objects, the device's removal no longer frees the libibverbs objects, because the
+    /// application may be using them. The application must then destroy the handles itself.
     [[nodiscard]] Result<ibv_context*> native() const;
-    /// Takes over an object made on native(). After a failure it is still the caller's.
+    /// Takes ownership of a PD that was created on native(). If the call fails, the caller still owns it.
     [[nodiscard]] Result<ProtectionDomain> adopt(ibv_pd* native) const;
-    /// An adopted queue is polled only: its completion channel, if it has one, stays with the application.
+    /// The same for a CQ. An adopted queue can only be polled: its completion channel, if it has one, stays with the
+    /// application.
     [[nodiscard]] Result<CompletionQueue> adopt(ibv_cq* native) const;
 
     /// Whether both are handles of one opened device.

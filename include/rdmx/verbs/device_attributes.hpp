@@ -6,7 +6,7 @@
 
 namespace rdmx {
 
-/// The value of each enumerator is its size in bytes.
+/// A port or path MTU. Unlike in `ibv_mtu`, the value of each enumerator is its size in bytes.
 enum class Mtu : std::uint16_t {
     bytes_256 = 256,
     bytes_512 = 512,
@@ -15,10 +15,10 @@ enum class Mtu : std::uint16_t {
     bytes_4096 = 4096
 };
 
-/// Only an `active` port carries data.
+/// The logical state of a port (`ibv_port_state`). Only an `active` port carries data.
 enum class PortState : std::uint8_t { unknown, down, initializing, armed, active, active_deferred };
 
-/// A port as it is at the time of the query.
+/// A port's attributes at the time of the query (`ibv_port_attr`).
 struct PortInfo {
     std::uint8_t number = 0;
     PortState state = PortState::unknown;
@@ -29,17 +29,17 @@ struct PortInfo {
     std::uint32_t gid_table_size = 0;
     std::uint16_t pkey_table_size = 0;
     std::uint16_t lid = 0;
-    std::uint8_t lid_mask_bits = 0;
+    std::uint8_t lid_mask_bits = 0;  ///< The LMC.
     std::uint16_t subnet_manager_lid = 0;
     std::uint8_t subnet_manager_service_level = 0;
-    bool global_route_required = false;  ///< Always so on RoCE.
-    std::uint8_t width_code = 0;         ///< This and the rest are as the InfiniBand PortInfo attribute encodes them.
+    bool global_route_required = false;  ///< Whether packets need a GRH, as they always do on RoCE.
+    std::uint8_t width_code = 0;         ///< This field and those below use the encoding of InfiniBand's PortInfo.
     std::uint32_t speed_code = 0;
     std::uint8_t physical_state_code = 0;
     std::uint32_t capability_mask = 0;
 };
 
-/// How much a device can hold.
+/// A device's resource limits (from `ibv_device_attr`).
 struct DeviceLimits {
     std::uint64_t max_region_size = 0;
     std::uint32_t max_regions = 0;
@@ -49,8 +49,8 @@ struct DeviceLimits {
     std::uint32_t completion_vectors = 0;
     std::uint32_t max_queue_pairs = 0;
     std::uint32_t max_queue_depth = 0;
-    std::uint32_t max_slices = 0;       ///< In one work request.
-    std::uint32_t max_read_slices = 0;  ///< In one Read.
+    std::uint32_t max_slices = 0;       ///< SGEs in one work request.
+    std::uint32_t max_read_slices = 0;  ///< SGEs in one RDMA Read.
     std::uint32_t max_initiator_depth = 0;
     std::uint32_t max_responder_resources = 0;
     std::uint32_t max_address_handles = 0;
@@ -61,17 +61,18 @@ struct DeviceLimits {
     std::uint32_t max_multicast_groups = 0;
 };
 
-/// What a device can do. Whatever it cannot fails with Errc::not_supported.
+/// The optional features that a device has. Using one that it lacks fails with Errc::not_supported.
 struct DeviceCapabilities {
-    bool unreliable_connected = false;
-    bool datagrams = false;
+    bool unreliable_connected = false;  ///< UC queue pairs.
+    bool datagrams = false;             ///< UD queue pairs.
     bool immediates = false;
     bool atomics = false;
     bool send_with_invalidate = false;
-    /// A send that finds no posted receive is retried. Where it is not (iWARP), it ends the connection.
+    /// Whether a send that finds no posted receive is retried (RNR retry). Without that, as on iWARP, such a send ends
+    /// the connection.
     bool receiver_not_ready_retry = false;
     bool shared_receive_queues = false;
-    /// AsyncEventKind::last_receive_reached tells when a failed queue pair has let go of its shared receive queue.
+    /// Whether the device raises AsyncEventKind::last_receive_reached once a failed QP has stopped using its SRQ.
     bool last_receive_event = false;
     bool multicast = false;
     bool xrc = false;
@@ -81,10 +82,11 @@ struct DeviceCapabilities {
     bool resize_completion_queue = false;
     bool resize_shared_receive_queue = false;
     bool resize_queue_pair = false;
-    /// A queue pair can be resumed from QueuePairState::drained. On iWARP that state closes the connection.
+    /// Whether a queue pair can return to RTS from SQD (QueuePairState::drained). On iWARP, SQD closes the connection.
     bool pause = false;
     bool path_migration = false;
-    /// Every device has them except those with only datagrams, such as EFA, which have no connection manager either.
+    /// Whether there are RC queue pairs. Only datagram-only devices such as EFA lack them, and those have no connection
+    /// manager either.
     bool reliable_connected = false;
 };
 

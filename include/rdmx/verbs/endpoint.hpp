@@ -12,19 +12,19 @@
 
 namespace rdmx {
 
-/// What one side tells the other, by any means, to connect queue pairs without the connection manager.
+/// The addressing data that two sides exchange out of band to connect queue pairs without the connection manager.
 struct RDMX_API Endpoint {
     static constexpr std::size_t encoded_size = 32;
 
     Gid gid{};
-    std::uint32_t queue_pair = 0;
-    std::uint32_t psn = 0;
+    std::uint32_t queue_pair = 0;  ///< The QP number.
+    std::uint32_t psn = 0;         ///< The first packet sequence number (PSN).
     std::uint16_t lid = 0;
     Mtu mtu = Mtu::bytes_1024;
     std::uint8_t responder_resources = 0;
     std::uint8_t initiator_depth = 0;
 
-    /// The fields in order, big-endian, then two zero bytes.
+    /// Encodes the fields in order, big-endian, followed by two zero bytes.
     [[nodiscard]] std::array<std::byte, encoded_size> encode() const noexcept;
     static Result<Endpoint> decode(std::span<const std::byte> bytes);
 

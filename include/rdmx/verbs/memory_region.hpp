@@ -25,36 +25,41 @@ struct RegionChange {
     const ProtectionDomain* protection_domain = nullptr;
 };
 
-/// Memory that the device may use. Destroying the region is a fence: on return the device no longer touches it. Memory
-/// from ProtectionDomain::allocate() is freed then, and stays readable until then even if the device has gone.
+/// A memory region (MR, `ibv_mr`): memory that is registered in a ProtectionDomain. The region owns the registration,
+/// and a Slice is a non-owning view of a part of it for a work request. Buffer and BufferView are their counterparts
+/// for Connection, and also record which Domain they belong to.
+///
+/// Once the region's destruction returns, the device no longer touches the memory. Memory from
+/// ProtectionDomain::allocate() is freed at that point, and stays readable until then even if the device is removed.
 class RDMX_API MemoryRegion : public Handle {
 public:
     MemoryRegion() noexcept = default;
 
     [[nodiscard]] std::span<std::byte> bytes() const& noexcept { return view_.value.bytes; }
     [[nodiscard]] std::size_t size() const noexcept { return bytes().size(); }
-    [[nodiscard]] std::uint32_t local_key() const noexcept { return view_.value.local_key; }
-    [[nodiscard]] std::uint32_t remote_key() const noexcept { return view_.value.remote_key; }
+    [[nodiscard]] std::uint32_t local_key() const noexcept { return view_.value.local_key; }    ///< The lkey.
+    [[nodiscard]] std::uint32_t remote_key() const noexcept { return view_.value.remote_key; }  ///< The rkey.
 
-    /// A part for a work request. Throws Exception if it is out of bounds, or 4 GiB or more.
+    /// Returns a part of the region as an SGE. Throws Exception if the part is out of bounds, or is 4 GiB or more.
     [[nodiscard]] Slice slice(std::size_t offset, std::size_t length) const& {
         return {bytes().subspan(offset, detail::checked_size(offset, length, size())), local_key()};
     }
     [[nodiscard]] Slice slice() const& { return slice(0, size()); }
 
-    /// What a peer needs to reach a part. Throws like slice(). The key opens the whole region to that peer.
+    /// Returns the address, rkey and size that a peer needs to access a part. Throws like slice(). The rkey gives that
+    /// peer access to the whole region, not only to the part.
     [[nodiscard]] RemoteBuffer remote(std::size_t offset, std::size_t length) const& {
         return {.address = reinterpret_cast<std::uintptr_t>(bytes().data()) + offset,
                 .key = remote_key(),
                 .size = detail::checked_size(offset, length, size())};
     }
     [[nodiscard]] RemoteBuffer remote() const& { return remote(0, size()); }
-    /// The same for all of a region of any size.
+    /// Like remote(), but describes the whole region even if it is 4 GiB or more.
     [[nodiscard]] RemoteRegion remote_region() const& noexcept {
         return {.address = reinterpret_cast<std::uintptr_t>(bytes().data()), .key = remote_key(), .size = size()};
     }
 
-    /// A view of a temporary would dangle.
+    /// These overloads are deleted because a view of a temporary region would dangle.
     void bytes() const&& = delete;
     void slice(std::size_t, std::size_t) const&& = delete;
     void slice() const&& = delete;
@@ -62,15 +67,17 @@ public:
     void remote() const&& = delete;
     void remote_region() const&& = delete;
 
-    /// A window for all the domain's queue pairs (type 1), which each bind moves. The region needs Access::windows.
+    /// Creates a type 1 memory window, which is valid on all queue pairs of the PD. Each bind replaces the previous
+    /// one. The region needs Access::windows.
     [[nodiscard]] Result<MemoryWindow> create_window() const;
-    /// A window for one connection (type 2). An Invalidate, or the peer's Send::invalidate, must close it before it is
-    /// bound again.
+    /// Creates a type 2 memory window, which is valid on one queue pair. It must be invalidated, by an Invalidate or by
+    /// the peer's Send::invalidate, before it is bound again.
     [[nodiscard]] Result<MemoryWindow> create_window(const QueuePair& queue_pair) const;
 
-    /// Changes the region while no request uses it and it has no window. Both keys may change, so take slices and
-    /// remote buffers afresh. Where the device cannot do it in place, it registers anew and drops the old keys. After a
-    /// refusal by an adapter's driver the keys may be dead, so destroy the region.
+    /// Changes the registration (`ibv_rereg_mr`). No request may be using the region, and it must have no window. Both
+    /// keys may change, so take new slices and remote buffers afterwards. If the device cannot change a region in
+    /// place, rdmx registers a new one and drops the old keys. If an adapter's driver refuses the change, the keys may
+    /// no longer be valid, so destroy the region.
     Result<> reregister(const RegionChange& change);
 
     /// Destroys the region now, or says why the device would not.

@@ -11,19 +11,20 @@ struct ibv_mw;
 
 namespace rdmx {
 
-/// For QueuePair::bind(). The last three fields are as in the operations.
+/// Options for QueuePair::bind(). `id`, `signalled` and `fence` mean the same as in Send and the other operations.
 struct BindOptions {
-    std::size_t offset = 0;  ///< In the window's region.
-    std::uint32_t size = 0;  ///< 0 closes a window that serves the whole domain.
+    std::size_t offset = 0;  ///< From the start of the window's region.
+    std::uint32_t size = 0;  ///< A size of 0 unbinds a type 1 window.
     Access access = Access::local;
     std::uint64_t id = 0;
     bool signalled = true;
     bool fence = false;
 };
 
-/// Opens a part of one region to peers, under a key that is quick to change or take back. It is closed until
-/// QueuePair::bind(). Destroying it closes it, and so does destroying its region or its queue pair, after which its
-/// calls fail with Errc::invalid_state.
+/// A memory window (MW, `ibv_mw`), which gives peers access to a part of one region under an rkey that is quick to
+/// change or revoke. MemoryRegion::create_window() makes both type 1 and type 2. A window grants nothing until
+/// QueuePair::bind(). Destroying the window revokes its access. So does destroying its region or its queue pair, after
+/// which the window's calls fail with Errc::invalid_state.
 class RDMX_API MemoryWindow : public Handle {
 public:
     MemoryWindow() noexcept = default;

@@ -16,14 +16,18 @@ struct ibv_pd;
 
 namespace rdmx {
 
-/// The regions, queue pairs and address handles that may be used together. Thread-safe, and kept alive by them.
+/// A protection domain (PD, `ibv_pd`), which groups the regions, queue pairs and address handles that may be used
+/// together. It is thread-safe, and those objects keep it alive.
+///
+/// Two other classes are called domains. Domain wraps one PD and adds the buffer pools that a Connection needs.
+/// XrcDomain is a separate verbs object, which groups XRC targets and SRQs and registers no memory.
 class RDMX_API ProtectionDomain : public Handle {
 public:
     ProtectionDomain() noexcept = default;
 
     /// Allocates zeroed, page-aligned memory and registers it.
     [[nodiscard]] Result<MemoryRegion> allocate(std::size_t size, Access access = Access::local) const;
-    /// Registers the application's memory, which must outlive the region.
+    /// Registers the application's memory (`ibv_reg_mr`), which must outlive the region.
     [[nodiscard]] Result<MemoryRegion> register_memory(std::span<std::byte> memory,
                                                        Access access = Access::local) const;
     /// The same, with Access::read_only implied.
@@ -37,32 +41,33 @@ public:
     [[nodiscard]] Result<SharedReceiveQueue> create_shared_receive_queue(
         const SharedReceiveQueueOptions& options = {}) const;
 
-    /// A queue pair whose sends and receives both report to `completions`.
+    /// Creates a queue pair whose sends and receives both complete on `completions`.
     [[nodiscard]] Result<QueuePair> create_queue_pair(const CompletionQueue& completions,
                                                       const QueuePairOptions& options = {}) const;
     [[nodiscard]] Result<QueuePair> create_queue_pair(const CompletionQueue& send_completions,
                                                       const CompletionQueue& receive_completions,
                                                       const QueuePairOptions& options = {}) const;
 
-    /// Call it on the thread that polls the completion queues, or while none does.
+    /// Creates a pool of queue pairs. Call it on the thread that polls the completion queues, or while no thread does.
     [[nodiscard]] Result<QueuePairPool> create_queue_pair_pool(const CompletionQueue& completions,
                                                                const QueuePairPoolOptions& options = {}) const;
     [[nodiscard]] Result<QueuePairPool> create_queue_pair_pool(const CompletionQueue& send_completions,
                                                                const CompletionQueue& receive_completions,
                                                                const QueuePairPoolOptions& options = {}) const;
 
-    /// On RoCE the kernel finds the neighbour first, which can take a second if it is silent.
+    /// Creates an address handle (`ibv_create_ah`). On RoCE the kernel first resolves the neighbour's MAC address,
+    /// which can take a second if the neighbour does not answer.
     [[nodiscard]] Result<AddressHandle> create_address_handle(const Destination& destination) const;
 
     /// Destroys the domain now, or fails with Errc::busy while anything made from it exists.
     Result<> destroy();
     /// See Device::native().
     [[nodiscard]] Result<ibv_pd*> native() const;
-    /// Takes over an object made on native(). After a failure it is still the caller's.
+    /// Takes ownership of an MR that was created on native(). If the call fails, the caller still owns it.
     [[nodiscard]] Result<MemoryRegion> adopt(ibv_mr* native) const;
-    /// It must not be an XRC queue.
+    /// The same for an SRQ, which must not be an XRC SRQ.
     [[nodiscard]] Result<SharedReceiveQueue> adopt(ibv_srq* native) const;
-    /// The queues must be the ones that the queue pair was created with.
+    /// The same for a QP. The queues must be the ones that it was created with.
     [[nodiscard]] Result<QueuePair> adopt(ibv_qp* native, const CompletionQueue& send_completions,
                                           const CompletionQueue& receive_completions,
                                           const SharedReceiveQueue* shared_receive_queue = nullptr) const;

@@ -19,8 +19,8 @@ struct ibv_qp;
 
 namespace rdmx {
 
-/// The outcome of a batch: success if all of it was posted. Otherwise the error is that of request number posted(), and
-/// neither it nor any after it was posted.
+/// The outcome of posting a batch, which is success if all of it was posted. Otherwise the error belongs to the request
+/// at index posted() (`bad_wr`), and neither that request nor any later one was posted.
 class [[nodiscard]] BatchResult : public Result<> {
 public:
     BatchResult(std::size_t posted, const Result<>& outcome) noexcept : Result<>(outcome), posted_(posted) {}
@@ -30,17 +30,20 @@ private:
     std::size_t posted_;
 };
 
-/// A send queue and a receive queue. Each of the two belongs to one thread at a time; the other calls are thread-safe.
-/// On a kernel device rdmx takes no lock and allocates nothing for a post that succeeds, until the queue pair fails; a
-/// libibverbs provider may lock. The embedded device takes its context's lock, and may wake the peer by a system call.
+/// A queue pair (QP, `ibv_qp`). Only one thread at a time may post to the send queue, and one to the receive queue; the
+/// other calls are thread-safe.
 ///
-/// Destroying it is a fence: on return the device has stopped using the buffers of its requests. Whether completions
-/// that were queued already can still be polled is up to the device.
+/// On a kernel device rdmx takes no lock and allocates nothing for a post that succeeds, until the queue pair fails; a
+/// libibverbs provider may lock. The embedded device takes a lock, and may wake the peer by a system call. Between
+/// queue pairs of one context, threads on different CQs mostly take different locks; see CompletionQueue::poll().
+///
+/// Once the queue pair's destruction returns, the device has stopped using the buffers of its requests. Whether
+/// completions that were already queued can still be polled depends on the device.
 class RDMX_API QueuePair : public Handle {
 public:
     QueuePair() noexcept = default;
 
-    /// Posts one operation. A full queue is Errc::queue_full.
+    /// Posts one work request (`ibv_post_send`, `ibv_post_recv`). Fails with Errc::queue_full if the queue is full.
     [[gnu::always_inline]] Result<> post(const Send& send) { return post_one(send); }
     [[gnu::always_inline]] Result<> post(const SendTo& send) { return post_one(send); }
     [[gnu::always_inline]] Result<> post(const Write& write) { return post_one(write); }
@@ -64,60 +67,65 @@ public:
         return submit(lanes_.value.receive, one, receive.local, needs_of(receive));
     }
 
-    /// Posts in order, with one doorbell. The requests keep their meaning, but are linked in place.
+    /// Posts a batch in order, with one doorbell. The requests are linked into a list in place, which writes to them
+    /// but does not change their meaning.
     BatchResult post(std::span<WorkRequest> requests);
     BatchResult post(std::span<const Receive> receives);
 
-    /// Posts a request that opens a part of the window's region, and returns what the peer needs, with a new key. That
-    /// works for whatever is posted after it. It belongs to the send queue's thread, and takes the window's lock.
+    /// Posts a request that binds the window to a part of its region, and returns what the peer needs, with a new rkey.
+    /// The rkey is valid by the time any later request is carried out, so the next Send can carry it. The call counts
+    /// as a post to the send queue, and takes the window's lock.
     Result<RemoteBuffer> bind(const MemoryWindow& window, const BindOptions& options);
 
     [[nodiscard]] std::uint32_t number() const noexcept;
     [[nodiscard]] QueuePairType type() const noexcept;
-    /// What the device granted, which is at least what was asked.
+    /// The capacity that the device granted, which is at least what was requested.
     [[nodiscard]] QueuePairCapacity capacity() const noexcept;
 
-    /// Asks the device.
+    /// Queries the device for the current state.
     [[nodiscard]] Result<QueuePairState> state() const;
-    /// Asks the device; the fields that do not apply to the type are unset.
+    /// Queries the device (`ibv_query_qp`). The fields that do not apply to the queue pair's type are unset.
     [[nodiscard]] Result<QueuePairAttributes> attributes() const;
-    /// Changes state or attributes. A refusal names the attribute that is missing or out of place.
+    /// Makes a state transition or changes attributes (`ibv_modify_qp`). If it is refused, the error names the
+    /// attribute that is missing or not allowed.
     Result<> modify(const QueuePairAttributes& attributes);
-    /// Moves to QueuePairState::error, so that every outstanding request completes. So does every later one, unless
-    /// the device refuses it, which is Errc::flushed.
+    /// Makes the transition to ERR, so that every outstanding request completes. Requests that are posted later
+    /// complete too, unless the device refuses them, in which case the post fails with Errc::flushed.
     Result<> flush();
-    /// Keeps the outstanding requests, which must fit. No other call on the queue pair may run meanwhile.
+    /// Changes the depths of both queues. The outstanding requests are kept, and must fit. No other call on the queue
+    /// pair may run meanwhile.
     Result<> resize(std::uint32_t send_depth, std::uint32_t receive_depth);
-    /// A new, unconnected queue pair with the same domain, queues, type, capacity, port, partition and Q_Key.
+    /// Creates an unconnected queue pair with the same PD, queues, type, capacity, port, partition and Q_Key.
     [[nodiscard]] Result<QueuePair> create_similar() const;
 
-    /// The vendor's options that it would offer a peer; all 0 if the device has none.
+    /// The ECE options that the queue pair would offer a peer (`ibv_query_ece`). They are all 0 if the device has none.
     [[nodiscard]] Result<Ece> ece() const;
-    /// Before it is connected: takes a peer's options, and returns those of them that the device will use. It is
-    /// left in `init`. A device that names a vendor in ece() may still fail this with Errc::not_supported.
+    /// Applies a peer's ECE options (`ibv_set_ece`), and returns those that the device will use. Call it before
+    /// connecting; it leaves the queue pair in INIT. A device that names a vendor in ece() may still fail this with
+    /// Errc::not_supported.
     Result<Ece> set_ece(const Ece& ece);
 
-    /// What the peer needs for connect(). Without `gid` the best one is chosen: this network namespace's first, then
-    /// routable before link-local, RoCE v2 before v1, and IPv4 before IPv6.
+    /// Returns what the peer needs for its connect(). Without `gid`, the best local GID is chosen: those of this
+    /// network namespace first, then routable before link-local, RoCE v2 before v1, and IPv4 before IPv6.
     Result<Endpoint> endpoint(const std::optional<Gid>& gid = {});
-    /// Connects without the connection manager, from the GID of the last endpoint(), with the smaller MTU and read
-    /// depths of the two sides. Both sides call it. iWARP cannot do this.
+    /// Connects without the connection manager, by taking the queue pair through RTR to RTS. It uses the GID of the
+    /// last endpoint(), and the smaller MTU and read depths of the two sides. Both sides must call it. iWARP cannot do
+    /// this.
     Result<> connect(const Endpoint& peer, const EndpointOptions& options = {});
 
-    /// Makes a datagram queue pair ready to send, without the connection manager. It also recovers one after a failed
-    /// send: from `send_error` with its receives still posted, and from `error` with none, so poll what was flushed
-    /// first.
+    /// Takes a UD queue pair to RTS without the connection manager. It also recovers one after a failed send. From SQE
+    /// the receives stay posted; from ERR none do, so poll the flushed completions first.
     Result<> activate();
-    /// Where to send datagrams for a peer's endpoint().
+    /// Returns the Destination for datagrams to the peer whose endpoint() is given.
     [[nodiscard]] Result<Destination> destination(const Endpoint& peer, std::uint32_t qkey = default_qkey) const;
-    /// Where to answer a datagram that this queue pair received into `buffer`, which begins with the header.
+    /// Returns the Destination for a reply to a datagram that was received into `buffer`, which begins with the GRH.
     [[nodiscard]] Result<Destination> sender(const Completion& completion, std::span<const std::byte> buffer) const;
-    /// Makes a datagram queue pair receive a multicast group's traffic, until as many detach() calls or its
-    /// destruction. It does not join the group in the network; cm::Id does both.
+    /// Attaches a UD queue pair to a multicast group (`ibv_attach_mcast`), until it is destroyed or detach() has been
+    /// called as often as attach(). This does not join the group in the network; cm::Id::join() does both.
     Result<> attach(const Destination& group);
     Result<> detach(const Destination& group);
 
-    /// The oldest asynchronous event of this queue pair that has not been taken; the first 16 are kept.
+    /// Takes this queue pair's oldest unread asynchronous event, if there is one. The first 16 are kept.
     Result<std::optional<AsyncEvent>> try_next_event();
 
     /// Destroys the queue pair now, or says why the device would not.

@@ -14,22 +14,22 @@ namespace rdmx {
 
 class SharedReceiveQueue;
 
-/// The verbs transports: RC, UC, UD, and the two ends of XRC.
+/// The transport service of a queue pair (`ibv_qp_type`).
 enum class QueuePairType : std::uint8_t {
-    reliable = 2,
-    unreliable = 3,
-    datagram = 4,
-    xrc_initiator = 9,  ///< Only sends, each request WorkRequest::via() a shared receive queue of the peer's.
-    xrc_target = 10,    ///< The other end of an initiator; made by an XrcDomain, and takes no requests.
+    reliable = 2,       ///< Reliable connection (RC).
+    unreliable = 3,     ///< Unreliable connection (UC).
+    datagram = 4,       ///< Unreliable datagram (UD).
+    xrc_initiator = 9,  ///< XRC send QP. It only sends, and each request names a remote SRQ with WorkRequest::via().
+    xrc_target = 10,    ///< XRC receive QP, the other end of an initiator. An XrcDomain makes it; it takes no requests.
 };
 
-/// The verbs states: RESET, INIT, RTR, RTS, SQD, SQE and ERR.
+/// The state of a queue pair (`ibv_qp_state`). In order, these are RESET, INIT, RTR, RTS, SQD, SQE and ERR.
 enum class QueuePairState : std::uint8_t { reset, init, ready_to_receive, ready_to_send, drained, send_error, error };
 
 RDMX_API std::string_view to_string(QueuePairType type) noexcept;
 RDMX_API std::string_view to_string(QueuePairState state) noexcept;
 
-/// How many requests each queue holds, and how many slices or inline bytes one request can have.
+/// How many requests each queue holds, and how many slices (SGEs) or inline bytes one can have (`ibv_qp_cap`).
 struct QueuePairCapacity {
     std::uint32_t send_depth = 64;
     std::uint32_t receive_depth = 64;
@@ -42,17 +42,18 @@ struct QueuePairCapacity {
 struct QueuePairOptions {
     QueuePairType type = QueuePairType::reliable;
     QueuePairCapacity capacity{};
-    /// Unset, the first active port. The connection manager replaces it and `pkey_index` with the id's own.
+    /// If unset, the first active port is used. The connection manager replaces this and `pkey_index` with its id's.
     std::optional<std::uint8_t> port{};
     std::uint16_t pkey_index = 0;
     std::uint32_t qkey = default_qkey;  ///< For datagrams.
-    /// Whether it starts in QueuePairState::init, ready to take receives, or in QueuePairState::reset.
+    /// Whether the queue pair starts in INIT, where receives can be posted, or in RESET.
     bool initialize = true;
-    /// Takes its receives from there, and has no receive queue of its own.
+    /// If set, the queue pair takes its receives from this SRQ, and has no receive queue of its own.
     const SharedReceiveQueue* shared_receive_queue = nullptr;
 };
 
-/// Set `rearm` once there is an alternate path; the device makes it `armed`, and `migrated` when it fails over.
+/// The state of automatic path migration (APM, `ibv_mig_state`). Set `rearm` once there is an alternate path; the
+/// device then makes it `armed`, and `migrated` when it fails over.
 enum class MigrationState : std::uint8_t { migrated, rearm, armed };
 
 /// A second path for a connection to fail over to.
@@ -64,27 +65,28 @@ struct AlternatePath {
     friend bool operator==(const AlternatePath&, const AlternatePath&) = default;
 };
 
-/// What QueuePair::modify() changes: only the fields that are set. Durations are rounded up to what the wire can
-/// encode.
+/// The attributes of a queue pair (`ibv_qp_attr`). QueuePair::modify() changes only the fields that are set, so there
+/// is no attribute mask. Durations are rounded up to what the wire can encode.
 struct QueuePairAttributes {
     std::optional<QueuePairState> state{};
-    std::optional<Access> access{};  ///< Which remote operations it serves.
+    std::optional<Access> access{};  ///< The remote operations that the queue pair serves.
     std::optional<std::uint8_t> port{};
     std::optional<std::uint16_t> pkey_index{};
     std::optional<std::uint32_t> qkey{};
     std::optional<Route> route{};
     std::optional<Mtu> path_mtu{};
     std::optional<std::uint32_t> remote_queue_pair{};
-    std::optional<std::uint32_t> receive_psn{};
-    std::optional<std::uint32_t> send_psn{};
-    std::optional<std::uint8_t> responder_resources{};  ///< Reads and atomics that it serves at once.
-    std::optional<std::uint8_t> initiator_depth{};      ///< Reads and atomics that it has in flight at once.
-    /// How long the peer waits to send again when no receive is posted here: 10 µs to 655.36 ms.
+    std::optional<std::uint32_t> receive_psn{};         ///< The first packet sequence number (PSN) expected (`rq_psn`).
+    std::optional<std::uint32_t> send_psn{};            ///< The first PSN sent (`sq_psn`).
+    std::optional<std::uint8_t> responder_resources{};  ///< Reads and atomics served at once (`max_dest_rd_atomic`).
+    std::optional<std::uint8_t> initiator_depth{};      ///< Reads and atomics in flight at once (`max_rd_atomic`).
+    /// The receiver-not-ready (RNR) timer (`min_rnr_timer`): how long the peer waits to send again when no receive is
+    /// posted here. It ranges from 10 µs to 655.36 ms.
     std::optional<std::chrono::microseconds> receiver_not_ready_delay{};
-    /// How long it waits for an acknowledgement: 4.096 µs times a power of two, or zero for ever.
+    /// The local ACK timeout (`timeout`): 4.096 µs times a power of two, or zero to wait for ever.
     std::optional<std::chrono::nanoseconds> ack_timeout{};
-    std::optional<std::uint8_t> retry_count{};                     ///< 0 to 7.
-    std::optional<std::uint8_t> receiver_not_ready_retry_count{};  ///< 0 to 6, or 7 for ever.
+    std::optional<std::uint8_t> retry_count{};                     ///< `retry_cnt`: 0 to 7.
+    std::optional<std::uint8_t> receiver_not_ready_retry_count{};  ///< `rnr_retry`: 0 to 6, or 7 for ever.
     std::optional<AlternatePath> alternate_path{};
     std::optional<MigrationState> migration_state{};
     std::optional<bool> notify_when_drained{};
@@ -92,7 +94,8 @@ struct QueuePairAttributes {
     friend bool operator==(const QueuePairAttributes&, const QueuePairAttributes&) = default;
 };
 
-/// Far below the 655 ms that the kernel suggests, so that outrunning the peer's receives is a pause and not a stall.
+/// The default RNR timer. It is far below the 655 ms that the kernel suggests, so that a sender that outruns the peer's
+/// receives pauses only briefly.
 inline constexpr std::chrono::microseconds default_receiver_not_ready_delay{640};
 
 }  // namespace rdmx

@@ -16,20 +16,20 @@ class XrcDomain;
 /// For ProtectionDomain::create_shared_receive_queue().
 struct SharedReceiveQueueOptions {
     std::uint32_t depth = 256;
-    std::uint32_t slices = 1;  ///< In one Receive.
-    /// Set both for XRC: the queue then serves that domain's targets, and its receives report to `completions`.
+    std::uint32_t slices = 1;  ///< SGEs in one Receive.
+    /// Set both fields to make an XRC SRQ. It serves that domain's targets, and its receives complete on `completions`.
     const XrcDomain* xrc_domain = nullptr;
     const CompletionQueue* completions = nullptr;
 };
 
-/// One pool of receives for many queue pairs, which keep it alive. A receive completes on the completion queue of the
-/// queue pair that used it; unused ones are never flushed. Posting costs what it does on a QueuePair. Posting and
-/// resize() belong to one thread at a time; the other calls are thread-safe.
+/// A shared receive queue (SRQ, `ibv_srq`): one pool of receives for many queue pairs, which keep it alive. A receive
+/// completes on the CQ of the queue pair that consumed it; unused receives are never flushed. Posting costs the same as
+/// on a QueuePair. Only one thread at a time may post or resize(); the other calls are thread-safe.
 class RDMX_API SharedReceiveQueue : public Handle {
 public:
     SharedReceiveQueue() noexcept = default;
 
-    /// A full queue is Errc::queue_full.
+    /// Posts one receive (`ibv_post_srq_recv`). Fails with Errc::queue_full if the queue is full.
     Result<> post(const Receive& receive) {
         const Slices local = receive.local;
         detail::RawReceive raw{receive.id, nullptr, local.list_ != nullptr ? local.list_ : &local.single_,
@@ -41,20 +41,21 @@ public:
     }
     BatchResult post(std::span<const Receive> receives);
 
-    /// What the device granted, which is at least what was asked.
+    /// The depth that the device granted, which is at least what was requested. The same holds for slices().
     [[nodiscard]] std::uint32_t depth() const noexcept;
     [[nodiscard]] std::uint32_t slices() const noexcept;
-    /// What an XRC initiator gives to WorkRequest::via(); unset without XRC.
+    /// The SRQ number, which an XRC initiator gives to WorkRequest::via(). It is unset unless this is an XRC SRQ.
     [[nodiscard]] std::optional<std::uint32_t> number() const noexcept;
 
-    /// Asks for one AsyncEventKind::shared_receive_limit_reached when fewer than `limit` receives are left. 0 disarms.
+    /// Sets the SRQ limit, which raises one AsyncEventKind::shared_receive_limit_reached when fewer than `limit`
+    /// receives are left. A limit of 0 disarms the queue.
     Result<> arm(std::uint32_t limit);
     /// Asks the device for the limit of the last arm(). Most devices say 0 once it has been reached.
     [[nodiscard]] Result<std::uint32_t> limit() const;
-    /// Keeps the posted receives, which must fit.
+    /// Changes the depth. The posted receives are kept, and must fit.
     Result<> resize(std::uint32_t depth);
 
-    /// The oldest asynchronous event of this queue that has not been taken; the first 16 are kept.
+    /// Takes this queue's oldest unread asynchronous event, if there is one. The first 16 are kept.
     Result<std::optional<AsyncEvent>> try_next_event();
 
     /// Destroys the queue now, or fails with Errc::busy while a queue pair uses it.

@@ -25,16 +25,18 @@ inline std::uint32_t checked_size(std::size_t offset, std::size_t size, std::siz
 
 }  // namespace detail
 
-/// A view of under 4 GiB of registered memory, from MemoryRegion::slice(). It does not keep the region alive.
+/// A scatter/gather element (SGE, `ibv_sge`): the address, length and lkey of under 4 GiB of registered memory. It
+/// comes from MemoryRegion::slice(), and does not keep the region alive. Work requests take a Slice, whereas a
+/// Connection takes a BufferView, which is a Slice that also records its Domain.
 class Slice {
 public:
-    /// No bytes.
+    /// An empty slice.
     constexpr Slice() noexcept = default;
-    /// Memory that was registered elsewhere, under `local_key`.
+    /// Refers to memory that was registered elsewhere, with the lkey `local_key`.
     Slice(std::span<const std::byte> bytes, std::uint32_t local_key)
         : raw_{reinterpret_cast<std::uintptr_t>(bytes.data()), detail::checked_size(0, bytes.size(), bytes.size()),
                local_key} {}
-    /// Any memory, for a request with `inline_data`, which is copied as it is posted.
+    /// Refers to unregistered memory. Only a request with `inline_data` can use it, since that copies when posted.
     static Slice unregistered(std::span<const std::byte> bytes) { return {bytes, 0}; }
 
     RDMX_DETAIL_BEGIN_VIEWS
@@ -58,7 +60,8 @@ private:
     detail::RawSlice raw_{};
 };
 
-/// The local memory of a work request: nothing, one Slice, or a view of several, which must last until it is posted.
+/// The scatter/gather list of a work request (`sg_list`): nothing, one Slice, or a view of several. A list that it
+/// views must last until the request has been posted.
 class Slices {
 public:
     constexpr Slices() noexcept = default;
@@ -96,7 +99,7 @@ private:
     std::int32_t count_ = 0;
 };
 
-/// A peer's memory, from its MemoryRegion::remote().
+/// The address, rkey and size of under 4 GiB of a peer's memory, from the peer's MemoryRegion::remote().
 struct RDMX_API RemoteBuffer {
     static constexpr std::size_t encoded_size = 16;
 
@@ -117,7 +120,7 @@ struct RDMX_API RemoteBuffer {
     friend bool operator==(const RemoteBuffer&, const RemoteBuffer&) = default;
 };
 
-/// A peer's memory of any size, from its MemoryRegion::remote_region(). Operations take a slice() of it.
+/// Like RemoteBuffer, but of any size, from the peer's MemoryRegion::remote_region(). Operations take a slice() of it.
 struct RDMX_API RemoteRegion {
     static constexpr std::size_t encoded_size = 20;
 

@@ -35,10 +35,11 @@ inline constexpr std::uint32_t any_flaw = 0xffU << 24U;
 
 }  // namespace detail
 
-/// Any operation of the send queue, for batches that mix them. It can be kept and posted again.
+/// A send work request (WR, `ibv_send_wr`), which holds any operation of the send queue, for batches that mix them. It
+/// can be kept and posted again.
 class WorkRequest {
 public:
-    /// No operation; posting it fails.
+    /// An empty request, which fails when it is posted.
     WorkRequest() noexcept : raw_{}, single_{}, needs_(detail::flaw_empty) {}
 
     WorkRequest(const Invalidate& invalidate) noexcept : WorkRequest() {
@@ -49,8 +50,8 @@ public:
         needs_ = detail::need(raw_.opcode);
     }
 
-    /// The same request for an XRC initiator. The peer's SharedReceiveQueue with this number() takes the message, and
-    /// its protection domain is where remote keys are looked up.
+    /// Returns a copy of the request for an XRC initiator. The peer's SRQ with this SharedReceiveQueue::number() takes
+    /// the message, and rkeys are looked up in that SRQ's protection domain.
     [[nodiscard]] WorkRequest via(std::uint32_t shared_receive_queue) const noexcept {
         using enum detail::Opcode;
         WorkRequest request = *this;

@@ -9,19 +9,21 @@ struct ibv_xrcd;
 
 namespace rdmx {
 
-/// What Device::open_xrc_domain() expects of its file.
+/// Whether Device::open_xrc_domain() may create the file's domain (`O_CREAT`), must create it (`O_CREAT | O_EXCL`), or
+/// must find that it exists.
 enum class XrcOpen : std::uint8_t { create_or_join, create, join };
 
-/// Lets one connection reach many shared receive queues, which may be in different processes. Thread-safe, and kept
-/// alive by its targets and queues.
+/// An extended reliable connection (XRC) domain (`ibv_xrcd`), which lets one connection reach many SRQs, even in
+/// different processes. It groups only XRC targets and SRQs; memory is still registered in a ProtectionDomain, and
+/// Domain is unrelated. It is thread-safe, and its targets and queues keep it alive.
 class RDMX_API XrcDomain : public Handle {
 public:
     XrcDomain() noexcept = default;
 
-    /// A queue pair of type `xrc_target`, in QueuePairState::init. Connect it to an initiator like a reliable one.
+    /// Creates an XRC target (receive) QP in the INIT state. Connect it to an initiator as if it were an RC queue pair.
     [[nodiscard]] Result<QueuePair> create_target(std::optional<std::uint8_t> port = {}) const;
-    /// One more handle of the domain's target with this number, whichever process made it. A target lives until its
-    /// last handle is destroyed.
+    /// Opens another handle of the domain's target with this QP number, whichever process made it (`ibv_open_qp`). A
+    /// target lives until its last handle is destroyed.
     [[nodiscard]] Result<QueuePair> open_target(std::uint32_t number) const;
 
     /// Closes the domain now, or fails with Errc::busy while a target or a queue made from this handle exists.
