@@ -10,8 +10,9 @@
 
 namespace rdmx::cm {
 
-/// A peer wants to connect, or to look up a datagram service. The request can be kept, moved to another thread and
-/// answered later; destroying it unanswered rejects it. A call that is refused for its arguments leaves it usable.
+/// A peer's request to connect (`RDMA_CM_EVENT_CONNECT_REQUEST`), or to look up a datagram service (SIDR). The request
+/// can be kept, moved to another thread and answered later; destroying it unanswered rejects it. If a call fails
+/// because of its arguments, the request can still be answered.
 class RDMX_API ConnectRequest {
 public:
     static constexpr EventKind kind = EventKind::connect_request;
@@ -19,11 +20,11 @@ public:
     [[nodiscard]] std::span<const std::byte> private_data() const noexcept { return private_data_; }
     [[nodiscard]] const PeerParameters& peer() const noexcept { return peer_; }
 
-    /// The packet size that the peer has chosen for both ends; none for a look-up or on iWARP. On RoCE the peer chose
-    /// it from its own port alone, and nothing has compared it with this side's.
+    /// The path MTU that the peer has chosen for both ends. It is unset for a datagram look-up and on iWARP. On RoCE
+    /// the peer chose it from its own port alone, and nothing has compared it with the MTU of this side's port.
     [[nodiscard]] std::optional<Mtu> path_mtu() const;
 
-    /// These are as on Id.
+    /// These calls do the same as those of Id, for the request's new id.
     [[nodiscard]] Result<Address> local_address() const { return id_.local_address(); }
     [[nodiscard]] Result<Address> peer_address() const { return id_.peer_address(); }
     [[nodiscard]] Result<Device> device() const { return id_.device(); }
@@ -42,13 +43,14 @@ public:
         id_.on<T>(std::move(function));
     }
 
-    /// Accepts with a new queue pair of device(); post its receives first. The returned id gets Established or a
-    /// failure, and in the end exactly one Closed; for a datagram look-up, only Closed. If another thread
-    /// takes the channel's events, set the handlers first, with on().
+    /// Accepts the request (`rdma_accept`) with a new queue pair of device(); post its receives first. The returned id
+    /// gets Established or a failure event, and finally exactly one Closed. For a datagram look-up it gets only Closed.
+    /// If another thread takes the channel's events, set the handlers first, with on().
     Result<Id> accept(QueuePair& queue_pair, const HandshakeOptions& options = {});
-    /// The same for a queue pair that the application has moved to ready_to_send.
+    /// The same for a queue pair that the application has taken to RTS itself.
     Result<Id> accept(ExternalQueuePair queue_pair, const HandshakeOptions& options = {});
-    /// Without private data the peer cannot tell this from a server that is busy or stopping, and may ask again.
+    /// Rejects the request (`rdma_reject`). Without private data the peer cannot tell the rejection from a server that
+    /// is busy or stopping, and may try again.
     Result<> reject(std::span<const std::byte> private_data = {}, RejectReason reason = RejectReason::by_application);
 
 private:

@@ -15,7 +15,7 @@ struct Internal;
 
 namespace rdmx::cm {
 
-/// One for each type in <rdmx/cm/events.hpp>. Kinds may be added.
+/// The kind of an event, with one value for each type in <rdmx/cm/events.hpp>. Later versions may add kinds.
 enum class EventKind : std::uint8_t {
     address_resolved,
     address_error,
@@ -47,14 +47,15 @@ RDMX_API std::string_view to_string(EventKind kind) noexcept;
 template <class T>
 concept EventType = std::same_as<decltype(T::kind), const EventKind>;
 
-/// Names an id; never reused within a Context.
+/// A value that identifies an Id. It is never reused within a Context.
 enum class IdKey : std::uint64_t {};
 
-/// Any one event, as pulled from a channel. It owns its data, and may outlive its id and its channel.
+/// A connection manager event of any kind (`rdma_cm_event`), as taken from a channel. It needs no acknowledgement, owns
+/// its data, and may outlive its id and its channel.
 class Event {
 public:
     [[nodiscard]] EventKind kind() const noexcept { return kind_; }
-    /// The id that it happened to; for a ConnectRequest, the listener.
+    /// The key of the id that the event concerns; for a ConnectRequest, that is the listener.
     [[nodiscard]] IdKey key() const noexcept { return key_; }
     /// That id's user data.
     [[nodiscard]] std::uint64_t user_data() const noexcept { return user_data_; }
@@ -63,7 +64,7 @@ public:
     [[nodiscard]] bool is() const noexcept {
         return kind_ == T::kind && value_ != nullptr;
     }
-    /// Null if it is of another kind.
+    /// Returns the event as a T, or null if it is of another kind.
     template <EventType T>
     [[nodiscard]] T* get_if() noexcept {
         return is<T>() ? static_cast<T*>(value_.get()) : nullptr;

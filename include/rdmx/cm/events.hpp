@@ -14,7 +14,7 @@
 
 namespace rdmx::cm {
 
-/// The id has a device. Resolve the route next.
+/// The address has been resolved, and the id has a device. Call Id::resolve_route() next.
 struct AddressResolved {
     static constexpr EventKind kind = EventKind::address_resolved;
 };
@@ -25,7 +25,7 @@ struct AddressError {
     Error error;
 };
 
-/// The id can connect.
+/// The route has been resolved, and the id can connect.
 struct RouteResolved {
     static constexpr EventKind kind = EventKind::route_resolved;
 };
@@ -36,15 +36,15 @@ struct RouteError {
     Error error;
 };
 
-/// The peer accepted an external queue pair. Move it to ready_to_send, then call Id::establish(). With no handler, the
-/// connection is turned down.
+/// The peer accepted a connection from an ExternalQueuePair. Take the queue pair to RTS, then call Id::establish(). If
+/// this event has no handler, the connection is rejected.
 struct ConnectResponse {
     static constexpr EventKind kind = EventKind::connect_response;
     std::vector<std::byte> private_data{};
     PeerParameters peer{};
 };
 
-/// The connection carries data. On the accepting side, receives can complete before this is delivered.
+/// The connection is established. On the accepting side, receives can complete before this event is delivered.
 struct Established {
     static constexpr EventKind kind = EventKind::established;
     std::vector<std::byte> private_data{};  ///< From the peer's accept; empty on the accepting side.
@@ -52,7 +52,8 @@ struct Established {
     Ece ece{};                              ///< From the peer's accept.
 };
 
-/// A datagram service answered. There is no connection, so Closed follows at once; the queue pair stays usable.
+/// A datagram service answered a look-up (SIDR). There is no connection, so Closed follows at once; the queue pair
+/// stays usable.
 struct ServiceResolved {
     static constexpr EventKind kind = EventKind::service_resolved;
     Destination destination{};
@@ -65,25 +66,27 @@ struct ConnectError {
     Error error;
 };
 
-/// The peer did not answer in time. Closed follows, unless the id was connected already: RoCE also says this when the
-/// neighbour's hardware address changes, and the connection may survive it.
+/// The peer did not answer in time. Closed follows, unless the id was connected already: RoCE also raises this event
+/// when the neighbour's hardware address changes, and the connection may survive that.
 struct Unreachable {
     static constexpr EventKind kind = EventKind::unreachable;
     Error error;
 };
 
-/// Nobody is listening, or the peer said no; the error tells which, and holds the peer's private data. Closed follows.
+/// Nobody is listening, or the peer rejected the request. The error tells which, and holds the peer's private data.
+/// Closed follows.
 struct Rejected {
     static constexpr EventKind kind = EventKind::rejected;
     Error error;
 };
 
-/// Either side disconnected. The library has answered, and flushed the queue pair. Closed follows.
+/// One of the two sides disconnected. The library has answered the peer and flushed the queue pair. Closed follows.
 struct Disconnected {
     static constexpr EventKind kind = EventKind::disconnected;
 };
 
-/// The end of every id that connected or accepted, exactly once. Only TimewaitExit can follow it.
+/// The final event of every id that connected or accepted, delivered exactly once. Only TimewaitExit can follow it.
+/// rdmx adds this event; the kernel has no counterpart.
 struct Closed {
     static constexpr EventKind kind = EventKind::closed;
     Result<> reason{};  ///< Success after an orderly disconnect or a finished look-up.
@@ -131,7 +134,7 @@ struct ServiceRecord {
     std::string name{};
 };
 
-/// The answer to Id::find_services(). It holds from 1 to 64 records.
+/// The answer to Id::find_services(), with 1 to 64 records.
 struct ServicesFound {
     static constexpr EventKind kind = EventKind::services_found;
     std::vector<ServiceRecord> records{};
@@ -143,8 +146,8 @@ struct ServiceError {
     Error error;
 };
 
-/// An event as the kernel gave it. A manual id gets this for all but the three events above, and any other id gets it
-/// for an event that this version does not know.
+/// An event as the kernel reported it. A manual id (IdOptions::manual) gets this in place of every event but UserEvent,
+/// ServicesFound and ServiceError. Other ids get it only for an event that this version does not know.
 struct RawEvent {
     static constexpr EventKind kind = EventKind::raw;
     std::uint32_t number = 0;  ///< RDMA_CM_EVENT_*

@@ -27,8 +27,8 @@ struct ServiceQuery {
     std::optional<std::uint64_t> id{};
 };
 
-/// One end of a connection, or a listener: the connection manager's socket. No call waits for the network; outcomes
-/// arrive as events. Thread-safe, also while another thread waits on the channel.
+/// A connection manager id (`rdma_cm_id`), which like a socket is one end of a connection or a listener. No call waits
+/// for the network; outcomes arrive as events. It is thread-safe, even while another thread waits on the channel.
 ///
 /// Destroying an id ends its connection, flushes its queue pair, drops its undelivered events and returns at once, even
 /// inside its own handler. A handler that is running on another thread at that moment runs to its end.
@@ -42,72 +42,77 @@ public:
         set_handler(T::kind, std::make_unique<detail::TypedEventHandler<T, Function>>(std::move(function)));
     }
 
-    /// The IP type of service or traffic class. Before resolve_route() or listen().
+    /// Sets the IP type of service or traffic class. Call it before resolve_route() or listen().
     Result<> set_type_of_service(std::uint8_t value);
-    /// Lets ids share a local port, though never two listeners. Before bind().
+    /// Lets ids share a local port, though never two listeners. Call it before bind().
     Result<> set_reuse_address(bool enable);
-    /// Keeps an IPv6 wildcard listener from also taking IPv4. Before bind().
+    /// Keeps an IPv6 wildcard listener from also accepting IPv4. Call it before bind().
     Result<> set_ipv6_only(bool enable);
-    /// See QueuePairAttributes::ack_timeout. For a reliable connection, before resolve_route(). The peer's end gets
-    /// the same, lengthened by the adapters' own delays.
+    /// Sets QueuePairAttributes::ack_timeout for an RC connection. Call it before resolve_route(). The peer's end gets
+    /// the same timeout, lengthened by the adapters' own delays.
     Result<> set_ack_timeout(std::chrono::nanoseconds timeout);
 
-    /// With port 0 the system picks one; read it from local_address().
+    /// Binds to a local address (`rdma_bind_addr`). With port 0 the system picks one; read it from local_address().
     Result<> bind(const Address& address);
-    /// Each peer that connects gives a ConnectRequest. An unbound id gets the IPv4 wildcard and any port.
+    /// Listens for peers (`rdma_listen`), each of which gives a ConnectRequest. An unbound id is first bound to the
+    /// IPv4 wildcard address and any port.
     Result<> listen(const ListenOptions& options = {});
     /// Binds, then listens.
     Result<> listen(const Address& address, const ListenOptions& options = {});
 
-    /// Finds the device and the neighbour: AddressResolved, or AddressError, after which it may be called again.
+    /// Finds the local device and the neighbour for `peer` (`rdma_resolve_addr`). AddressResolved follows, or else
+    /// AddressError, after which the call may be repeated.
     Result<> resolve_address(const Address& peer, const ResolveOptions& options = {});
     /// The same for `host:port`. A name is looked up on a worker thread, and its addresses are tried in turn.
     Result<> resolve_address(std::string_view peer, const ResolveOptions& options = {});
-    /// Finds the path: RouteResolved, or RouteError. The search begins at the latest when the events that wait now have
-    /// been taken.
+    /// Finds the path (`rdma_resolve_route`). RouteResolved or RouteError follows. If the channel has undelivered
+    /// events, the command may be held back for batching, at most until those events have been taken.
     Result<> resolve_route(std::chrono::milliseconds timeout = std::chrono::seconds(2));
-    /// In place of resolve_route(), with a path that is known already: RouteResolved follows.
+    /// Sets a path that is already known, in place of resolve_route(). RouteResolved follows.
     Result<> set_path(const PathRecord& path);
-    /// The primary path, then any alternate; none on iWARP.
+    /// Returns the primary path, followed by the alternate if there is one. The list is empty on iWARP.
     [[nodiscard]] Result<std::vector<PathRecord>> paths() const;
 
-    /// Joins a multicast group with a datagram id that is bound to a device's address, or has resolved the group's.
-    /// `queue_pair` is made ready, and is attached before MulticastJoined is delivered. Otherwise MulticastError
-    /// follows.
+    /// Joins a multicast group (`rdma_join_multicast`). This must be a datagram id that is bound to a device's address,
+    /// or has resolved the group's address. `queue_pair` is made ready to send, and is attached before MulticastJoined
+    /// is delivered. If the join fails, MulticastError follows instead.
     Result<> join(const Address& group, QueuePair& queue_pair, const JoinOptions& options = {});
     /// The same, for an application that attaches its queue pairs itself.
     Result<> join(const Address& group, const JoinOptions& options = {});
-    /// Detaches and leaves. Destroying the id leaves all its groups.
+    /// Detaches the queue pair and leaves the group. Destroying the id leaves all its groups.
     Result<> leave(const Address& group);
 
-    /// Connects a new queue pair of device(), and moves it through its states; post its receives first. The id refers
-    /// to it weakly. Established follows, or for datagrams ServiceResolved, or a failure; and in the end exactly one
-    /// Closed. If the call itself fails, nothing was sent and no event follows.
+    /// Connects a new queue pair of device() (`rdma_connect`), and makes its state transitions; post its receives
+    /// first. The id does not keep the queue pair alive. The next event is Established, ServiceResolved for a datagram
+    /// id, or a failure, and the last is exactly one Closed. If the call itself fails, nothing was sent and no event
+    /// follows.
     Result<> connect(QueuePair& queue_pair, const HandshakeOptions& options = {});
-    /// The same, but on InfiniBand and RoCE a ConnectResponse comes first: move the queue pair, then call establish().
+    /// The same for a queue pair whose transitions the application makes. On InfiniBand and RoCE a ConnectResponse
+    /// comes first: take the queue pair to RTS, then call establish().
     Result<> connect(ExternalQueuePair queue_pair, const HandshakeOptions& options = {});
-    /// What to give QueuePair::modify() to reach `state`: init, ready_to_receive, then ready_to_send.
+    /// Returns what QueuePair::modify() needs to reach `state` (`rdma_init_qp_attr`). Ask for INIT, RTR, then RTS.
     [[nodiscard]] Result<QueuePairAttributes> queue_pair_attributes(QueuePairState state) const;
     /// Completes the handshake after a ConnectResponse.
     Result<> establish();
-    /// Says that an external queue pair got AsyncEventKind::communication_established, so that Established comes even
-    /// if the last message of the handshake was lost.
+    /// Reports that an external queue pair got AsyncEventKind::communication_established (`rdma_notify`), so that
+    /// Established is delivered even if the last message of the handshake (RTU) was lost.
     Result<> notify_established();
 
     /// Flushes the queue pair and ends the connection, or abandons its handshake. Closed follows within `timeout`,
-    /// whatever the peer does. Harmless if the connection is closing or closed already.
+    /// whatever the peer does. The call is harmless if the connection is already closing or closed.
     Result<> disconnect(std::chrono::milliseconds timeout = std::chrono::seconds(5));
 
-    /// For the id in a manual listener's RawEvent; other requests are answered through ConnectRequest. reject() also
-    /// turns down a ConnectResponse.
+    /// These two answer a request on the id in a manual listener's RawEvent; other requests are answered through
+    /// ConnectRequest. reject() can also reject a ConnectResponse.
     Result<> accept(ExternalQueuePair queue_pair, const HandshakeOptions& options = {});
     Result<> reject(std::span<const std::byte> private_data = {}, RejectReason reason = RejectReason::by_application);
 
     /// Queues a UserEvent behind the events that the channel has already, which also wakes a thread that waits there.
-    /// This call and the next need Linux 6.18 or the embedded device, and otherwise fail with Errc::not_supported.
+    /// This and find_services() need Linux 6.18 or the embedded device, and otherwise fail with Errc::not_supported.
     Result<> post_event(std::uint64_t value, std::int32_t status = 0);
-    /// Asks the subnet administrator where a service is, by its name, its id or both. ServicesFound or ServiceError
-    /// follows. The id must be bound to an address of an InfiniBand port, and can find services only once.
+    /// Asks the subnet administrator (SA) where a service is, by its name, its id or both. ServicesFound or
+    /// ServiceError follows. This Id must be bound to an address of an InfiniBand port, and can find services only
+    /// once.
     Result<> find_services(const ServiceQuery& query);
 
     /// Moves the id, with its handlers and its undelivered events, to another channel of the same context.

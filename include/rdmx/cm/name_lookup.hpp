@@ -12,17 +12,17 @@
 
 namespace rdmx::cm {
 
-/// Turns `host:port` into addresses, on a worker thread unless the host is numeric. Destroying it never waits.
+/// Resolves `host:port` to addresses, on a worker thread unless the host is numeric. Destroying it never waits.
 class RDMX_API NameLookup : public Handle {
 public:
     NameLookup() noexcept = default;
 
-    /// Takes what Address::parse() does, with a host name allowed too.
+    /// Starts a look-up. `name` is anything that Address::parse() accepts, or the same with a host name.
     static Result<NameLookup> start(const Context& context, std::string_view name);
 
-    /// Readable once the look-up has ended.
+    /// A descriptor that is readable once the look-up has ended.
     [[nodiscard]] int fd() const noexcept;
-    /// At least one address, in the resolver's order of preference.
+    /// Waits for the result, which is at least one address, in the resolver's order of preference.
     Result<std::vector<Address>> get(const Wait& wait = {});
     Result<std::optional<std::vector<Address>>> try_get();
 };

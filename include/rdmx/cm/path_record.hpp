@@ -12,7 +12,7 @@
 
 namespace rdmx {
 
-/// The subnet administrator's description of a path between two ports. On RoCE the kernel makes one up.
+/// The subnet administrator's (SA) description of a path between two ports. On RoCE the kernel synthesizes one.
 struct RDMX_API PathRecord {
     static constexpr std::size_t encoded_size = 64;
 
@@ -30,11 +30,11 @@ struct RDMX_API PathRecord {
     std::uint8_t service_level = 0;  ///< 4 bits.
     Mtu mtu = Mtu::bytes_1024;
     std::uint8_t rate_code = 0;  ///< 6 bits, as InfiniBand encodes a static rate.
-    /// 4.096 µs times a power of two; rounded up to one.
+    /// On the wire this is 4.096 µs times a power of two, and other values are rounded up.
     std::chrono::nanoseconds packet_lifetime{4096 << 16};
     std::uint8_t preference = 0;
 
-    /// The InfiniBand PathRecord attribute, with each selector set to "exactly". It fails if a field is out of range.
+    /// Encodes the InfiniBand PathRecord attribute, with each selector "exactly". Fails if a field is out of range.
     [[nodiscard]] Result<std::array<std::byte, encoded_size>> encode() const;
     static Result<PathRecord> decode(std::span<const std::byte> bytes);
 

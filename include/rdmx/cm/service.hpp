@@ -19,13 +19,13 @@ struct ServiceOptions {
 
 /// A datagram service that answered.
 struct Service {
-    Device device{};  ///< The one that `destination` is for.
+    Device device{};  ///< The local device on which `destination` is valid.
     Destination destination{};
     std::vector<std::byte> private_data{};
 };
 
-/// Looks up a datagram service, in PortSpace::udp or for an InfiniBand address in PortSpace::ib, and waits for the
-/// answer. The non-blocking form is Id::connect(), which gives ServiceResolved.
+/// Looks up a datagram service by service ID resolution (SIDR), and waits for the answer. It uses PortSpace::udp, or
+/// PortSpace::ib for an InfiniBand address. The non-blocking form is Id::connect(), which gives ServiceResolved.
 RDMX_API Result<Service> find_service(const Context& context, const Address& address,
                                       const ServiceOptions& options = {}, const Wait& wait = {});
 
