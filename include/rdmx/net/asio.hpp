@@ -16,9 +16,9 @@
 
 namespace rdmx {
 
-/// While it exists, an Asio executor drives a Loop: tasks run as its handlers, so it must run one at a time. An
-/// exception from a task or from the loop leaves `io_context::run()`, which can be called again. The loop must outlive
-/// the driver, and stay where it is.
+/// Lets an Asio executor drive a Loop for as long as this object exists. The loop's tasks run as the executor's
+/// handlers, so it must run only one handler at a time. An exception from a task or from the loop propagates out of
+/// `io_context::run()`, which can be called again. The loop must outlive the driver, and must not be moved.
 class AsioDriver {
 public:
     AsioDriver(const asio::any_io_executor& executor, Loop& loop)
@@ -46,11 +46,12 @@ private:
     std::shared_ptr<Descriptor> descriptor_;
 };
 
-/// A Stream as an AsyncReadStream and an AsyncWriteStream, for `asio::async_read` and the like. Use it on the executor
-/// of its loop's AsioDriver. The loop must outlive it, and stay where it is.
+/// Adapts a Stream to AsyncReadStream and AsyncWriteStream, for `asio::async_read` and the like. Use it on the executor
+/// of its loop's AsioDriver. The loop must outlive it, and must not be moved.
 ///
-/// The end of the stream is `asio::error::eof`. Cancelling an operation through its slot, or destroying the stream, is
-/// `asio::error::operation_aborted`, with the count of bytes that had gone. Any other error is its Errc.
+/// The end of the stream is reported as `asio::error::eof`. Cancelling an operation through its slot, or destroying the
+/// stream, gives `asio::error::operation_aborted` with the count of bytes already transferred. Any other error is
+/// reported as its Errc.
 class AsioStream {
 public:
     using executor_type = asio::any_io_executor;  // NOLINT(readability-identifier-naming): Asio asks for it.

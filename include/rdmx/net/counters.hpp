@@ -14,7 +14,7 @@ struct ConnectionCounters {
     std::uint64_t bytes_written = 0;  ///< By this side. The peer's reads and writes cannot be seen.
     std::uint64_t bytes_read = 0;
 
-    std::uint64_t posted = 0;  ///< Operations that the device has. A batch is one.
+    std::uint64_t posted = 0;  ///< Operations that are posted to the device. A batch counts as one.
     std::uint64_t queued = 0;  ///< Operations that wait for the handshake, a fence or room in the send queue.
     std::uint64_t unread = 0;  ///< Messages that have arrived, and that no receive() has taken.
     /// How long ago the oldest posted or queued operation began, to within the kernel's tick; 0 if there is none.
@@ -37,9 +37,9 @@ struct StreamCounters {
 struct LoopCounters {
     std::uint64_t tasks = 0;             ///< Spawned on the loop or in a TaskGroup, and not ended.
     std::uint64_t operations = 0;        ///< Begun, and not ready.
-    std::uint64_t open_connections = 0;  ///< With the datagram sockets, and without the streams.
+    std::uint64_t open_connections = 0;  ///< Includes datagram sockets, but not streams.
     std::uint64_t open_streams = 0;
-    /// The sums over those that are open, and the greatest of their ages.
+    /// The sums over the open connections and the open streams. Each `oldest_send_age` is the greatest among them.
     ConnectionCounters connections{};
     StreamCounters streams{};
 };

@@ -11,12 +11,13 @@
 
 namespace rdmx {
 
-/// Under 4 GiB of registered memory, and the Domain that it is from. It does not keep the memory alive.
+/// A view of under 4 GiB of registered memory, as a Connection takes it. It is a Slice (an SGE) that also records which
+/// Domain the memory is from, so that a connection can refuse memory of another. It does not keep the memory alive.
 class BufferView {
 public:
-    /// No bytes.
+    /// An empty view.
     BufferView() noexcept = default;
-    /// Memory that the application registered in Domain::protection_domain(). Only the device checks that it did.
+    /// Wraps memory that the application registered in Domain::protection_domain(). Only the device checks that it did.
     explicit BufferView(Slice slice) noexcept : slice_(slice) {}
 
     RDMX_DETAIL_BEGIN_VIEWS
@@ -41,15 +42,18 @@ private:
 
 class Buffer;
 
-/// One device's protection domain and its pools of message buffers. Thread-safe: any number of loops can share it, and
-/// its memory serves all their connections, past and future. Kept alive by what uses it.
+/// One device's ProtectionDomain (PD), together with the pools of registered message buffers that connections use. Code
+/// that posts its own work requests needs only the ProtectionDomain, and XrcDomain is unrelated.
+///
+/// A domain is thread-safe: any number of loops can share it, and its memory serves all their connections, past and
+/// future. The objects that use it keep it alive.
 class RDMX_API Domain : public Handle {
 public:
     Domain() noexcept = default;
 
     static Result<Domain> create(const Device& device);
 
-    /// As on ProtectionDomain.
+    /// These four work like those of ProtectionDomain, but return a Buffer.
     [[nodiscard]] Result<Buffer> allocate(std::size_t size, Access access = Access::local) const;
     [[nodiscard]] Result<Buffer> register_memory(std::span<std::byte> memory, Access access = Access::local) const;
     [[nodiscard]] Result<Buffer> register_read_only(std::span<const std::byte> memory,
@@ -57,8 +61,9 @@ public:
     [[nodiscard]] Result<Buffer> register_dma_buffer(int fd, std::uint64_t offset, std::size_t size,
                                                      Access access = Access::local) const;
 
-    /// Frees the pools' idle memory, and returns how many bytes that was. Pools grow by blocks of buffers. A block
-    /// stays while one of them holds a Message, belongs to a connection, or is a loop's spare for an open connection.
+    /// Frees the pools' idle memory, and returns the number of bytes freed. Pools grow by blocks of buffers. A block
+    /// stays while any of its buffers holds a Message, belongs to a connection, or is a loop's spare for an open
+    /// connection.
     Result<std::size_t> trim() const;
 
     [[nodiscard]] const Device& device() const noexcept;
@@ -69,7 +74,9 @@ public:
     friend RDMX_API bool operator==(const Domain& left, const Domain& right) noexcept;
 };
 
-/// Registered memory of one Domain. Destroying it is a fence: on return the device no longer touches it.
+/// A MemoryRegion (MR) that belongs to a Domain, and keeps it alive. A Buffer and its BufferView are to a Connection
+/// what a MemoryRegion and its Slice are to a QueuePair. Once its destruction returns, the device no longer touches the
+/// memory.
 class Buffer {
 public:
     Buffer() noexcept = default;
@@ -83,15 +90,16 @@ public:
     }
     operator BufferView() const& { return slice(0, size()); }
 
-    /// What a peer needs to reach a part. Throws like slice(). The key opens the whole buffer to that peer.
+    /// Returns the address, rkey and size that a peer needs to access a part. Throws like slice(). The rkey gives that
+    /// peer access to the whole buffer, not only to the part.
     [[nodiscard]] RemoteBuffer remote(std::size_t offset, std::size_t length) const& {
         return region_.remote(offset, length);
     }
     [[nodiscard]] RemoteBuffer remote() const& { return region_.remote(); }
-    /// The same for all of a buffer of any size.
+    /// Like remote(), but describes the whole buffer even if it is 4 GiB or more.
     [[nodiscard]] RemoteRegion remote_region() const& noexcept { return region_.remote_region(); }
 
-    /// A view of a temporary would dangle.
+    /// These overloads are deleted because a view of a temporary buffer would dangle.
     void bytes() const&& = delete;
     void slice(std::size_t, std::size_t) const&& = delete;
     operator BufferView() const&& = delete;

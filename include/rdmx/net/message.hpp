@@ -29,8 +29,8 @@ RDMX_API void recycle(const MessageHead* message) noexcept;
 
 }  // namespace detail
 
-/// One whole message, where it arrived. Destroying it returns a pooled buffer to its pool; do that on its loop's
-/// thread. It stays readable after its connection and its loop have gone.
+/// One whole received message, in the buffer that it arrived in. Destroying it returns a pooled buffer to its pool; do
+/// that on its loop's thread. It stays readable after its connection and its loop have been destroyed.
 class RDMX_API Message {
 public:
     Message() noexcept = default;
@@ -49,7 +49,7 @@ public:
     }
     /// The same bytes as registered memory, to send or write them on without a copy.
     [[nodiscard]] BufferView view() const& noexcept { return head_->content; }
-    /// All of the buffer that it arrived in; with ReceiveMode::lent, what was lent.
+    /// The whole buffer that the message arrived in; with ReceiveMode::lent, the buffer that was lent.
     [[nodiscard]] BufferView buffer() const& noexcept { return head_->buffer; }
 
     /// A view of a temporary would dangle, so its text is a copy.
@@ -59,7 +59,7 @@ public:
     void buffer() const&& = delete;
 
     [[nodiscard]] std::optional<std::uint32_t> immediate() const noexcept { return head_->immediate; }
-    /// Set if this only announces the peer's write with an immediate: how many bytes that wrote.
+    /// The number of bytes written, if this message only announces the peer's RDMA Write with immediate data.
     [[nodiscard]] std::optional<std::uint32_t> written() const noexcept { return head_->written; }
 
 private:

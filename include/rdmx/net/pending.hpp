@@ -50,8 +50,9 @@ RDMX_API Result<T> take_result(OperationHead* operation);
 /// empty. Keep several to have them in flight together. It belongs to its loop's thread.
 ///
 /// Destroying it before it is ready abandons the operation, just as a deadline or a stop request does. Afterwards the
-/// device does not touch its memory. Abandoning a send, read, write or atomic that a Connection has posted, or its
-/// close(), ends the connection; abandoning connect() drops the attempt. Receives and accepts lose nothing.
+/// device does not touch the operation's memory. Abandoning a send, read, write or atomic that a Connection has posted,
+/// or its close(), ends the connection; abandoning connect() drops the attempt. Abandoning a receive or an accept loses
+/// no message or request.
 template <class T = void>
 class [[nodiscard]] Pending {
 public:
@@ -68,7 +69,7 @@ public:
     /// Whether the result can be had without waiting. It changes only while the loop runs.
     [[nodiscard]] bool ready() const noexcept { return operation_ == nullptr || operation_->done; }
 
-    /// The blocking form: runs the loop, with its other tasks, until the result is there. Not for use inside a task.
+    /// Runs the loop, with its other tasks, until the result is ready, and returns it. Do not call it inside a task.
     Result<T> wait() {
         Pending own = std::move(*this);
         if (!own.ready()) {
@@ -77,8 +78,8 @@ public:
         return own.take();
     }
 
-    /// Only in a task of its own loop. A task that keeps finding operations ready is now and then suspended all the
-    /// same, so that the others get their turn.
+    /// Awaits the result, which only a task of the operation's own loop may do. A task that keeps finding its
+    /// operations ready is still suspended now and then, so that other tasks get their turn.
     auto operator co_await() noexcept { return Awaiter(std::move(*this)); }
 
     /// Succeeds when this operation is ready, whatever its result. If `wait` ends first, only the returned operation

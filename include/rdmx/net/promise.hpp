@@ -32,12 +32,12 @@ public:
     /// Throws Exception if the loop is empty.
     explicit Promise(const Loop& loop) : UntypedPromise(loop) {}
 
-    /// Only once, on the loop's thread, before or after set(). Abandoning it gives up the result for good; see
-    /// Pending::when_ready().
+    /// Returns the operation that waits for the result. Call it only once, on the loop's thread, before or after set().
+    /// Abandoning the operation gives up the result for good; Pending::when_ready() waits without that risk.
     Pending<T> get(const Wait& wait = {}) { return Pending<T>(begin_get(wait)); }
 
-    /// Thread-safe. It never runs the task that waits. Returns false, and drops the result, if the promise is empty or
-    /// was set before, or if its Pending has been abandoned.
+    /// Sets the result, from any thread. The call never runs the waiting task itself. It returns false, and drops the
+    /// result, if the promise is empty or was set before, or if its Pending has been abandoned.
     bool set(Result<T> result) const {  // NOLINT(performance-unnecessary-value-param): a value is moved on.
         if (!result) return fulfil(result.error(), nullptr);
         if constexpr (std::is_void_v<T>) {

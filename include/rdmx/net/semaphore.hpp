@@ -6,7 +6,7 @@
 
 namespace rdmx {
 
-/// Units of a Semaphore. They go back when it is destroyed or assigned `{}`, which must be on its loop's thread.
+/// Holds units of a Semaphore. Destroying it or assigning `{}` returns them, and must happen on its loop's thread.
 class RDMX_API Permit : public Handle {
 public:
     Permit() noexcept = default;
@@ -20,8 +20,8 @@ public:
     /// Throws Exception if the loop is empty.
     Semaphore(const Loop& loop, std::size_t units);
 
-    /// Requests are served strictly in order, so small ones cannot starve a large one. Abandoning one loses no units.
-    /// More than the semaphore was made with is Errc::limit_exceeded.
+    /// Waits for `units`. Requests are served strictly in order, so small ones cannot starve a large one. Abandoning
+    /// one loses no units. Asking for more than the semaphore was made with fails with Errc::limit_exceeded.
     Pending<Permit> acquire(std::size_t units = 1, const Wait& wait = {});
     /// The units that no Permit holds.
     [[nodiscard]] std::size_t available() const noexcept;

@@ -16,15 +16,15 @@ namespace rdmx {
 struct StreamOptions {
     /// As in ConnectionOptions.
     std::optional<std::chrono::milliseconds> timeout{};
-    /// The bytes that can be on their way to the peer, and those that can lie here unread. Each is from 4 KiB to 1 GiB,
-    /// is rounded up to a power of two, and is pinned. The peer's sizes can differ.
+    /// How many bytes can be on their way to the peer, and how many can wait here unread. Each buffer is from 4 KiB to
+    /// 1 GiB, is rounded up to a power of two, and is pinned in memory. The peer's sizes can differ.
     std::uint32_t send_buffer_size = 128 << 10;
     std::uint32_t receive_buffer_size = 128 << 10;
     /// These two are as in ConnectionOptions.
     std::chrono::milliseconds keepalive{0};
     const Domain* domain = nullptr;
 
-    /// The rest is only for connecting, and as in ConnectionOptions.
+    /// The remaining fields apply only to connecting, and are as in ConnectionOptions.
     std::string_view device{};
     Address source{};
     std::uint32_t retries = 0;
@@ -33,11 +33,11 @@ struct StreamOptions {
     std::optional<std::chrono::nanoseconds> ack_timeout{};
 };
 
-/// A reliable byte stream with flow control. It speaks the protocol of rsockets, so the peer can be any such program.
+/// A reliable byte stream with flow control. It speaks the rsockets protocol, so the peer can be any rsockets program.
 ///
-/// Writes go in the order of their calls and are never mixed, so many tasks can write at once; reads are served in
-/// order too. The bytes of an operation are in any memory, which must last until it is ready or abandoned. Abandoning a
-/// read or a write never harms the stream, and Error::transferred() tells how far it had come.
+/// Writes are sent in the order of their calls and are never interleaved, so many tasks can write at once; reads are
+/// served in order too. An operation's memory need not be registered, but must last until the operation is ready or
+/// abandoned. Abandoning a read or a write never harms the stream, and Error::transferred() tells how far it had come.
 ///
 /// Destroying the stream ends it at once, and fails what is pending with Errc::cancelled. What was written may then be
 /// lost, so close() first.
@@ -45,7 +45,7 @@ class RDMX_API Stream : public Handle {
 public:
     Stream() noexcept = default;
 
-    /// These three are like rdmx::connect(). A peer that speaks another protocol is Errc::protocol_error.
+    /// These three work like rdmx::connect(). They fail with Errc::protocol_error if the peer speaks another protocol.
     static Pending<Stream> connect(Loop& loop, std::string_view peer, const StreamOptions& options = {},
                                    const Wait& wait = {});
     static Pending<Stream> connect(Loop& loop, const Address& peer, const StreamOptions& options = {},
@@ -56,14 +56,15 @@ public:
     /// Like IncomingConnection::accept(): an error leaves the request unanswered.
     static Result<Stream> accept(Loop& loop, IncomingConnection& request, const StreamOptions& options = {});
 
-    /// Reads at least one byte, and gives the count. That is 0 once the peer has ended the stream in good order and
-    /// everything has been read, and for an empty buffer. If nobody takes the result, the bytes stay unread,
-    /// unless another read has begun.
+    /// Reads at least one byte, and returns the count. The count is 0 for an empty buffer, and once the peer has ended
+    /// the stream in good order and everything has been read. If the Pending is dropped without its result being taken,
+    /// the bytes stay unread, unless another read has begun.
     Pending<std::size_t> read_some(std::span<std::byte> buffer, const Wait& wait = {});
-    /// Fills the whole buffer. If the peer ends the stream first, that is Errc::disconnected.
+    /// Fills the whole buffer. Fails with Errc::disconnected if the peer ends the stream first.
     Pending<> read(std::span<std::byte> buffer, const Wait& wait = {});
 
-    /// Ready when all the bytes have been copied and are on their way. It waits while the peer has no room.
+    /// Writes the bytes, waiting while the peer has no room. It is ready when all have been copied and are on their
+    /// way.
     Pending<> write(std::span<const std::byte> bytes, const Wait& wait = {}) { return write({&bytes, 1}, wait); }
     Pending<> write(std::string_view text, const Wait& wait = {}) {
         return write(std::as_bytes(std::span(text)), wait);
@@ -79,20 +80,22 @@ public:
     Pending<> write_message(std::string_view text, const Wait& wait = {}) {
         return write_message(std::as_bytes(std::span(text)), wait);
     }
-    /// One message of all the parts.
+    /// Writes the parts as one message.
     Pending<> write_message(std::span<const std::span<const std::byte>> parts, const Wait& wait = {});
-    /// The next message. One of more than `limit` bytes is Errc::limit_exceeded, and stays unread. An orderly end
-    /// between two messages is Errc::disconnected. If the call is abandoned, the next one goes on with its message.
+    /// Reads the next message. One of more than `limit` bytes gives Errc::limit_exceeded, and stays unread. An orderly
+    /// end between two messages gives Errc::disconnected. If the call is abandoned, the next call continues the same
+    /// message.
     Pending<std::vector<std::byte>> read_message(std::size_t limit, const Wait& wait = {});
 
-    /// Half close: the peer reads the end of the stream after the writes that have begun, and can still write. Ready
-    /// when the peer's device has it all (on iWARP, when TCP has). It takes effect even if it is abandoned.
+    /// Closes the sending direction: the peer reads the end of the stream after the writes that have begun, and can
+    /// still write. It is ready when the peer's device has all the data (on iWARP, when TCP has). It takes effect even
+    /// if it is abandoned.
     Pending<> shutdown(const Wait& wait = {});
     /// Lets the writes that have begun finish, then ends the stream in both directions. What has arrived can still be
-    /// read. If the wait ends first, so does the stream.
+    /// read. If `wait` ends first, the stream is ended at once.
     Pending<> close(const Wait& wait = std::chrono::seconds(5));
 
-    /// Success until either side has closed the stream or it has failed, and then why.
+    /// Returns success until either side has closed the stream or it has failed, and afterwards the reason.
     Result<> status() const;
     [[nodiscard]] StreamCounters counters() const noexcept;
     [[nodiscard]] Address local_address() const noexcept;

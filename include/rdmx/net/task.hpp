@@ -109,7 +109,8 @@ public:
         if (frame_) frame_.destroy();
     }
 
-    /// Runs it until it first has to wait, so that it goes on beside the caller. Await it later for its result.
+    /// Runs the task until it first has to wait, after which it runs concurrently with the caller. Await it later for
+    /// its result.
     void start() {
         if (frame_ && !std::exchange(frame_.promise().started, true)) frame_.resume();
     }
@@ -267,8 +268,8 @@ Task<std::tuple<detail::TaskValue<T>...>> when_all(Task<T>... tasks) {
 }
 
 /// Waits for the first of several Task and Pending objects to end, and destroys the others, which abandons them. The
-/// variant's index() tells which it was; an exception from it is thrown. They begin in order, so the earliest of those
-/// that are ready wins. To keep an operation that loses, pass its Pending::when_ready().
+/// variant's index() tells which one ended; if that one threw, its exception is rethrown. They begin in order, so the
+/// earliest of those that are ready wins. To keep an operation that loses, pass its Pending::when_ready().
 template <class First, class... Others>
 Task<std::variant<detail::TaskValue<detail::Awaited<First>>, detail::TaskValue<detail::Awaited<Others>>...>> when_any(
     First first, Others... others) {

@@ -16,8 +16,9 @@ public:
     /// Throws Exception if the loop is empty.
     explicit TaskGroup(const Loop& loop);
 
-    /// Takes over a task that has not begun, and starts it in the loop's next turn. An exception from it leaves the
-    /// call that runs the loop, as after Loop::spawn(). Throws Exception if the task or this handle is empty.
+    /// Takes over a task that has not begun, and starts it in the loop's next turn. An exception from the task
+    /// propagates out of the call that runs the loop, as after Loop::spawn(). Throws Exception if the task or this
+    /// handle is empty.
     void spawn(Task<> task);
     /// Succeeds when no task is left, including those that are spawned meanwhile. Abandoning it leaves them running.
     Pending<> join(const Wait& wait = {});
