@@ -14,7 +14,7 @@ struct sockaddr;
 
 namespace rdmx {
 
-/// `infiniband` is AF_IB: a GID and a service id.
+/// The family of an Address. `infiniband` is AF_IB, whose addresses are a GID and a service id.
 enum class AddressFamily : std::uint8_t { none, ipv4, ipv6, infiniband };
 
 /// A numeric address with a port. For host names see cm::NameLookup and cm::Id::resolve_address().
@@ -23,18 +23,19 @@ public:
     /// No address: family() is AddressFamily::none.
     Address() noexcept = default;
 
-    /// Reads `192.0.2.1:7471`, `[2001:db8::1]:7471` or `[fe80::1%eth0]:7471`. Without a port, and then with or without
-    /// brackets, the port is 0. An InfiniBand address is `ib:[GID]`, then optionally `:SERVICE` and `/PKEY`, in decimal
-    /// or after 0x.
+    /// Parses `192.0.2.1:7471`, `[2001:db8::1]:7471` or `[fe80::1%eth0]:7471`. If the port is left out it is 0, and the
+    /// brackets are optional. An InfiniBand address is `ib:[GID]`, optionally followed by `:SERVICE` and `/PKEY`, each
+    /// in decimal or in hexadecimal after 0x.
     static Result<Address> parse(std::string_view text);
     /// The wildcard address of a family.
     static Address any(AddressFamily family, std::uint16_t port = 0) noexcept;
     /// The IP address that a RoCE GID stands for; `scope` is the interface index, used if it is link-local.
     static Address from_gid(const Gid& gid, std::uint32_t scope = 0) noexcept;
-    /// An AF_IB address, which needs no IP on the fabric. The low 16 bits of `service_id` are the port; if the rest are
-    /// 0, an id puts its port space there. Linux takes no other prefix than those of the port spaces.
+    /// An AF_IB address, which needs no IP on the fabric. The low 16 bits of `service_id` are the port. If the other
+    /// bits are 0, a cm::Id fills in the prefix of its port space; Linux accepts no prefix but those of the port
+    /// spaces.
     static Address infiniband(const Gid& gid, std::uint64_t service_id = 0, std::uint16_t pkey = 0xffff) noexcept;
-    /// Also keeps what the text form lacks, such as a flow label, and `==` compares that too.
+    /// Copies a socket address, including what the text form lacks, such as a flow label. `==` compares that too.
     static Result<Address> from_sockaddr(const sockaddr* address, std::size_t size);
 
     [[nodiscard]] AddressFamily family() const noexcept;
@@ -43,7 +44,7 @@ public:
     /// The interface index of an IPv6 address, or 0.
     [[nodiscard]] std::uint32_t scope() const noexcept;
     [[nodiscard]] Gid gid() const noexcept;
-    /// Of an InfiniBand address; otherwise 0.
+    /// The service id and the P_Key of an InfiniBand address. Both are 0 for other families.
     [[nodiscard]] std::uint64_t service_id() const noexcept;
     [[nodiscard]] std::uint16_t pkey() const noexcept;
 

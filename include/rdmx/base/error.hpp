@@ -14,7 +14,7 @@ namespace rdmx {
 
 /// What went wrong, the same on every transport. Codes may be added.
 enum class Errc : std::uint8_t {
-    invalid_argument = 1,  ///< An argument, a setting or an empty handle.
+    invalid_argument = 1,  ///< An argument or a setting is invalid, or a handle is empty.
     invalid_state,         ///< The call does not fit the object's present state.
     limit_exceeded,        ///< More than the device or the protocol allows.
     not_supported,         ///< This device, provider or kernel cannot do it.
@@ -53,7 +53,7 @@ struct ErrorDetails {
     std::optional<std::uint16_t> reject_reason{};
     std::optional<CompletionStatus> completion_status{};
     std::span<const std::byte> private_data{};
-    std::optional<bool> retryable{};  ///< Unset: what is usual for the code at that stage.
+    std::optional<bool> retryable{};  ///< If unset, the usual answer for the code and the stage applies.
     std::size_t transferred = 0;
 };
 
@@ -77,20 +77,20 @@ public:
     [[nodiscard]] Errc code() const noexcept;
     /// One line with the operation, the peer, the limit and the fix.
     [[nodiscard]] std::string_view message() const noexcept;
-    /// The two halves of message().
+    /// The two parts of message(): what was attempted, and why it failed.
     [[nodiscard]] std::string_view operation() const noexcept;
     [[nodiscard]] std::string_view cause() const noexcept;
-    /// Whether the same call can succeed later with nothing changed by the caller; never on a connection that has
-    /// ended.
+    /// Whether the same call can succeed later with nothing changed by the caller. It is never true on a connection
+    /// that has ended.
     [[nodiscard]] bool retryable() const noexcept;
     /// The kernel's errno, or 0.
     [[nodiscard]] int system_errno() const noexcept;
     [[nodiscard]] Stage stage() const noexcept;
-    /// The InfiniBand reject reason, or the status of a refused datagram look-up.
+    /// The InfiniBand CM reject reason, or the status of a refused datagram look-up (SIDR).
     [[nodiscard]] std::optional<std::uint16_t> reject_reason() const noexcept;
-    /// What a work request ended with.
+    /// The status of the work completion, if a work request failed.
     [[nodiscard]] std::optional<CompletionStatus> completion_status() const noexcept;
-    /// What the peer sent with its rejection.
+    /// The private data that the peer sent with its rejection.
     [[nodiscard]] std::span<const std::byte> private_data() const noexcept;
     /// How many bytes a Stream's read or write had moved when it failed.
     [[nodiscard]] std::size_t transferred() const noexcept;

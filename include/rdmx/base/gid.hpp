@@ -9,7 +9,7 @@
 
 namespace rdmx {
 
-/// The global identifier of a port. On RoCE it is an IPv6 or an IPv4-mapped address.
+/// The global identifier of a port (GID, `ibv_gid`). On RoCE it is an IPv6 or an IPv4-mapped address.
 struct RDMX_API Gid {
     std::array<std::uint8_t, 16> bytes{};
 

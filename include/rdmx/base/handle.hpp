@@ -33,9 +33,9 @@ struct Cached {
 
 }  // namespace detail
 
-/// What all resources have in common. A handle is move-only, and handles may be destroyed in any order. One that is
-/// default-constructed or moved from is empty: its calls fail with Errc::invalid_argument, and assigning `{}` is how to
-/// release a resource early. In a forked child, calls fail with Errc::inherited and destruction does nothing.
+/// The base class of all resources. A handle is move-only, and handles may be destroyed in any order. One that is
+/// default-constructed or moved from is empty, and its calls fail with Errc::invalid_argument. Assign `{}` to release a
+/// resource early. In a forked child, calls fail with Errc::inherited and destruction does nothing.
 class RDMX_API Handle {
 public:
     Handle(const Handle&) = delete;

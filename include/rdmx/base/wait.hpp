@@ -8,17 +8,17 @@ namespace rdmx {
 
 using Clock = std::chrono::steady_clock;
 
-/// When a blocking call gives up: at a deadline, with Errc::timed_out, or on a stop request, with Errc::cancelled.
-/// Write `1s`, `token`, `{1s, token}` or nothing. What is ready already is returned even if the deadline has passed.
-/// Giving up on an operation that a Connection has posted, or on its close(), ends that connection.
+/// Says when a blocking call gives up: at a deadline, with Errc::timed_out, or on a stop request, with Errc::cancelled.
+/// Pass `1s`, `token`, `{1s, token}` or nothing. A result that is already there is returned even if the deadline has
+/// passed. Giving up on an operation that a Connection has posted, or on its close(), ends that connection.
 class Wait {
 public:
-    /// For ever.
+    /// Waits for ever.
     Wait() noexcept = default;
     Wait(std::stop_token stop) noexcept : stop_(std::move(stop)) {}
     Wait(Clock::time_point deadline, std::stop_token stop = {}) noexcept
         : deadline_(deadline), stop_(std::move(stop)) {}
-    /// Counted from now. A century or more means for ever.
+    /// Waits for `timeout`, counted from now. A century or more means for ever.
     template <class Rep, class Period>
     Wait(std::chrono::duration<Rep, Period> timeout, std::stop_token stop = {}) noexcept : stop_(std::move(stop)) {
         using Seconds = std::chrono::duration<double>;
@@ -29,7 +29,7 @@ public:
         }
     }
 
-    /// Clock::time_point::max() if there is none.
+    /// The deadline, or Clock::time_point::max() if there is none.
     [[nodiscard]] Clock::time_point deadline() const noexcept { return deadline_; }
     [[nodiscard]] const std::stop_token& stop_token() const noexcept { return stop_; }
 
