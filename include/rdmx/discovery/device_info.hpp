@@ -20,7 +20,7 @@ struct DeviceInfo {
     std::uint8_t port_count = 0;  ///< Ports are numbered from 1.
 };
 
-/// How packets from a GID travel: RoCE v1 is bare Ethernet, and v2 is UDP, which can be routed.
+/// How packets from a GID travel (`ibv_gid_type`). RoCE v1 is bare Ethernet, and v2 is UDP, which can be routed.
 enum class GidType : std::uint8_t { infiniband, roce_v1, roce_v2 };
 
 /// One used slot of a port's GID table.
@@ -28,7 +28,7 @@ struct GidEntry {
     Gid gid{};
     std::uint32_t index = 0;
     GidType type = GidType::infiniband;
-    std::uint32_t interface_index = 0;  ///< Of the network interface behind it, or 0.
+    std::uint32_t interface_index = 0;  ///< The index of the GID's network interface, or 0.
 
     friend bool operator==(const GidEntry&, const GidEntry&) = default;
 };

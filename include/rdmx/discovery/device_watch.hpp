@@ -19,9 +19,16 @@ struct DeviceChange {
     DeviceInfo device{};
 };
 
-/// Tells of the kernel's devices as they come and go, for one thread at a time. Those present at first are reported as
-/// added. A device is added once it has a verbs node, and removed while the kernel still waits for its users. One that
-/// comes and goes between two calls is not reported; one that goes and returns is reported twice.
+/// Reports the kernel's RDMA devices as they are added and removed. Only one thread at a time may use it. Call next()
+/// in a loop, or poll fd() and call try_next().
+///
+/// The devices present at the start are reported as added. A device counts as added once it has a verbs node. A removal
+/// is reported while the kernel is still waiting for the device to be closed, which is earlier than netlink's own
+/// notice, and works on kernels that have no such notice. A device that comes and goes between two calls is not
+/// reported; one that goes and returns is reported twice.
+///
+/// Changes are seen through the host's `/dev` and through the kernel's uevents, and either is enough. In a container
+/// with neither, a removal can go unnoticed, and the kernel then waits for the process.
 class RDMX_API DeviceWatch : public Handle {
 public:
     DeviceWatch() noexcept = default;

@@ -14,18 +14,20 @@ enum class PortSpace : std::uint16_t;      // In <rdmx/cm/options.hpp>.
 enum class QueuePairState : std::uint8_t;  // In <rdmx/verbs/queue_pair_attributes.hpp>.
 }  // namespace rdmx
 
-/// What all processes, and the kernel itself, hold on a device. No privilege is needed; processes outside the caller's
-/// PID namespace are left out. Each `number` is the kernel's, and is unique for its kind of resource on the device.
+/// The resource lists show what all processes, and the kernel itself, hold on a device, like `rdma resource show`. They
+/// need no privilege, and leave out processes outside the caller's PID namespace. Each `number` is the kernel's, and is
+/// unique for its kind of resource on the device.
 namespace rdmx::discovery {
 
-/// Who holds a resource.
+/// The process or kernel module that holds a resource. The kernel records the thread that made the resource, so the
+/// process is unknown once that thread has ended.
 struct Owner {
     bool kernel = false;
-    std::optional<std::uint32_t> process{};  ///< Unknown once the thread that made the resource has ended.
+    std::optional<std::uint32_t> process{};  ///< The process id, if it is known.
     std::string name{};                      ///< Of the process or the kernel module; any bytes, or empty.
 };
 
-/// The kernel's state of an id.
+/// The kernel's state of a connection manager id.
 enum class IdState : std::uint8_t {
     idle,
     resolving_address,
@@ -41,7 +43,8 @@ enum class IdState : std::uint8_t {
     unknown,
 };
 
-/// An id of the connection manager. One with no device yet is not listed, and a wildcard listener is on every device.
+/// A connection manager id (`rdma_cm_id`). An id that has no device yet is not listed, and a wildcard listener is
+/// listed on every device.
 struct IdResource {
     std::uint32_t number = 0;
     Owner owner{};
@@ -53,7 +56,7 @@ struct IdResource {
     std::optional<std::uint32_t> queue_pair{};
 };
 
-/// QueuePairType's values, and the kinds that only the kernel or other libraries make.
+/// The type of a listed QP: the values of QueuePairType, and the types that only the kernel or other libraries make.
 enum class QueuePairKind : std::uint8_t {
     subnet_management = 0,
     general_services = 1,
@@ -66,7 +69,7 @@ enum class QueuePairKind : std::uint8_t {
     other = 255,
 };
 
-/// Why a queue pair's messages do not move. Only the embedded device tells.
+/// Why a queue pair's messages are held up by a missing receive (RNR). Only the embedded device reports this.
 enum class Stall : std::uint8_t {
     none,
     no_receive,          ///< A message is waiting for this queue pair to post a receive.
@@ -114,7 +117,7 @@ struct SharedReceiveQueueResource {
     std::optional<std::uint32_t> protection_domain{};
 };
 
-/// One opening of the device. Deleting a software device waits for all of these.
+/// One open context of the device, from list_users(). Deleting a software device waits until all are closed.
 struct DeviceUser {
     std::uint32_t number = 0;
     Owner owner{};
@@ -127,8 +130,8 @@ struct EmbeddedResources {
     std::vector<Owner> silent{};  ///< Processes that are stopped or did not answer. What they hold is missing.
 };
 
-/// Asks each of this user's processes that has the caller's RDMX_FABRIC and RDMX_TRANSPORT, for up to 2 s each. The
-/// other functions here know only the kernel's devices.
+/// Lists what is held on the embedded device. It asks each of this user's processes that has the caller's RDMX_FABRIC
+/// and RDMX_TRANSPORT, and waits up to 2 s for each. The other functions here see only the kernel's devices.
 RDMX_API Result<EmbeddedResources> list_embedded_resources();
 
 RDMX_API Result<std::vector<IdResource>> list_ids(std::string_view device);
