@@ -9,7 +9,8 @@
 /// Management datagrams (MADs): the messages of InfiniBand's subnet and general services, which RoCE carries too.
 namespace rdmx::mad {
 
-/// Any value may be used. 0x09 to 0x0f are vendors' classes; 0x30 to 0x4f are vendors' classes that carry an OUI.
+/// A management class; any value may be used. 0x09 to 0x0f are vendor classes, and 0x30 to 0x4f are vendor classes that
+/// carry an OUI.
 enum class Class : std::uint8_t {
     subnet = 0x01,
     subnet_administration = 0x03,
@@ -25,7 +26,7 @@ enum class Class : std::uint8_t {
     subnet_directed = 0x81,
 };
 
-/// Any value may be used; those with the top bit set are responses.
+/// A management method; any value may be used. Those with the top bit set are responses.
 enum class Method : std::uint8_t {
     get = 0x01,
     set = 0x02,
@@ -46,7 +47,8 @@ struct Header {
     Method method = Method::get;
     std::uint16_t status = 0;
     std::uint16_t class_specific = 0;
-    /// A request chooses 32 bits, since the kernel uses the rest; a response repeats all 64 of the request it received.
+    /// A request chooses only the low 32 bits, since the kernel uses the rest. A response must repeat all 64 bits of
+    /// the request as it was received.
     std::uint64_t transaction_id = 0;
     std::uint16_t attribute_id = 0;
     std::uint32_t attribute_modifier = 0;
@@ -55,7 +57,7 @@ struct Header {
     friend bool operator==(const Header&, const Header&) = default;
 };
 
-/// The management queue pair of a port.
+/// The address of a port's management queue pair (QP0 or QP1).
 struct Peer {
     Route route{};
     std::uint16_t pkey_index = 0;
@@ -63,14 +65,15 @@ struct Peer {
     friend bool operator==(const Peer&, const Peer&) = default;
 };
 
-/// What an Agent receives, whole however many segments it came in.
+/// A message that an Agent received, reassembled if it came in segments (RMPP).
 struct Message {
     Header header{};
     /// What follows the common header, the segmentation header and the OUI. Unless it came in segments, it is padded
     /// with zeros to the end of the 256-byte datagram.
     std::vector<std::byte> data{};
     Peer peer{};  ///< Where it came from, and so where to answer.
-    /// No answer came to this agent's own request, of which only `header`, less its OUI, and `peer` are left.
+    /// Set if no response came to this agent's own request. The message then holds only that request's `peer` and its
+    /// `header`, without the OUI.
     bool timed_out = false;
 };
 
