@@ -19,8 +19,8 @@ class Node;
 
 namespace rdmx::testing {
 
-/// The messages between two connection managers. A connection takes `request`, `reply` and `ready`; a datagram service
-/// is found with `lookup_request` and `lookup_reply`.
+/// The messages between two connection managers. A connection takes `request`, `reply` and `ready` (REQ, REP and RTU);
+/// a datagram service is found with `lookup_request` and `lookup_reply` (SIDR_REQ and SIDR_REP).
 enum class Step : std::uint8_t {
     request,
     reply,
@@ -32,8 +32,8 @@ enum class Step : std::uint8_t {
     lookup_reply,
 };
 
-/// What some adapters do within the rules of the verbs interface, or in spite of them. Where two that are switched on
-/// contradict each other, queue pairs with even numbers have the first and the others the second.
+/// Quirks of real adapters that the embedded device can imitate, whether or not the verbs interface allows them. If two
+/// that are switched on contradict each other, even-numbered queue pairs have the first and the others the second.
 enum class Habit : std::uint8_t {
     all,
     rounded_capacities,         ///< Queues get more entries, slices and inline bytes than they asked for.
@@ -73,7 +73,8 @@ struct EmbeddedLimits {
 
 /// How the embedded device starts out under test.
 struct FaultOptions {
-    /// The back end is always the embedded device, and RDMX_FAULTS and RDMX_VERBS are not read.
+    /// The options of the context. Its back end is always the embedded device, and RDMX_FAULTS and RDMX_VERBS are not
+    /// read.
     ContextOptions context{};
     /// The same seed gives the same choices to rules that have a chance.
     std::uint64_t seed = 0;
@@ -83,16 +84,16 @@ struct FaultOptions {
     std::vector<GidEntry> gids{};
     /// How long the device waits for the next step of a handshake.
     std::optional<std::chrono::milliseconds> handshake_timeout{};
-    /// More, in the language of RDMX_FAULTS. Its settings win over the fields above.
+    /// Further rules, in the syntax of RDMX_FAULTS. Settings in them override the fields above.
     std::string_view rules{};
     std::vector<Habit> habits{};
 };
 
-/// A context on the embedded device, and the faults that it suffers. It meets every other context of its fabric, in
-/// this process or another.
+/// A context on the embedded device, with fault injection. It can reach every other context of its fabric, in this
+/// process or another.
 ///
-/// Thread-safe. What was made from it may outlive it, and its rules stay in force. A call that cannot be carried out is
-/// a fault in the test, and throws Exception.
+/// It is thread-safe. Objects made from it may outlive it, and its rules then stay in force. A call that cannot be
+/// carried out is a mistake in the test, and throws Exception.
 class RDMX_API Faults {
 public:
     explicit Faults(const FaultOptions& options = {});
@@ -100,22 +101,23 @@ public:
     /// Give this to the code under test.
     [[nodiscard]] const Context& context() const noexcept { return context_; }
 
-    // Rules for what is to come. Once `when.after` have passed, each is struck with the given `chance`, until
-    // `when.times` have been.
+    // Rules for later commands, steps and events. A rule skips the first `when.after` matches, then strikes each with
+    // probability `chance`, until it has struck `when.times` times.
 
-    /// The command has no effect, and fails with this errno.
+    /// Makes the command fail with this errno, and have no effect.
     void fail(Command command, int error, When when = {}, double chance = 1);
-    /// The thread that gives the command sleeps first.
+    /// Makes the thread that issues the command sleep first.
     void delay(Command command, std::chrono::microseconds time, When when = {}, double chance = 1);
 
     // These three apply to a step whether this context sends it or receives it.
 
-    /// Whichever end has heard of the handshake is told that the other rejected it. The reason is InfiniBand's: 28 is
-    /// the application's own, and 8 that nobody listens; for a look-up they are 2 and 1.
+    /// Turns the step into a rejection: each end that knows of the handshake is told that the other rejected it.
+    /// `reason` is InfiniBand's, where 28 means that the application rejected and 8 that nobody listens. For a look-up
+    /// those are 2 and 1.
     void reject(Step step, std::optional<std::uint8_t> reason = {}, When when = {}, double chance = 1);
-    /// The step is lost, and is not sent again.
+    /// Loses the step, which is not sent again.
     void drop(Step step, When when = {}, double chance = 1);
-    /// The step arrives later. No thread waits, and other steps can overtake it.
+    /// Makes the step arrive later. No thread waits, and other steps can overtake it.
     void postpone(Step step, std::chrono::microseconds time, When when = {}, double chance = 1);
 
     /// Loses datagrams that arrive at this context.
@@ -123,23 +125,23 @@ public:
     /// Where the library would read the `usual` event, it reads `other`.
     void replace(EventNumber usual, EventNumber other, std::int32_t status = 0, When when = {}, double chance = 1);
 
-    // What happens at once.
+    // Faults that take effect at once.
 
-    /// Any event, whether or not it suits the id's state; the peer learns nothing of it. A connect_request needs a
-    /// listener, and comes from a peer that never answers. A multicast event comes for each group that the id has
-    /// joined.
+    /// Delivers any event, whether or not it suits the id's state; the peer learns nothing of it. A connect_request
+    /// needs a listener, and comes from a peer that never answers. A multicast event is delivered for each group that
+    /// the id has joined.
     void deliver(const cm::Id& id, EventNumber number, std::int32_t status = 0);
-    /// An event of the queue pair, its send completion queue or its shared receive queue, as the kind says. The three
-    /// fatal kinds also move it to the error state.
+    /// Raises an asynchronous event on the queue pair, its send CQ or its SRQ, depending on the kind. The three fatal
+    /// kinds also put the queue pair in the ERR state.
     void deliver(const QueuePair& queue_pair, AsyncEventKind kind);
-    /// An event of the device or its port; or, for a kind that concerns a queue, of every such queue.
+    /// Raises an event on the device or its port, or, if the kind concerns a queue, on every such queue.
     void deliver(AsyncEventKind kind);
 
-    /// As if the cable were pulled: until resume(), no handshake step or request leaves or reaches this context.
+    /// Acts as if the cable were pulled: until resume(), no handshake step or request leaves or reaches this context.
     void silence();
     void resume();
 
-    /// For this context alone. It returns as a new device, which has to be opened again.
+    /// Removes the device, for this context alone. restore_device() brings it back as a new device, to be opened again.
     void remove_device();
     void restore_device();
 
@@ -148,7 +150,7 @@ public:
     void set_administrator(Administrator state);
     void restart_administrator();
 
-    /// How often any rule has struck.
+    /// How many times the rules have struck, in total.
     [[nodiscard]] std::size_t strikes() const;
 
 private:

@@ -46,15 +46,15 @@ struct MockUsage {
     friend bool operator==(const MockUsage&, const MockUsage&) = default;
 };
 
-/// Whether a device's ids hear of its removal. Depending on the order in which its modules were loaded, the kernel
-/// tells them nothing until the device has been closed.
+/// Whether a device's ids get an event for its removal. Depending on the order in which its modules were loaded, a real
+/// kernel may tell them nothing until the device has been closed.
 enum class Removal : std::uint8_t { announced, silent };
 
 /// Stands in for the kernel and for the peer. It takes the kernel's commands, refuses what the kernel refuses, and
 /// otherwise lets everything succeed at once: addresses resolve, peers accept, sends complete. A test scripts the rest.
 ///
-/// Thread-safe. What was made from it may outlive it. A call that cannot be carried out is a fault in the test, and
-/// throws Exception.
+/// It is thread-safe, and objects made from it may outlive it. A call that cannot be carried out is a mistake in the
+/// test, and throws Exception.
 class RDMX_API Mock {
 public:
     explicit Mock(const MockOptions& options = {});
@@ -70,7 +70,7 @@ public:
 
     // Scripts for coming commands. Two scripts of one sort for the same command apply in turn.
 
-    /// The command has no effect, and fails with this errno.
+    /// Makes the command fail with this errno, and have no effect.
     void fail(Command command, int error, When when = {});
     /// The command succeeds, but the event or the completions that would follow do not come.
     void withhold(Command command, When when = {});
@@ -91,7 +91,7 @@ public:
     void peer_accepts(const cm::Id& id, const MockPeer& peer = {});
     void peer_rejects(const cm::Id& id, std::span<const std::byte> private_data = {});
     void peer_disconnects(const cm::Id& id);
-    /// Any event, whether or not it suits the id's state.
+    /// Delivers any event, whether or not it suits the id's state.
     void deliver(const cm::Id& id, const MockEvent& event);
     /// The same for the ids that listen on `address`, or have joined it as a group. This reaches those of a Listener
     /// and of a DatagramSocket.
@@ -99,27 +99,27 @@ public:
 
     // The device's side of a queue pair. For a Connection, pass its queue_pair().
 
-    /// All that was posted to the send queue so far, oldest first.
+    /// Returns every work request that was posted to the send queue so far, oldest first.
     [[nodiscard]] std::vector<PostedRequest> sent(const QueuePair& queue_pair) const;
     [[nodiscard]] std::vector<PostedRequest> sent(const Connection& connection) const;
     [[nodiscard]] std::vector<PostedRequest> sent(const DatagramSocket& socket) const;
-    /// The receives that are waiting, oldest first; on a shared receive queue, those of that queue.
+    /// Returns the posted receives that are not yet consumed, oldest first. With an SRQ, they are those of the SRQ.
     [[nodiscard]] std::vector<PostedRequest> receives(const QueuePair& queue_pair) const;
-    /// Ends the oldest request that a withheld Command::post_send left outstanding.
+    /// Completes the oldest request that a withheld Command::post_send left outstanding.
     void complete_send(const QueuePair& queue_pair, const MockOutcome& outcome = {});
-    /// Ends the oldest receive.
+    /// Completes the oldest posted receive.
     void complete_receive(const QueuePair& queue_pair, const MockOutcome& outcome = {});
-    /// Adds to the queue pair's send or receive completion queue, as the kind says.
+    /// Adds a completion to the queue pair's send or receive CQ, depending on its kind.
     void deliver(const QueuePair& queue_pair, const MockCompletion& completion);
-    /// An event of the queue pair; AsyncEventKind::completion_queue_error goes to its send completion queue, and those
-    /// of a shared receive queue to the one that it has.
+    /// Raises an asynchronous event on the queue pair. AsyncEventKind::completion_queue_error goes to its send CQ
+    /// instead, and the SRQ kinds go to its SRQ.
     void deliver(const QueuePair& queue_pair, AsyncEventKind kind);
-    /// An event of an open device or of one of its ports.
+    /// Raises an asynchronous event on an open device or on one of its ports.
     void deliver(const Device& device, AsyncEventKind kind, std::uint8_t port = 1);
 
     // What the library did.
 
-    /// Oldest first, failed ones included.
+    /// Returns the commands that the library wrote, oldest first, including those that failed.
     [[nodiscard]] std::vector<RecordedCommand> commands() const;
     [[nodiscard]] std::vector<RecordedCommand> commands(Command command) const;
     void forget_commands();

@@ -9,8 +9,8 @@
 
 namespace rdmx::testing {
 
-/// What the library writes to a device file. The value is the kernel's number for a command of the connection manager,
-/// and 0x100 more than it for a verbs command. Commands may be added.
+/// A command that the library writes to a device file. For the connection manager the value is the kernel's command
+/// number, and for verbs it is the kernel's number plus 0x100. Later versions may add commands.
 enum class Command : std::uint16_t {
     create_id = 0,
     destroy_id,
@@ -70,11 +70,11 @@ RDMX_API std::string_view to_string(Command command) noexcept;
 /// One command as the mock received it.
 struct RecordedCommand {
     Command command = Command::unknown;
-    std::vector<std::byte> bytes{};         ///< With the header.
+    std::vector<std::byte> bytes{};         ///< The whole command, including its header.
     std::vector<std::byte> option_value{};  ///< What a Command::set_option pointed at.
     std::vector<std::byte> reply{};
     int error = 0;                  ///< Its errno, or 0.
-    std::uint64_t system_call = 0;  ///< The same for the commands of one batch.
+    std::uint64_t system_call = 0;  ///< Identifies the system call; the commands of one batch share it.
 };
 
 /// Which of the coming commands of its kind a script applies to; by default, the next one.

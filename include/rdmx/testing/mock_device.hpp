@@ -22,7 +22,7 @@ struct MockPort {
     std::uint16_t lid = 1;  ///< On InfiniBand.
 };
 
-/// An adapter for a Mock. The transport decides the handshake and the addressing; the queues are Soft-RoCE's on all.
+/// An adapter for a Mock. The transport decides the handshake and the addressing; the queues are always Soft-RoCE's.
 struct MockDevice {
     std::string name = "mock0";
     Transport transport = Transport::roce;

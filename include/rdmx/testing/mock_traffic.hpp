@@ -44,8 +44,9 @@ struct MockPeer {
                                   .retry_count = 7,
                                   .receiver_not_ready_retry_count = 7,
                                   .flow_control = true};
-    /// For a request: where it comes from, and the local address that it asks for. If empty, 192.0.2.2:49152 or
-    /// [2001:db8::2]:49152, and the listener's address or the first that a wildcard listener covers.
+    /// For a connect request, the address that it comes from and the local address that it asks for. An empty `from`
+    /// means 192.0.2.2:49152 or [2001:db8::2]:49152. An empty `to` means the listener's address, or the first that a
+    /// wildcard listener covers.
     std::string from{};
     std::string to{};
 };
@@ -79,7 +80,7 @@ struct PostedRequest {
 struct MockOutcome {
     /// What a receive, a read or an atomic finds in its local memory. A datagram gets its header from the mock.
     std::span<const std::byte> data{};
-    /// Anything but success also moves the queue pair to the error state, which flushes the rest.
+    /// Any status but success also puts the queue pair in the ERR state, which flushes its other requests.
     CompletionStatus status = CompletionStatus::success;
     std::optional<std::uint32_t> immediate{};  ///< For a receive.
     bool solicited = false;                    ///< For a receive.
