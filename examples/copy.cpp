@@ -3,6 +3,9 @@
 // The sender's private data is the greeting. For each filled buffer it sends a RemoteBuffer, which the receiver reads
 // and then acknowledges with an empty message. The last message is the text "SIZE bytes, CRC-32 SUM.", and the answer
 // is "ok" once the file is stored. In place of any answer the receiver may send what went wrong.
+//
+// The first sender that connects is taken. A source that shrinks or is overwritten meanwhile fails the copy, and a
+// signal to stop deletes the partial file.
 
 #include <fcntl.h>
 #include <sys/stat.h>

@@ -2,6 +2,11 @@
 //
 // A request is a message of a Header and a payload. The server waits as long as the header asks, which stands for its
 // work, and replies with the same header and the payload reversed.
+//
+// The server has a task for each call, and the client a Promise. One Wait covers a call's connecting, request and
+// reply, and a late reply is dropped. A Semaphore stops the server reading while a client's calls hold 256 MiB. To shut
+// down, it stops listening and reading, and answers what it has read. Calls on a lost stream fail, and the next one
+// reconnects.
 
 #pragma once
 

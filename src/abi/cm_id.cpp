@@ -168,7 +168,7 @@ Result<> RawId::check_newest_commands() const {
 }
 
 Result<> RawId::write_event(std::uint32_t event, std::int32_t status, std::uint64_t value) const {
-    const Result<> written = tell<WriteEvent>({0, 0, event, status, value, {}});
+    Result<> written = tell<WriteEvent>({0, 0, event, status, value, {}});
     if (!written) RDMX_TRY(check_newest_commands());
     return written;
 }
@@ -182,7 +182,7 @@ Result<> RawId::resolve_service(std::optional<std::uint64_t> id, std::string_vie
     request.service_id = id.value_or(0);
     std::ranges::copy(name, request.name.begin());
     request.flags = (id ? ResolveServiceRequest::by_id : 0) | (name.empty() ? 0 : ResolveServiceRequest::by_name);
-    const Result<> sent = tell<ResolveService>(std::move(request));
+    Result<> sent = tell<ResolveService>(std::move(request));
     if (sent) return {};
     RDMX_TRY(check_newest_commands());
     const int number = sent.error().system_errno();

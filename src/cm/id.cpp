@@ -119,7 +119,7 @@ Result<> Id::post_event(std::uint64_t value, std::int32_t status) {
     });
 }
 
-Result<> Id::find_services(const ServiceQuery& query) {
+Result<> Id::query_services(const ServiceQuery& query) {
     return on_raw(*this, "find a service", [&](const RawId& raw) { return raw.resolve_service(query.id, query.name); });
 }
 

@@ -35,24 +35,34 @@ TEST_F(NewestCommands, OwnEventsComeInOrderAndWakeAWaiter) {
     EXPECT_TRUE(works(pair));
 }
 
+TEST_F(NewestCommands, OwnEventsOfAListenerStrandNoRequest) {
+    if (is_too_old()) GTEST_SKIP() << "posting an event needs Linux 6.18";
+    Side server = unresolved();
+    server.id.listen(address, {.backlog = 1}).value();
+    server.id.post_event(1).value();
+    const Side client = dial(server.id.local_address().value());
+    EXPECT_EQ(next<cm::UserEvent>(server.channel).value, 1U);
+    EXPECT_TRUE(succeeds(server.channel.expect<cm::ConnectRequest>(patience)));
+}
+
 TEST_F(NewestCommands, ServicesAreFoundOnlyOnInfiniband) {
     Side side = unresolved(PortSpace::ib);
-    EXPECT_TRUE(fails(side.id.find_services({}), Errc::invalid_argument, {"63 bytes"}));
+    EXPECT_TRUE(fails(side.id.query_services({}), Errc::invalid_argument, {"63 bytes"}));
     EXPECT_TRUE(
-        fails(side.id.find_services({.name = "store"}), is_too_old() ? Errc::not_supported : Errc::invalid_state));
+        fails(side.id.query_services({.name = "store"}), is_too_old() ? Errc::not_supported : Errc::invalid_state));
     side.id.bind(address).value();
     if (is_too_old() || !infiniband()) {
-        EXPECT_TRUE(fails(side.id.find_services({.name = "store"}), Errc::not_supported,
+        EXPECT_TRUE(fails(side.id.query_services({.name = "store"}), Errc::not_supported,
                           {is_too_old() ? "6.18" : "InfiniBand"}));
         return;
     }
-    side.id.find_services({.name = "no-such-service"}).value();
+    side.id.query_services({.name = "no-such-service"}).value();
     EXPECT_TRUE(fails(side.channel.expect<cm::ServicesFound>(patience), Errc::address_unavailable, {"no record"}));
     if (context.backend() != Backend::embedded) return;  // A real administrator has no record of this listener.
 
     const Gid gid = device.gids(1)->front().gid;
     Service service = listen(Address::infiniband(gid), PortSpace::ib);
-    side.id.find_services({.id = service.address.service_id()}).value();
+    side.id.query_services({.id = service.address.service_id()}).value();
     const auto found = next<cm::ServicesFound>(side.channel);
     ASSERT_EQ(found.records.size(), 1U);
     EXPECT_EQ(found.records[0].address, service.address);

@@ -46,6 +46,36 @@ END
   has_lines listing.out rdmx0
 }
 
+test_a_call_on_a_path_leaves_dlerror_alone() {
+  "$CXX" -xc - -o loader <<'END'
+#include <dlfcn.h>
+#include <unistd.h>
+int main(void) { return dlopen("/absent.so", RTLD_NOW) != NULL || access("/", F_OK) != 0 || dlerror() == NULL; }
+END
+  run loader 0 rdmx run ./loader
+}
+
+# The library does not depend on libibverbs, so its destructor runs after that of the preloaded one.
+test_the_device_works_until_every_destructor_has_run() {
+  "$CXX" -xc - -o late.so -shared -fPIC <<'END'
+#include <dirent.h>
+#include <stdio.h>
+void link_me(void) {}
+__attribute__((destructor)) static void count_threads(void) {
+  int count = 0;
+  for (DIR* folder = opendir("/proc/self/task"); readdir(folder) != NULL;) ++count;
+  printf("%d threads\n", count - 2);
+}
+END
+  "$CXX" -xc - -xnone -o exiting "$PWD/late.so" -libverbs <<'END'
+#include <infiniband/verbs.h>
+void link_me(void);
+int main(void) { return link_me(), ibv_open_device(*ibv_get_device_list(NULL)) == NULL; }
+END
+  run exiting 0 rdmx run ./exiting
+  has_lines exiting.out '2 threads'
+}
+
 test_a_program_that_is_out_of_reach_is_announced() {
   "$CXX" -xc - -o static -static <<<'int main(void) { return 3; }'
   run static 3 rdmx run ./static

@@ -321,8 +321,32 @@ TEST_F(Verbs, OnDemandRegionFollowsTheMappings) {
     EXPECT_EQ(*static_cast<std::uint64_t*>(page), 7U);
     must(munmap(page, 4096));
     EXPECT_EQ(ibv_advise_mr(domain, IBV_ADVISE_MR_ADVICE_PREFETCH, 0, &slice, 1), EFAULT);
+    EXPECT_EQ(ibv_advise_mr(domain, IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT, 0, &slice, 1), 0);
+    EXPECT_EQ(ibv_advise_mr(domain, IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT, 2, &slice, 1), EINVAL);
+    EXPECT_EQ(ibv_rereg_mr(all, IBV_REREG_MR_CHANGE_ACCESS, nullptr, nullptr, 0, any_access | IBV_ACCESS_ON_DEMAND), 0);
+    EXPECT_EQ(write(9, all->rkey, address_of(0)), IBV_WC_SUCCESS);
     EXPECT_NE(write(8, all->rkey, slice.addr), IBV_WC_SUCCESS);
     EXPECT_EQ(ibv_dereg_mr(all), 0);
+}
+
+TEST_F(Verbs, OnDemandReceiveTouchesOnlyTheBytesThatArrive) {
+    connect_to_itself();
+    auto* pages = static_cast<char*>(mmap(nullptr, 8192, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+    ibv_mr* sparse = must(ibv_reg_mr(domain, pages, 8192, any_access | IBV_ACCESS_ON_DEMAND));
+    must(munmap(pages + 4096, 4096));
+    ibv_sge slice{reinterpret_cast<std::uintptr_t>(pages), 8192, sparse->lkey};
+    ibv_recv_wr receive{0, nullptr, &slice, 1};
+    ibv_recv_wr* refused = nullptr;
+    must(ibv_post_recv(qp, &receive, &refused));
+    char letter = 'x';
+    ibv_wr_start(builder);
+    ibv_wr_send(builder);
+    ibv_wr_set_inline_data(builder, &letter, 1);
+    must(ibv_wr_complete(builder));
+    EXPECT_EQ(next_work(queue).status, IBV_WC_SUCCESS);
+    EXPECT_EQ(next_work(queue).status, IBV_WC_SUCCESS);
+    EXPECT_EQ(pages[0], 'x');
+    EXPECT_EQ(ibv_dereg_mr(sparse) | munmap(pages, 4096), 0);
 }
 
 TEST_F(Verbs, ParentDomainSharesItsProtectionAndKeepsItsParts) {

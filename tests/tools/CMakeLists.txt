@@ -4,7 +4,8 @@ set_tests_properties(programs/users-tools PROPERTIES LABELS "programs;slow" TIME
   ENVIRONMENT "BUILD=${PROJECT_BINARY_DIR};CXX=${CMAKE_CXX_COMPILER}")
 
 # The script builds these itself. This has them compiled with the project's warnings, and linted.
-add_library(rdmx_tools_programs OBJECT cxx_program.cpp verbs_program.cpp)
-set_target_properties(rdmx_tools_programs PROPERTIES UNITY_BUILD OFF)
-target_compile_options(rdmx_tools_programs PRIVATE ${rdmx_quick_options})
-target_link_libraries(rdmx_tools_programs PRIVATE rdmx::rdmx)
+foreach(program cxx_program verbs_program)
+  add_library(rdmx_${program} OBJECT ${program}.cpp)
+  target_compile_options(rdmx_${program} PRIVATE ${rdmx_quick_options})
+  target_link_libraries(rdmx_${program} PRIVATE rdmx::rdmx)
+endforeach()

@@ -134,7 +134,7 @@ struct ServiceRecord {
     std::string name{};
 };
 
-/// The answer to Id::find_services(), with 1 to 64 records.
+/// The answer to Id::query_services(), with 1 to 64 records.
 struct ServicesFound {
     static constexpr EventKind kind = EventKind::services_found;
     std::vector<ServiceRecord> records{};

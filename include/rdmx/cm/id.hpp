@@ -21,7 +21,7 @@ namespace rdmx::cm {
 
 class EventChannel;
 
-/// For Id::find_services().
+/// For Id::query_services().
 struct ServiceQuery {
     std::string_view name{};  ///< At most 63 bytes.
     std::optional<std::uint64_t> id{};
@@ -108,12 +108,12 @@ public:
     Result<> reject(std::span<const std::byte> private_data = {}, RejectReason reason = RejectReason::by_application);
 
     /// Queues a UserEvent behind the events that the channel has already, which also wakes a thread that waits there.
-    /// This and find_services() need Linux 6.18 or the embedded device, and otherwise fail with Errc::not_supported.
+    /// This and query_services() need Linux 6.18 or the embedded device, and otherwise fail with Errc::not_supported.
     Result<> post_event(std::uint64_t value, std::int32_t status = 0);
     /// Asks the subnet administrator (SA) where a service is, by its name, its id or both. ServicesFound or
     /// ServiceError follows. This Id must be bound to an address of an InfiniBand port, and can find services only
     /// once.
-    Result<> find_services(const ServiceQuery& query);
+    Result<> query_services(const ServiceQuery& query);
 
     /// Moves the id, with its handlers and its undelivered events, to another channel of the same context.
     Result<> migrate(EventChannel& channel);

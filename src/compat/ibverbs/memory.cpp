@@ -39,9 +39,12 @@ ibv_mw* allocate_window(ibv_pd* domain, ibv_mw_type type) {
 }
 
 /// The device pages memory in as it checks a key, so a prefetch is that check and no more.
-int advise(ibv_pd* pd, ibv_advise_mr_advice advice, std::uint32_t /*flags*/, ibv_sge* slices, std::uint32_t count) {
+int advise(ibv_pd* pd, ibv_advise_mr_advice advice, std::uint32_t flags, ibv_sge* slices, std::uint32_t count) {
     return errno_call("ibv_advise_mr", [&]() -> Result<> {
         RDMX_TRY(own(pd).session->check());
+        if (advice > IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT) return refusal(EOPNOTSUPP, "the advice is unknown");
+        if ((flags & ~std::uint32_t{IBV_ADVISE_MR_FLAG_FLUSH}) != 0) return refusal(EINVAL, "flags has unknown bits");
+        const embedded::Touched touched{.size = advice == IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT ? 0 : UINT32_MAX};
         embedded::Node& node = own(pd).session->node();
         const embedded::Node::Locked locked(node);
         const std::uint32_t access =
@@ -49,7 +52,7 @@ int advise(ibv_pd* pd, ibv_advise_mr_advice advice, std::uint32_t /*flags*/, ibv
             (advice == IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE ? embedded::permit::local_write : 0);
         for (const ibv_sge& slice : std::span(slices, count)) {
             if (!node.adapter.regions.resolve(*node.adapter.domains.find(pd->handle),
-                                              {slice.addr, slice.length, slice.lkey}, access)) {
+                                              {slice.addr, slice.length, slice.lkey}, access, touched)) {
                 return refusal(EFAULT, "an SGE is not in mapped memory of an on-demand region that allows this");
             }
         }

@@ -1,5 +1,7 @@
 #include "compat/ibverbs/session.hpp"
 
+#include <cstdlib>
+
 #include "base/per_process.hpp"
 #include "embedded/node.hpp"
 
@@ -14,10 +16,11 @@ struct OwnContext {
 
 std::atomic<pid_t> process_with_context{0};
 
-// The context outlives the program's destructors, but leak checkers take a running thread for lost memory.
+// The context outlives the program's destructors, but leak checkers take a running thread for lost memory. Other
+// libraries' destructors may still wait for the device, and a handler that is added now runs after all of those.
 [[gnu::destructor]] void stop_device_thread() {
     if (process_with_context != getpid()) return;
-    per_process<OwnContext>().node->stop_thread();
+    on_exit([](int /*status*/, void* /*argument*/) { per_process<OwnContext>().node->stop_thread(); }, nullptr);
 }
 
 }  // namespace

@@ -50,9 +50,12 @@ const char* transport() noexcept {
     return next(words[0], words[1], words[2], words[3], words[4]);
 }
 
-Word forward(std::atomic<void*>& known, const char* name, const Words& words, std::size_t place) {
+Function find_next(std::atomic<void*>& known, const char* name) {
     if (known.load(std::memory_order_relaxed) == nullptr) known = dlsym(RTLD_NEXT, name);
-    const auto next = reinterpret_cast<Function>(known.load(std::memory_order_relaxed));
+    return reinterpret_cast<Function>(known.load(std::memory_order_relaxed));
+}
+
+Word forward(Function next, const Words& words, std::size_t place) {
     if (is_shown(reinterpret_cast<const char*>(words[place]))) return call_in_tree(next, words, place);
     return next(words[0], words[1], words[2], words[3], words[4]);
 }
@@ -60,12 +63,14 @@ Word forward(std::atomic<void*>& known, const char* name, const Words& words, st
 }  // namespace
 
 // The label gives the symbol, so that the C library's declaration does not clash. `place` is that of the path.
+// Each is looked up as the library loads, because dlsym() takes the loader's lock and clears dlerror().
 // NOLINTBEGIN(bugprone-macro-parentheses): these are definitions.
-#define RDMX_SHOW(name, place)                                              \
-    Word show##name(Word a, Word b, Word c, Word d, Word e) __asm__(#name); \
-    Word show##name(Word a, Word b, Word c, Word d, Word e) {               \
-        static constinit std::atomic<void*> next{nullptr};                  \
-        return forward(next, #name, {a, b, c, d, e}, place);                \
+#define RDMX_SHOW(name, place)                                                      \
+    static constinit std::atomic<void*> next##name{nullptr};                        \
+    [[gnu::constructor]] static void find##name() { find_next(next##name, #name); } \
+    Word show##name(Word a, Word b, Word c, Word d, Word e) __asm__(#name);         \
+    Word show##name(Word a, Word b, Word c, Word d, Word e) {                       \
+        return forward(find_next(next##name, #name), {a, b, c, d, e}, place);       \
     }
 // NOLINTEND(bugprone-macro-parentheses)
 

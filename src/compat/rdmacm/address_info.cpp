@@ -3,6 +3,7 @@
 
 #include <netdb.h>
 
+#include <algorithm>
 #include <cstring>
 
 #include "base/workers.hpp"
@@ -115,17 +116,18 @@ Result<> ask_administrator(const Id& id, const char* node, const char* service) 
 }
 
 Result<AddressInfo> services_of(const Id& id) {
-    RDMX_ASSIGN(const auto services, id.raw->services());
+    RDMX_ASSIGN(auto services, id.raw->services());
+    std::ranges::reverse(services);  // Each goes to the front of the list.
     rdma_addrinfo hints{};
     hints.ai_qp_type = id.qp_type;
     hints.ai_port_space = id.ps;
     AddressInfo list(nullptr, rdma_freeaddrinfo);
-    for (auto service = services.rbegin(); service != services.rend(); ++service) {
+    for (const auto& service : services) {
         AddressInfo entry = new_result(hints);
-        entry->ai_family = service->address.as_sockaddr()->sa_family;
-        store_address(entry->ai_dst_addr, entry->ai_dst_len, service->address.as_sockaddr(),
-                      service->address.sockaddr_size());
-        entry->ai_dst_canonname = static_cast<char*>(duplicate(service->name.c_str(), service->name.size() + 1));
+        entry->ai_family = service.address.as_sockaddr()->sa_family;
+        store_address(entry->ai_dst_addr, entry->ai_dst_len, service.address.as_sockaddr(),
+                      service.address.sockaddr_size());
+        entry->ai_dst_canonname = static_cast<char*>(duplicate(service.name.c_str(), service.name.size() + 1));
         entry->ai_next = list.release();
         list = std::move(entry);
     }

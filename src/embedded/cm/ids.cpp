@@ -113,7 +113,7 @@ std::optional<rdma_ucm_event_resp> ConnectionManager::take_event(CmEvents& chann
     CmId& id = *find(event->counted_for);
     --id.events_unread;
     ++id.events_reported;
-    if (is_request(*event)) admit_requests(id);
+    if (id.overflow) admit_requests(id);  // Events of any kind count against the backlog.
     return event->record;
 }
 

@@ -57,10 +57,10 @@ bool Responder::carry_out(const Packet& request, std::byte* requesters_bytes) {
         return false;
     }
     const std::uint32_t access = reads ? permit::remote_read : permit::remote_write;
-    const Extent own =
-        sends ? owner_.adapter.regions.resolve(*owner_.domain, receives_.front_slices()[0], permit::local_write)
-        : allows(access) ? reach(request, request.total, access)
-                         : Extent();
+    const Extent own = sends            ? owner_.adapter.regions.resolve(*owner_.domain, receives_.front_slices()[0],
+                                                                         permit::local_write, {.size = request.total})
+                       : allows(access) ? reach(request, request.total, access)
+                                        : Extent();
     if (!own || request.total > own.bytes.size()) return false;
     if (reads) {
         std::memmove(requesters_bytes, own.bytes.data(), request.total);

@@ -81,6 +81,12 @@ enum class WindowType : std::uint8_t { none, domain, connection };
 /// The length of an on-demand region that stands for the whole address space.
 inline constexpr std::uint64_t whole_address_space = UINT64_MAX;
 
+/// The bytes of a slice that are about to move. Only those of an on-demand region are paged in.
+struct Touched {
+    std::uint32_t offset = 0;
+    std::uint32_t size = UINT32_MAX;
+};
+
 /// A region, or a window, which is a view of one that only peers can use.
 struct Region : Owned {
     explicit Region(Domain& parent) noexcept : Owned{parent.owner}, domain(parent) {}
@@ -91,7 +97,7 @@ struct Region : Owned {
         return window != WindowType::none || (access & permit::on_demand) != 0;
     }
     /// The further checks of a window, and of on-demand memory, which need not be mapped.
-    [[nodiscard]] bool admits(std::span<std::byte> bytes, std::uint32_t wanted,
+    [[nodiscard]] bool admits(std::span<std::byte> bytes, Touched touched, std::uint32_t wanted,
                               std::uint32_t queue_pair) const noexcept;
 
     Use<Domain> domain;
@@ -137,14 +143,14 @@ public:
     Regions() noexcept : Table(1024) {}
 
     [[nodiscard]] Extent resolve(const Domain& domain, const detail::RawSlice& slice, std::uint32_t access,
-                                 std::uint32_t queue_pair = 0) const noexcept {
+                                 Touched touched = {}, std::uint32_t queue_pair = 0) const noexcept {
         const Region* region = holder_of(domain, slice, access);
         if (region == nullptr) [[unlikely]] {
             return {};
         }
         const Extent extent =
             Extent{region->memory, region->library_offset}.part(slice.address - region->address, slice.size);
-        return !region->is_special() || region->admits(extent.bytes, access, queue_pair) ? extent : Extent();
+        return !region->is_special() || region->admits(extent.bytes, touched, access, queue_pair) ? extent : Extent();
     }
 
     /// The same for the short ways, which leave windows and on-demand regions to resolve(). Null if it is refused.
@@ -169,9 +175,9 @@ public:
                 offset -= slice.size;
                 continue;
             }
-            const Extent whole = resolve(domain, slice, access);
-            if (!whole) return false;
             const std::uint32_t length = std::min(slice.size - offset, size - done);
+            const Extent whole = resolve(domain, slice, access, {offset, length});
+            if (!whole) return false;
             visit(done, whole.part(offset, length));
             done += length;
             offset = 0;

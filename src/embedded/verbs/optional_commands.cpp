@@ -17,13 +17,14 @@ int VerbsFile::reregister_region(const ib_uverbs_rereg_mr& request, ib_uverbs_re
     const bool moves = (request.flags & wire::encode_region_change(true, false, false)) != 0;
     const bool new_domain = (request.flags & wire::encode_region_change(false, true, false)) != 0;
     const bool new_access = (request.flags & wire::encode_region_change(false, false, true)) != 0;
-    const std::span memory =
-        moves ? std::span(reinterpret_cast<std::byte*>(request.start), request.length) : old->memory;
-    const std::uint64_t address = moves ? request.hca_va : old->address;
+    const bool implicit = old->memory.size() > adapter.limits.region_size;
+    const std::uint64_t start = moves      ? request.start
+                                : implicit ? 0
+                                           : reinterpret_cast<std::uintptr_t>(old->memory.data());
+    const std::uint64_t length = moves ? request.length : implicit ? whole_address_space : old->memory.size();
+    const std::uint64_t address = moves ? request.hca_va : implicit ? 0 : old->address;
     const std::uint32_t access = new_access ? request.access_flags : old->access;
-    if (const int error =
-            check_registration(reinterpret_cast<std::uintptr_t>(memory.data()), memory.size(), address, access);
-        error != 0) {
+    if (const int error = check_registration(start, length, address, access); error != 0) {
         return error;
     }
     if (old != owned(adapter.regions, request.mr_handle)) return EINVAL;
@@ -32,10 +33,10 @@ int VerbsFile::reregister_region(const ib_uverbs_rereg_mr& request, ib_uverbs_re
     if (old->users != 0) return EBUSY;
 
     auto region = std::make_unique<Region>(*domain);
-    region->cover(reinterpret_cast<std::uintptr_t>(memory.data()), memory.size(), address, access);
+    region->cover(start, length, address, access);
     region->key =
         keeps_key ? old->key : request.mr_handle << Regions::key_shift | ((old->key & UINT8_MAX) % UINT8_MAX + 1);
-    if (memory.data() == old->memory.data() && memory.size() <= old->memory.size())
+    if (region->memory.data() == old->memory.data() && length <= old->memory.size())
         region->library_offset = old->library_offset;
     reply.lkey = reply.rkey = region->key;
     adapter.fabric.revoke_references();

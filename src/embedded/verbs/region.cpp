@@ -15,14 +15,17 @@ void Region::cover(std::uint64_t start, std::uint64_t length, std::uint64_t firs
     access = allowed;
 }
 
-bool Region::admits(std::span<std::byte> bytes, std::uint32_t wanted, std::uint32_t queue_pair) const noexcept {
+bool Region::admits(std::span<std::byte> bytes, Touched touched, std::uint32_t wanted,
+                    std::uint32_t queue_pair) const noexcept {
     constexpr std::uint32_t writes = permit::local_write | permit::remote_write | permit::remote_atomic;
     if (window != WindowType::none &&
         ((wanted & permit::any_remote) == 0 || (connection != 0 && connection != queue_pair))) {
         return false;
     }
-    return (access & permit::on_demand) == 0 || (wanted & permit::windows) != 0 ||
-           make_present(reinterpret_cast<std::uintptr_t>(bytes.data()), bytes.size(), (wanted & writes) != 0);
+    if ((access & permit::on_demand) == 0 || (wanted & permit::windows) != 0) return true;
+    const std::span rest = bytes.subspan(std::min<std::size_t>(touched.offset, bytes.size()));
+    return make_present(reinterpret_cast<std::uintptr_t>(rest.data()), std::min<std::size_t>(touched.size, rest.size()),
+                        (wanted & writes) != 0);
 }
 
 }  // namespace rdmx::embedded

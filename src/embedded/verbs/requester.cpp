@@ -329,7 +329,8 @@ std::optional<Reference> Requester::refer_to_next(const Entry& entry, Link& link
     const std::uint32_t left = entry.size - sent_bytes_;
     if (left <= mtu_bytes || !owner_.reliable() || copy_only_) return std::nullopt;
     Extent first;
-    owner_.adapter.regions.visit(*owner_.domain, queue_.slices(sent_), sent_bytes_, left - kept, permit::local_read,
+    const std::uint32_t most = std::min<std::uint32_t>(left - kept, Reference::max_size);
+    owner_.adapter.regions.visit(*owner_.domain, queue_.slices(sent_), sent_bytes_, most, permit::local_read,
                                  [&first](std::uint32_t position, const Extent& extent) {
                                      if (position == 0) first = extent;
                                  });

@@ -79,8 +79,9 @@ bool Responder::has_receive() {
     return !receives_.empty() || (shared != nullptr && shared->lend(receives_));
 }
 
-Extent Responder::reach(const Packet& request, std::uint32_t size, std::uint32_t access) const noexcept {
-    return owner_.adapter.regions.resolve(*owner_.domain, {request.address(), size, request.key}, access,
+Extent Responder::reach(const Packet& request, std::uint32_t size, std::uint32_t access,
+                        Touched touched) const noexcept {
+    return owner_.adapter.regions.resolve(*owner_.domain, {request.address(), size, request.key}, access, touched,
                                           owner_.description.number);
 }
 
@@ -133,7 +134,7 @@ Responder::Outcome Responder::take_write(const Arrival& arrival) {
     if (takes_receive && !has_receive()) return Failure{Refusal::not_ready};
     // A write of nothing needs no key.
     if (packet.total != 0) {
-        const Extent target = reach(packet, packet.total, permit::remote_write);
+        const Extent target = reach(packet, packet.total, permit::remote_write, {packet.offset, arrival.length});
         if (!target) {
             if (!takes_receive || !owner_.reliable()) return Failure{Refusal::access_error};
             return Failure{Refusal::access_error, CompletionStatus::local_access_error};
@@ -181,7 +182,7 @@ void Responder::serve_reads() {
     Link* link = reads_.empty() ? nullptr : owner_.adapter.fabric.existing_route(node_of(owner_.context.peer));
     while (link != nullptr && !reads_.empty()) {
         Packet& read = reads_.front();
-        const Extent source = reach(read, read.total, permit::remote_read);
+        const Extent source = reach(read, read.total, permit::remote_read, {read.offset, Reference::max_size});
         if (!allows(permit::remote_read) || (!source && read.total != 0)) {
             const Packet refused = read;
             reads_.clear();
@@ -247,7 +248,7 @@ void Responder::take_datagram(const Arrival& arrival) {
         // RoCE has no service level, and mlx5 puts the kind of packet there. UCX drops a datagram without it.
         constexpr std::uint8_t over_ipv6 = 1;
         constexpr std::uint8_t over_ipv4 = 2;
-        done.service_level = arrival.payload[0] >> 4U == std::byte{6} ? over_ipv6 : over_ipv4;
+        done.service_level = (arrival.payload[0] >> 4U) == std::byte{6} ? over_ipv6 : over_ipv4;
         return;
     }
     done.source_lid = subnet::lid_of(header.from);

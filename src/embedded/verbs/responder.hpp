@@ -65,7 +65,8 @@ private:
     /// Whether a receive is ready for the message, after taking one from the shared queue if need be.
     bool has_receive();
     /// The memory that a request names.
-    [[nodiscard]] Extent reach(const Packet& request, std::uint32_t size, std::uint32_t access) const noexcept;
+    [[nodiscard]] Extent reach(const Packet& request, std::uint32_t size, std::uint32_t access,
+                               Touched touched = {}) const noexcept;
     Outcome execute(const Arrival& arrival);
     Outcome take_send(const Arrival& arrival);
     Outcome take_write(const Arrival& arrival);
