@@ -5,6 +5,7 @@
 
 #include <array>
 #include <cstring>
+#include <set>
 #include <vector>
 
 #include "differential/verbs_player.hpp"
@@ -188,6 +189,7 @@ private:
             !datagram && !is_inline && !atomic && (!fetches || (access_ == every_remote_access && one_in(2)));
         const RawSlice local = any_slice(end, 64 + below(500) + (fetches ? 0 : source_half), size, doubt_local, text);
         excused_ = fetches ? 0 : request.id;
+        if (!fetches && request.opcode >= Opcode::send) messages_.insert(request.id);
         request.slices = &local;
         request.slice_count = 1;
         if (datagram) {
@@ -211,13 +213,22 @@ private:
         return text + answer_of(end.pair->post_send.call(end.pair->post_send.queue, &request, &refused));
     }
 
+    /// The embedded device gives the statuses of adapters, which tell more.
+    [[nodiscard]] CompletionStatus as_on_rxe(const detail::RawCompletion& done, bool received) const {
+        using enum CompletionStatus;
+        const CompletionStatus status{done.status};
+        if (received && (status == local_protection_error || status == local_length_error))
+            return local_operation_error;
+        if (received && status == local_access_error) return remote_access_error;
+        if (messages_.contains(done.id) && status == remote_invalid_request) return remote_operation_error;
+        return done.id == excused_ && status == local_protection_error ? flushed : status;
+    }
+
     std::string drain(provider::CompletionQueue& queue, int* receives_waiting) const {
         std::string text;
         for (detail::RawCompletion done{}; queue.poll.call(queue.poll.queue, 1, &done) == 1;) {
             if (receives_waiting != nullptr) --*receives_waiting;
-            const CompletionStatus status{done.status};
-            const bool excused = done.id == excused_ && status == CompletionStatus::local_protection_error;
-            text += concat(" #", done.id, ' ', to_string(excused ? CompletionStatus::flushed : status));
+            text += concat(" #", done.id, ' ', to_string(as_on_rxe(done, receives_waiting != nullptr)));
             if (done.status != 0) continue;
             text += concat(" kind ", done.opcode, " size ", done.size);
             if (receives_waiting == nullptr) continue;
@@ -237,6 +248,7 @@ private:
     Access access_{};
     std::uint64_t requests_ = 0;
     std::uint64_t excused_ = 0;  // rxe reports a send or a write with a bad local key as flushed.
+    std::set<std::uint64_t> messages_;
     bool failed_ = false;
 };
 

@@ -34,7 +34,7 @@ test_devices_shows_what_the_kernel_has() {
 test_connections_shows_the_ends_of_other_processes() {
   start_server rping -s -P -a $ipv4 -p 7471
   run tool 0 rdmx connections --listening
-  contains tool.out "^$device +tcp +listening +$ipv4:7471 .* rping/${started[server]}$"
+  contains tool.out "^$device +tcp +listening +$ipv4:7471 .* rping/${started[server]} +-$"
   start client rping -c -a $ipv4 -p 7471
   eventually both_ends_are_ready
   signal STOP client
