@@ -1,5 +1,6 @@
 // Closing, failing and abandoning.
 
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -200,6 +201,7 @@ TEST_F(Ending, KilledPeerIsReportedAtOnce) {
     const std::string service = listener.local_address().to_string();
     const pid_t child = fork();
     if (child == 0) {
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
         auto connection = rdmx::connect(service, {.timeout = patience});
         if (connection && connection->send("alive").wait()) static_cast<void>(connection->receive(3 * patience).wait());
         _exit(1);

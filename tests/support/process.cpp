@@ -40,17 +40,20 @@ void outgrow_inherited_stacks() {
     pthread_attr_destroy(&attributes);
 }
 
+#if defined(__SANITIZE_ADDRESS__)
 // The runtime of GCC 12's AddressSanitizer takes none of its locks around fork(). If another thread is inside it then,
 // as one that has just started is, the child hangs. Some tests fork beside a busy thread on purpose, so this gives up.
 void let_other_threads_settle() {
-#if defined(__SANITIZE_ADDRESS__)
     const auto limit = std::chrono::steady_clock::now() + std::chrono::milliseconds(500);
-    for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
+    std::error_code no_descriptor;
+    for (const auto& task : std::filesystem::directory_iterator("/proc/self/task", no_descriptor)) {
         const pid_t thread = std::stoi(task.path().filename());
         while (thread != gettid() && !thread_sleeps(thread) && std::chrono::steady_clock::now() < limit) sched_yield();
     }
-#endif
 }
+
+[[gnu::constructor]] void settle_before_every_fork() { pthread_atfork(let_other_threads_settle, nullptr, nullptr); }
+#endif
 
 void report_exceptions(const std::function<void()>& body) {
     try {
@@ -91,7 +94,6 @@ std::size_t mapped_bytes() {
 
 ::testing::AssertionResult passes_in_child(const std::function<void()>& body) {
     static_cast<void>(std::fflush(nullptr));
-    let_other_threads_settle();
     const pid_t child = fork();
     if (child < 0) return ::testing::AssertionFailure() << "cannot fork";
     if (child == 0) {
