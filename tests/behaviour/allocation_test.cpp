@@ -116,9 +116,11 @@ TEST_F(Allocation, NoneInAnEchoThroughALoop) {
             EXPECT_EQ(answer.bytes().size(), bytes.size());
         }
     };
-    // The handshake ends, and the pools grow to what the exchange needs.
-    for (int round = 0; round < 20; ++round) exchange();
-    for (int round = 0; round < 70; ++round) ASSERT_EQ(allocations_in(exchange), 0U) << "round " << round;
+    const auto enough_for_every_ring_to_wrap = [&] {
+        for (int round = 0; round < 70; ++round) exchange();
+    };
+    // The pools grow first, and the last events of the server's handshake come at no set time.
+    EXPECT_TRUE(eventually([&] { return allocations_in(enough_for_every_ring_to_wrap) == 0; }));
 }
 
 }  // namespace
