@@ -26,7 +26,8 @@ std::string_view likely_cause(CompletionStatus status) noexcept {
         case remote_access_error:
             return "the peer's key, bounds or access flags refuse it; its region needs Access::remote_read, "
                    "remote_write or remote_atomic";
-        case remote_operation_error: return "the peer could not carry it out; check the peer's receive buffers";
+        case remote_operation_error:
+            return "the peer could not carry it out; unless it is exiting, check the peer's receive buffers";
         case retries_exceeded:
         case response_timeout:
             return "the peer does not answer: it has gone, its queue pair or the path has failed, or the path's MTU is "

@@ -66,8 +66,9 @@ void breed_victims(const Wire& survivor, std::uint32_t rounds) {
 }
 
 ::testing::AssertionResult blames_the_peer(const Error& error) {
-    // The kernel can destroy a dead process's regions before its queue pairs.
-    if (on_kernel() && error.completion_status() == CompletionStatus::remote_access_error) {
+    // The kernel can destroy a dead process's regions before its queue pairs, those of its receives too.
+    if (on_kernel() && (error.completion_status() == CompletionStatus::remote_access_error ||
+                        error.completion_status() == CompletionStatus::remote_operation_error)) {
         return ::testing::AssertionSuccess();
     }
     switch (error.code()) {
