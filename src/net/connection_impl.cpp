@@ -229,10 +229,11 @@ void ConnectionImpl::on_deadline() {
 Error ConnectionImpl::unexplained_failure() const {
     const Device& device = domain().device();
     const auto port = device.port(Internal::peek<QueuePairImpl>(queue_pair)->known().port);
-    const std::string cause = port && port->state != PortState::active
-                                  ? concat("its queue pair has failed, and port ", port->number, " of ",
-                                           quote(device.info().name), " is not active")
-                                  : "its queue pair has failed, and neither the device nor the peer has said why";
+    const std::string cause =
+        port && port->state != PortState::active
+            ? concat("its queue pair has failed, and port ", port->number, " of ", quote(device.info().name),
+                     " is not active")
+            : "its queue pair has failed, and neither the device nor the peer has said why" + mtu_advice();
     return {Errc::connection_lost, name(), cause, {.stage = Stage::transfer}};
 }
 

@@ -165,6 +165,8 @@ protected:
     void drain();
     /// Whether anything has completed since the last call.
     bool take_activity() noexcept { return std::exchange(active_, false); }
+    /// A clause to append to a cause, if the packets are larger than every Ethernet carries.
+    [[nodiscard]] std::string mtu_advice() const;
 
 private:
     /// These take no more room in a send queue's entry than the inline bytes do.
@@ -226,7 +228,6 @@ private:
     bool refuse(Operation& operation, Errc code, std::string_view cause);
     [[gnu::cold, gnu::noinline]] bool refuse_size(Operation& operation, std::size_t size);
     [[gnu::cold, gnu::noinline]] void on_work_failed(Operation* operation, const Completion& completion);
-    [[nodiscard]] std::string mtu_advice() const;
     void note_flushing();
     void set_reason(const Error& why);
     void await_last_receive();
