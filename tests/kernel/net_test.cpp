@@ -117,11 +117,10 @@ TEST_F(NetAddresses, UnequalMtusAgreeOnTheSmaller) {
         listener = Listener::listen(loop, spare_address).value();
         Ends unequal = connect_ends(loop, listener, options, accepting);
         EXPECT_TRUE(succeeds(unequal.client.send("small", patience).wait()));
-        EXPECT_TRUE(fails(unequal.client.send(large, 200ms).wait(), Errc::timed_out, {"4096", "MTU"}));
-        // Soft-RoCE flushes the send with no reason, or runs out of retries.
-        options.keepalive = 3s;
-        unequal = connect_ends(loop, listener, options, accepting);
-        EXPECT_TRUE(fails(unequal.client.send(large, patience).wait(), Errc::connection_lost, {"4096", "MTU"}));
+        // Soft-RoCE flushes the send and gives no reason. On Linux 6.1 it keeps trying.
+        const bool flushes = linux_version() >= std::pair(6, 12);
+        EXPECT_TRUE(fails(unequal.client.send(large, flushes ? patience : 1s).wait(),
+                          flushes ? Errc::connection_lost : Errc::timed_out, {"4096", "MTU"}));
     }
     shell("rdma link delete jumbo && ip address delete 198.51.100.2/24 dev spare1 && ip link set spare1 mtu 1500");
 }
