@@ -100,20 +100,6 @@ int Node::post_with_faults(std::uint32_t command, QueuePair& queue_pair, Request
     return run_with_faults({CommandSet::verbs, command}, std::cref(body));  // A copy would be allocated.
 }
 
-std::optional<int> Node::post_in_shard(QueuePair& queue_pair, detail::RawReceive* first, detail::RawReceive** refused) {
-    const auto held = Shards::enter(*queue_pair.receive_completions);
-    if (queue_pair.state() == QueuePairState::error) return std::nullopt;
-    return queue_pair.post(first, refused);
-}
-
-std::optional<int> Node::poll_in_shard(CompletionQueue& queue, std::uint32_t capacity,
-                                       detail::RawCompletion* completions) {
-    constexpr std::uint32_t patience = 256;  // The queue may also be waiting for another node.
-    const auto held = Shards::enter(queue);
-    if (queue.size() == 0 && ++queue.empty_polls_in_shard % patience == 0) return std::nullopt;
-    return adapter.take_completions(queue, capacity, completions);
-}
-
 int Node::post_any(QueuePair& queue_pair, detail::RawSend* first, detail::RawSend** refused) {
     const bool local = queue_pair.has_local_peer.load(std::memory_order_relaxed);
     if (local) first = shards_.post(queue_pair, first);
@@ -126,7 +112,8 @@ int Node::post_any(QueuePair& queue_pair, detail::RawSend* first, detail::RawSen
 
 int Node::post_any(QueuePair& queue_pair, detail::RawReceive* first, detail::RawReceive** refused) {
     if (queue_pair.receive_completions->shard != nullptr) [[unlikely]] {
-        if (const auto outcome = post_in_shard(queue_pair, first, refused)) return *outcome;
+        const auto held = Shards::enter(*queue_pair.receive_completions);
+        if (queue_pair.state() != QueuePairState::error) return queue_pair.post(first, refused);
     }
     const Locked locked(*this);
     if (faults_) return post_with_faults(IB_USER_VERBS_CMD_POST_RECV, queue_pair, first, refused);
@@ -157,8 +144,12 @@ int Node::poll_with_poison(CompletionQueue& queue, int capacity, detail::RawComp
 
 int Node::poll_any(CompletionQueue& queue, int capacity, detail::RawCompletion* completions) {
     if (queue.shard != nullptr) {
-        if (const auto count = poll_in_shard(queue, static_cast<std::uint32_t>(std::max(capacity, 0)), completions))
-            return *count;
+        constexpr std::uint32_t patience = 256;  // The queue may also be waiting for another node.
+        const auto held = Shards::enter(queue);
+        if (queue.size() != 0 || ++queue.empty_polls_in_shard % patience != 0) {
+            const auto wanted = static_cast<std::uint32_t>(std::max(capacity, 0));
+            return static_cast<int>(adapter.take_completions(queue, wanted, completions));
+        }
     }
     lock_.lock();
     return finish_poll(queue, capacity, completions);

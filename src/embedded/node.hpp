@@ -147,11 +147,6 @@ private:
     [[gnu::noinline]] int finish_poll(CompletionQueue& queue, int capacity, detail::RawCompletion* completions);
     enum class Taken : std::uint8_t { nothing, into_queue, for_caller };
     Taken take_answer(Link& link, const CompletionQueue& queue, detail::RawCompletion& completion);
-    /// These give nothing if the node's lock is needed.
-    [[gnu::noinline]] static std::optional<int> post_in_shard(QueuePair& queue_pair, detail::RawReceive* first,
-                                                              detail::RawReceive** refused);
-    [[gnu::noinline]] std::optional<int> poll_in_shard(CompletionQueue& queue, std::uint32_t capacity,
-                                                       detail::RawCompletion* completions);
     [[gnu::noinline]] void deliver_unusual(const Arrival& arrival);
     int run_with_faults(CommandName name, const std::function<int()>& body);
     template <class Request>
