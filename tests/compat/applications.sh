@@ -4,7 +4,7 @@
 # shellcheck source=tests/compat/common.sh
 source "$(dirname "$(readlink -f "$0")")/common.sh"
 
-# They listen on every address, and libfabric ignores the loopback interface. So they get a network of their own.
+# They listen on every address, and libfabric and Open MPI 5 ignore loopback. So they get a network of their own.
 if [[ -z ${RDMX_TEST_ISOLATED:-} ]]; then
   isolate=(unshare --net)
   ((EUID == 0)) || isolate+=(--map-root-user)
@@ -16,7 +16,7 @@ link set lo up
 link add near type veth peer name far
 link set near addrgenmode none
 link set far addrgenmode none
-address add 127.0.0.2/32 dev near
+address add 192.0.2.1/32 dev near
 link set near up
 link set far up
 END
@@ -39,16 +39,18 @@ has_rdma_listener() {
 
 test_ucx() {
   needs ucx_perftest
-  local work
+  local work alone=()
+  # One that was built with MPI expects to be started by it.
+  [[ $(ucx_perftest -h 2>&1) != *'MPI mode'* ]] || alone=(-P 0)
   for work in tag_bw:1000000 ucp_get:65536 ucp_fadd:8; do
-    meet_over_tcp 13337 ucx_perftest -n 50 -w 5 -t "${work%:*}" -s "${work#*:}"
+    meet_over_tcp 13337 ucx_perftest "${alone[@]}" -n 50 -w 5 -t "${work%:*}" -s "${work#*:}"
     contains client.out '^Final: +50 '
   done
 }
 
 test_open_mpi_over_ucx() {
   needs mpirun.openmpi NPopenmpi
-  run mpi 0 rdmx run mpirun.openmpi --allow-run-as-root --oversubscribe --bind-to none -n 2 --mca oob_tcp_if_include lo \
+  run mpi 0 rdmx run mpirun.openmpi --allow-run-as-root --oversubscribe --bind-to none -n 2 \
     --mca pml ucx --mca btl self --mca pml_ucx_tls any --mca pml_ucx_devices any NPopenmpi -i -n 3 -p 0 -u 1048576
   (($(cat mpi.out mpi.err | grep -c 'Integrity check passed') > 30))
 }

@@ -20,6 +20,9 @@ skip() {
 # skip_part REASON: reports that a part of the check was skipped. The rest goes on, and counts as usual.
 skip_part() { echo "$*" >>"$folder/skipped-parts"; }
 
+# Some stock programs are there, and an ordinary user's PATH lacks it.
+PATH=$PATH:/usr/sbin
+
 # needs PROGRAM_OR_PATH...: skips the check on a machine that lacks one, unless CI is set.
 needs() {
   local need
