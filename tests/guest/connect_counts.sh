@@ -14,7 +14,9 @@ at_most() {
 }
 
 test_calls_and_allocations_with_64_in_flight() { measure counts 512 64 && at_most 24 calls && at_most 20 allocations; }
-test_calls_and_allocations_one_at_a_time() { measure counts 64 1 && at_most 45 calls && at_most 20 allocations; }
+# It takes 43, or 45 where holes in the address space keep a queue pair's rings from being unmapped together. The
+# fraction is for the few calls that a run makes only once.
+test_calls_and_allocations_one_at_a_time() { measure counts 64 1 && at_most 45.3 calls && at_most 20 allocations; }
 test_calls_with_pooled_queue_pairs() { measure counts 512 64 1280 && at_most 15 calls; }
 test_calls_of_connect_and_listener_fall_with_their_pool() {
   local fresh pooled
