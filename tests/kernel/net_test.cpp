@@ -96,6 +96,7 @@ TEST_F(NetAddresses, NamedDeviceGivesNoSourceOfAnotherNamespace) {
 
 TEST_F(NetAddresses, UnequalMtusAgreeOnTheSmaller) {
     if (iwarp()) GTEST_SKIP() << "TCP agrees on a segment size by itself";
+    const bool survives = linux_version() >= std::pair(6, 12);
     // The two ends of one veth pair, which drops what is too long for its receiver.
     shell(
         "sysctl -qw net.ipv4.conf.spare0.accept_local=1 net.ipv4.conf.spare1.accept_local=1 && "
@@ -117,12 +118,15 @@ TEST_F(NetAddresses, UnequalMtusAgreeOnTheSmaller) {
         listener = Listener::listen(loop, spare_address).value();
         Ends unequal = connect_ends(loop, listener, options, accepting);
         EXPECT_TRUE(succeeds(unequal.client.send("small", patience).wait()));
-        // Soft-RoCE flushes the send and gives no reason. On Linux 6.1 it keeps trying.
-        const bool flushes = linux_version() >= std::pair(6, 12);
-        EXPECT_TRUE(fails(unequal.client.send(large, flushes ? patience : 1s).wait(),
-                          flushes ? Errc::connection_lost : Errc::timed_out, {"4096", "MTU"}));
+        if (survives) {
+            EXPECT_TRUE(fails(unequal.client.send(large, 200ms).wait(), Errc::timed_out, {"4096", "MTU"}));
+            // Soft-RoCE flushes the send, and no reason follows.
+            unequal = connect_ends(loop, listener, options, accepting);
+            EXPECT_TRUE(fails(unequal.client.send(large, patience).wait(), Errc::connection_lost, {"4096", "MTU"}));
+        }
     }
     shell("rdma link delete jumbo && ip address delete 198.51.100.2/24 dev spare1 && ip link set spare1 mtu 1500");
+    if (!survives) GTEST_SKIP() << "no packet over the MTU was sent, since that can lock up Linux 6.1";
 }
 
 using NetSilence = NetTest;
