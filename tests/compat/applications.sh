@@ -59,8 +59,11 @@ test_libfabric() {
   needs fi_pingpong
   meet_over_tcp 47592 fi_pingpong -c -I 5 -d rdmx0 -p verbs -e msg
   contains client.out '^1m +5 +=5 '
+  # After its last row, one end can see a flush as the other leaves.
+  harmless_last_words='*cq_readerr: Work Request Flushed Error'
   meet_over_tcp 47592 fi_pingpong -c -I 5 -d rdmx0 -p 'verbs;ofi_rxm' -e rdm -m tagged
   contains client.out '^1m +5 +=5 '
+  contains server.out '^1m +5 +=5 '
 }
 
 # It allows no retry when the receiver is not ready, so the server's queue has room for every message.
