@@ -59,11 +59,15 @@ test_libfabric() {
   needs fi_pingpong
   meet_over_tcp 47592 fi_pingpong -c -I 5 -d rdmx0 -p verbs -e msg
   contains client.out '^1m +5 +=5 '
-  # After its last row, one end can see a flush as the other leaves.
-  harmless_last_words='*cq_readerr: Work Request Flushed Error'
-  meet_over_tcp 47592 fi_pingpong -c -I 5 -d rdmx0 -p 'verbs;ofi_rxm' -e rdm -m tagged
-  contains client.out '^1m +5 +=5 '
-  contains server.out '^1m +5 +=5 '
+  # The rows decide here. After the last, the slower end can take the other's disconnect first and destroy its queue pair
+  # with a completion unread, and then it reports a flush or waits for ever.
+  local rxm=(stdbuf -oL rdmx run fi_pingpong -c -I 5 -d rdmx0 -p 'verbs;ofi_rxm' -e rdm -m tagged)
+  rm client.out server.out
+  start server "${rxm[@]}"
+  eventually has_tcp_listener 47592
+  start client "${rxm[@]}" 127.0.0.1
+  eventually grep -qE '^1m +5 +=5 ' client.out
+  eventually grep -qE '^1m +5 +=5 ' server.out
 }
 
 # It allows no retry when the receiver is not ready, so the server's queue has room for every message.

@@ -59,14 +59,13 @@ eventually() {
 }
 
 # finish NAME [STATUS]: waits for what start began, which must end with STATUS, such as 1 or '0|1'; by default 0.
-# A program whose last error matches the pattern $harmless_last_words counts as having succeeded.
+# A program whose last error is $harmless_last_words counts as having succeeded.
 finish() {
   local status=0
   eventually has_ended "$1"
   wait "${started[$1]}" || status=$?
   unset "started[$1]"
-  # shellcheck disable=SC2053 # It is a pattern.
-  [[ -z ${harmless_last_words:-} || $(tail -n 1 "$1.err") != $harmless_last_words ]] || status=0
+  [[ -z ${harmless_last_words:-} || $(tail -n 1 "$1.err") != "$harmless_last_words" ]] || status=0
   [[ $status =~ ^(${2:-0})$ ]] || fail "$1 ended with status $status, not ${2:-0}"
 }
 
