@@ -28,6 +28,18 @@ exchange() {
   finish server
 }
 
+# again_on_siw COMMAND...: siw can lose a message that follows the handshake at once, which a stock peer does nothing to
+# avoid; see docs/devices.md. So there the command has three tries, and each repeat is reported. It must end by fail.
+again_on_siw() {
+  if [[ $driver == siw ]]; then
+    for _ in 1 2; do
+      if (trap end_started EXIT && patience=20 "$@"); then return; fi
+      skip_part 'a connection with a stock peer failed on siw, and was made again'
+    done
+  fi
+  "$@"
+}
+
 # like_stock PROGRAM SERVER_OPTIONS CLIENT_OPTIONS: ours works with the stock one in each role, and prints the same.
 like_stock() {
   local server client

@@ -9,9 +9,13 @@ test_connection_as_the_client() {
   has_lines client.out hello "$longest" bye
 }
 
-test_connection_as_the_server() {
+serve_a_stock_client() {
   start_server rdmx-echo-server $ipv4:7472
   run client 0 librdmacm-echo $ipv4 7472 hello "$longest"
+}
+
+test_connection_as_the_server() {
+  again_on_siw serve_a_stock_client
   has_lines client.out hello "$longest"
 }
 

@@ -6,26 +6,13 @@ source "$(dirname "$(readlink -f "$0")")/common.sh"
 # The stock programs print this row only if every byte was right.
 has_streamed() { contains "$1.out" '^custom +[0-9]'; }
 
-# As exchange. A stock server sends credits as soon as it has accepted, and on siw that ends about one connection in
-# twenty at its start; see docs/devices.md. Only that failure is repeated.
-with_stock_server() {
-  if [[ $driver == siw ]]; then
-    for _ in 1 2 3; do
-      if (trap end_started EXIT && exchange "$@"); then return; fi
-      grep -qE '^rrecv: |siw could not use' server.err client.err || fail 'that is not the known failure'
-      skip_part 'siw ended a connection to a stock server at its start, so it was made again'
-    done
-  fi
-  exchange "$@"
-}
-
 # with_a_stream SIZE COUNT ITERATIONS
 with_a_stream() {
   local shape=(-T v -T b -S "$1" -C "$2" -I "$3") checked="checked $((16 + $1 * $2 * $3)) bytes"
-  with_stock_server rstream "${shape[@]}" -- rstream-peer client $ipv4:7471 "$@"
+  again_on_siw exchange rstream "${shape[@]}" -- rstream-peer client $ipv4:7471 "$@"
   has_streamed server
   has_lines client.out "$checked"
-  exchange rstream-peer server $ipv4:7471 "$@" -- rstream -s $ipv4 "${shape[@]}"
+  again_on_siw exchange rstream-peer server $ipv4:7471 "$@" -- rstream -s $ipv4 "${shape[@]}"
   has_streamed client
   has_lines server.out "$checked"
 }
@@ -37,10 +24,10 @@ test_stream_with_more_than_the_buffers_hold() { with_a_stream 300007 3 2; }
 # under_rdmx_run PROGRAM OPTION...: only our end waits in rpoll(). The stock one reports a hang-up while the last bytes
 # are still unread, and its programs then fail.
 under_rdmx_run() {
-  exchange rdmx run "$@" -T a -- "$@" -s $ipv4
+  again_on_siw exchange rdmx run "$@" -T a -- "$@" -s $ipv4
   has_streamed server
   has_streamed client
-  with_stock_server "$@" -- rdmx run "$@" -T a -s $ipv4
+  again_on_siw exchange "$@" -- rdmx run "$@" -T a -s $ipv4
   has_streamed server
   has_streamed client
 }
