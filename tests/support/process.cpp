@@ -19,8 +19,24 @@
 
 #include "support/waiting.hpp"
 
+// These exist under ThreadSanitizer.
+// NOLINTBEGIN(readability-identifier-naming)
+extern "C" [[gnu::weak]] void AnnotateIgnoreWritesBegin(const char* file, int line);
+extern "C" [[gnu::weak]] void AnnotateIgnoreWritesEnd(const char* file, int line);
+// NOLINTEND(readability-identifier-naming)
+
 namespace rdmx::test {
 namespace {
+
+// ThreadSanitizer sees no more of a thread's locks once pthread_cancel() has unwound it out of a blocking call, and
+// takes what destructors then do under them for races. So it is shown no access of such a thread, reads included.
+void run_unseen_by_thread_sanitizer(const std::function<void()>& body) {
+    if (&AnnotateIgnoreWritesBegin == nullptr) return body();
+    AnnotateIgnoreWritesBegin(__FILE__, __LINE__);
+    const std::unique_ptr<const char, void (*)(const char*)> until_unwound(
+        __FILE__, [](const char* file) { AnnotateIgnoreWritesEnd(file, __LINE__); });
+    body();
+}
 
 bool thread_sleeps(pid_t thread) {
     std::string status;
@@ -121,7 +137,7 @@ std::size_t mapped_bytes() {
         const std::unique_ptr<std::atomic<bool>, void (*)(std::atomic<bool>*)> guard(
             &unwound, [](std::atomic<bool>* flag) { *flag = true; });
         sleeper = gettid();
-        wait();
+        run_unseen_by_thread_sanitizer(wait);
         returned = true;
     });
     const auto falls_asleep = [&] { return eventually([&] { return unwound || thread_sleeps(sleeper); }); };
