@@ -131,7 +131,8 @@ void ConnectionImpl::on_established(cm::Established event) {
     established_ = true;
     depths = event.depths;
     if (!event.private_data.empty()) private_data = std::move(event.private_data);
-    if (needs_opening(domain().device()) && !flushing_ && !reason() && (accepted_ || depths.initiator_depth != 0)) {
+    const bool can_open = !opens_by_reading() || depths.initiator_depth != 0;
+    if (needs_opening(domain().device()) && can_open && !flushing_ && !reason()) {
         begin_opening();
     } else {
         finish_opening();
@@ -141,11 +142,13 @@ void ConnectionImpl::on_established(cm::Established event) {
 /// siw mishandles a first message that comes right after the handshake. The accepting side's can arrive together with
 /// the reply, which fails the connect, so it waits for the peer's first message or for a moment. The connecting side's
 /// can arrive before the peer's driver looks for data, and then lies there until more comes. So that side begins with
-/// an empty read, and follows it with empty writes until it has been answered.
+/// an empty read, and follows it with empty writes until it has been answered. A stream waits on both sides:
+/// librdmacm's server sends credits at once, and siw garbles its answer to an empty read that comes while it is
+/// sending.
 void ConnectionImpl::begin_opening() {
-    opening_pause_ = std::chrono::milliseconds(accepted_ ? 50 : 2);
+    opening_pause_ = std::chrono::milliseconds(opens_by_reading() ? 2 : 50);
     loop->set_deadline(*this, Clock::now() + opening_pause_);
-    if (accepted_) {
+    if (!opens_by_reading()) {
         if (sends_finished()) on_sends_finished();
         return;
     }
@@ -155,7 +158,7 @@ void ConnectionImpl::begin_opening() {
 }
 
 void ConnectionImpl::go_on_opening() {
-    if (accepted_) return finish_opening();
+    if (!opens_by_reading()) return finish_opening();
     // No operation has this id. If the post fails, so does the read.
     constexpr WorkId nobody{WorkKind::send, UINT32_MAX >> 2U, 0};
     static_cast<void>(queue_pair.post(Write{.remote = nowhere_at_peer, .id = nobody.encode()}));
@@ -291,7 +294,7 @@ Operation& ConnectionImpl::close(const Wait& wait) {
 }
 
 void ConnectionImpl::on_sends_finished() {
-    if (opening_pause_.count() != 0 && !accepted_) return finish_opening();
+    if (opening_pause_.count() != 0 && opens_by_reading()) return finish_opening();
     if (!closing_ || !established_ || reason() || std::exchange(disconnecting_, true)) return;
     // The caller's own wait bounds this, and without one the transport's retries do.
     if (const auto begun = id_.disconnect(std::chrono::hours(1)); !begun) fail(begun.error());

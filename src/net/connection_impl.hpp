@@ -84,6 +84,7 @@ private:
     void attach(cm::Id id);
     [[nodiscard]] std::string name() const override { return "connection with " + subject(); }
     void on_established(cm::Established event);
+    [[nodiscard]] bool opens_by_reading() const noexcept { return !accepted_ && !protocol; }
     void begin_opening();
     void go_on_opening();
     void finish_opening();

@@ -30,10 +30,12 @@ exchange() {
 
 # again_on_siw COMMAND...: siw can lose a message that follows the handshake at once, which a stock peer does nothing to
 # avoid; see docs/devices.md. So there the command has three tries, and each repeat is reported. It must end by fail.
+# If $only_after is set, the client's error must match it.
 again_on_siw() {
   if [[ $driver == siw ]]; then
     for _ in 1 2; do
       if (trap end_started EXIT && patience=20 "$@"); then return; fi
+      [[ -z ${only_after:-} ]] || contains client.err "$only_after"
       skip_part 'a connection with a stock peer failed on siw, and was made again'
     done
   fi

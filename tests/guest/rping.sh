@@ -9,7 +9,7 @@ harmless_last_words='rdma_get_cm_event: Bad file descriptor'
 # ping SERVER CLIENT ADDRESS SIZE [OPTION...]
 ping() {
   local options=(-a "$3" -S "$4" -v "${@:5}")
-  exchange "$1" -s "${options[@]}" -- "$2" -c -V -C 3 "${options[@]}"
+  again_on_siw exchange "$1" -s "${options[@]}" -- "$2" -c -V -C 3 "${options[@]}"
   has_pings client.out 'ping data' "$4" 3
   has_pings server.out 'server ping data' "$4" 3
 }

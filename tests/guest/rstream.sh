@@ -9,7 +9,8 @@ has_streamed() { contains "$1.out" '^custom +[0-9]'; }
 # with_a_stream SIZE COUNT ITERATIONS
 with_a_stream() {
   local shape=(-T v -T b -S "$1" -C "$2" -I "$3") checked="checked $((16 + $1 * $2 * $3)) bytes"
-  again_on_siw exchange rstream "${shape[@]}" -- rstream-peer client $ipv4:7471 "$@"
+  only_after="siw could not use the peer's reply" \
+    again_on_siw exchange rstream "${shape[@]}" -- rstream-peer client $ipv4:7471 "$@"
   has_streamed server
   has_lines client.out "$checked"
   again_on_siw exchange rstream-peer server $ipv4:7471 "$@" -- rstream -s $ipv4 "${shape[@]}"
