@@ -244,9 +244,14 @@ TEST_F(Connecting, FirstMessageArrivesAtOnceWhicheverSideSendsIt) {
         const bool server_first = round % 2 == 0;
         const auto talk = [](Result<Connection> end, bool first) {
             ASSERT_TRUE(succeeds(end));
-            if (first) end->send("first", patience).wait().value();
+            // The peer's close can overtake the acknowledgement, so it is the peer that checks the arrival.
+            const auto say = [&end] {
+                const Result<> sent = end->send("hello", patience).wait();
+                EXPECT_TRUE(sent ? succeeds(sent) : fails(sent, Errc::disconnected));
+            };
+            if (first) say();
             ASSERT_TRUE(succeeds(end->receive(patience).wait()));
-            if (!first) end->send("second", patience).wait().value();
+            if (!first) say();
             static_cast<void>(end->close(patience).wait());
         };
         const std::jthread server([&] { talk(service.accept({.receive_depth = 1}, patience).wait(), server_first); });
