@@ -282,7 +282,10 @@ std::string MessageQueuePair::mtu_advice() const {
 
 void MessageQueuePair::on_work_failed(Operation* operation, const Completion& completion) {
     if (reason_) return;
-    if (completion.status() == CompletionStatus::flushed) return note_flushing();
+    // siw blames the request that it is sending when the connection breaks. The event that follows has the reason.
+    const bool cut_off = completion.status() == CompletionStatus::local_operation_error &&
+                         (operation != nullptr || protocol) && domain_.device().info().transport == Transport::iwarp;
+    if (completion.status() == CompletionStatus::flushed || cut_off) return note_flushing();
     const Error error = completion.result().error();
     std::string cause(error.cause());
     // Soft-RoCE reports a message that does not fit as an error of the operation.

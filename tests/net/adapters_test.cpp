@@ -106,6 +106,16 @@ TEST(AdaptersOnTheMock, KeepaliveOnIwarpAvoidsTheKeyZero) {
     EXPECT_NE(sent[0].remote.key, 0U);
 }
 
+TEST(AdaptersOnTheMock, SendThatIwarpCutsOffIsNotBlamed) {
+    MockedLoop rig({.devices = {{.transport = Transport::iwarp}}});
+    Connection connection = rig.dial().wait().value();
+    rig.mock.withhold(Command::post_send);
+    auto sending = connection.send("x");
+    rig.mock.complete_send(connection.queue_pair(), {.status = CompletionStatus::local_operation_error});
+    rig.mock.peer_disconnects(connection.id());
+    EXPECT_TRUE(fails(sending.wait(), Errc::disconnected, {"the peer has closed it"}));
+}
+
 TEST(AdaptersOnTheMock, QueuePairIsBornInThePartitionOfItsId) {
     MockedLoop rig({.devices = {{.transport = Transport::infiniband, .ports = {{.pkeys = {0xffff, 0x8001}}}}}});
     rig.mock.edit_reply(
