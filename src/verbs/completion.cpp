@@ -11,7 +11,8 @@ std::string_view likely_cause(CompletionStatus status) noexcept {
         case local_length_error:
             return "the message is larger than the receive buffer, where a datagram needs 40 more bytes for its "
                    "header, or than the port allows";
-        case local_operation_error: return "the request does not suit this queue pair";
+        case local_operation_error:
+            return "the request does not suit this queue pair or, on siw, the connection broke while it was being sent";
         case local_protection_error:
             return "a slice is not in a live region of this protection domain, or its region is read_only";
         case local_access_error:
